@@ -1,0 +1,30 @@
+"""Preference Studio. The names in `__all__` are the public Python interface; submodules are internal."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from llm_studio.config import Config
+    from llm_studio.data.audit import check
+    from llm_studio.errors import InputError, RunError
+    from llm_studio.studio import Studio
+    from llm_studio.worker import train
+
+__version__ = "0.1.0"
+__all__ = ["Config", "InputError", "RunError", "Studio", "__version__", "check", "train"]
+
+# Imported on first use, so that `llm-studio --help` loads neither pandas nor torch.
+_HOMES = {
+    "Config": "config",
+    "InputError": "errors",
+    "RunError": "errors",
+    "Studio": "studio",
+    "check": "data.audit",
+    "train": "worker",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'llm_studio' has no attribute {name!r}")
+    return getattr(import_module(f"llm_studio.{_HOMES[name]}"), name)

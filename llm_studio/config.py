@@ -1,0 +1,403 @@
+"""Typed settings: the one source of the form, its help text, the config file and the settings reference."""
+
+import copy
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+
+from llm_studio.errors import InputError, nearest
+
+HUB_PREFIX = "hf://"
+
+
+def setting(default: Any, title: str, help: str, **limits: Any) -> Any:
+    return Field(default, title=title, description=help, **limits)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class ModelSettings(Section):
+    name: str = setting(..., "Model", "A Hugging Face Hub name, or a local folder.", min_length=1)
+    revision: str | None = setting(None, "Revision", "A branch, tag or commit on the Hub. Blank: the latest.")
+    adapter: str | None = setting(None, "Starting adapter", "A folder with a LoRA adapter to go on training.")
+    quantization: Literal["none", "nf4", "int8"] = setting(
+        "none", "Quantization", "Hold the frozen weights in 4 or 8 bits (QLoRA), so that a larger model fits."
+    )
+    split_images: bool = setting(
+        False, "Split images", "Let a SmolVLM or Idefics processor cut images into tiles: sharper, but far slower."
+    )
+    trust_remote_code: bool = setting(
+        False, "Run the model's own code", "Some models ship Python code. Turn on only for a publisher you trust."
+    )
+
+
+class ReadingSettings(Section):
+    """How a table becomes examples."""
+
+    columns: dict[str, str | list[str] | None] = setting(
+        {}, "Columns", "The column for each role. Roles that are not given are guessed; null unsets one."
+    )
+    sheet: str | None = setting(None, "Sheet", "The sheet of a workbook, table of a zip or split of a Hub dataset.")
+    inner_rows: bool = setting(
+        False, "Train inner rows", "Also make an example of each inner row of a chain that has a rejected answer."
+    )
+    min_gap: float = setting(0.0, "Least gap", "Pair scored or ranked answers only this far apart or more.", ge=0)
+    threshold: float | None = setting(
+        None, "Threshold", "Label an answer good when its score is at least this, instead of making pairs."
+    )
+
+
+class LengthSettings(Section):
+    """How examples are cut to fit."""
+
+    max_length: int = setting(1024, "Longest example", "Tokens of prompt and answer together.", ge=8)
+    max_prompt_length: int | None = setting(None, "Longest prompt", "Tokens. Blank: what the answers leave.", ge=2)
+    max_answer_length: int | None = setting(None, "Longest answer", "Tokens. Blank: as many as fit.", ge=1)
+    truncation: Literal["keep_end", "keep_start"] = setting(
+        "keep_end", "Cutting a prompt", "Which part of a prompt stays when dropping old rounds is not enough."
+    )
+
+
+class DataSettings(LengthSettings, ReadingSettings):
+    train: str = setting(..., "Training data", "A table file, or hf://OWNER/NAME for a Hub dataset.", min_length=1)
+    validation: str | None = setting(None, "Validation data", "A table to evaluate on, in place of a held-out share.")
+    validation_fraction: float = setting(
+        0.1, "Held-out share", "The share of examples kept back to judge the result. 0: no evaluation.", ge=0, lt=1
+    )
+    split_seed: int = setting(0, "Split seed", "Runs with the same data, share and seed hold out the same examples.")
+    max_examples: int | None = setting(None, "Most training examples", "For a quick trial. Blank: all.", ge=1)
+
+
+def _beta(default: float, help: str) -> Any:
+    return setting(default, "Beta", help, gt=0)
+
+
+def _nll_weight(default: float) -> Any:
+    return setting(default, "NLL weight", "How much to also imitate the chosen answer, which keeps it likely.", ge=0)
+
+
+_STAY_CLOSE = "Higher keeps the model closer to where it started."
+
+
+class Objective(Section):
+    """`advice` says when to choose the objective; `rate` is its learning rate with LoRA."""
+
+    label: ClassVar[str]
+    advice: ClassVar[str]
+    paper: ClassVar[str | None] = None
+    rate: ClassVar[float] = 2e-4
+    takes: ClassVar[tuple[str, ...]] = ("pairs",)
+    needs_reference: ClassVar[bool] = False
+
+
+class Smoothed(Objective):
+    label_smoothing: float = setting(
+        0.0, "Label smoothing", "The share of labels that you believe are wrong.", ge=0, lt=0.5
+    )
+
+    @model_validator(mode="after")
+    def _smoothing_needs_the_sigmoid(self) -> Self:
+        if self.label_smoothing and (loss := getattr(self, "loss", "sigmoid")) != "sigmoid":
+            raise ValueError(f"label_smoothing has no meaning with the {loss} loss. Set it to 0, or use sigmoid")
+        return self
+
+
+class DPO(Smoothed):
+    label, paper, needs_reference = "DPO", "2305.18290", True
+    advice = "The usual first choice for pairs: it prefers the chosen answer while staying near the starting model."
+    name: Literal["dpo"] = "dpo"
+    beta: float = _beta(0.1, _STAY_CLOSE)
+    loss: Literal["sigmoid", "hinge"] = setting("sigmoid", "Loss", "Hinge stops pushing a pair once it is learnt.")
+    alpha: float = _nll_weight(0.0)
+
+
+class IPO(Objective):
+    label, paper, needs_reference = "IPO", "2310.12036", True
+    advice = "Choose it when DPO overfits: it aims for a fixed margin a token, rather than an ever larger one."
+    name: Literal["ipo"] = "ipo"
+    beta: float = _beta(0.1, "The margin aimed for is 1 / (2 beta) a token, so higher changes the model less.")
+
+
+class CPO(Smoothed):
+    label, paper, rate = "CPO", "2401.08417", 5e-4
+    advice = "Choose it when the chosen answers are worth imitating, as in translation; it needs no reference pass."
+    name: Literal["cpo"] = "cpo"
+    beta: float = _beta(0.1, "Scales the gap between the answers' log-probabilities.")
+    loss: Literal["sigmoid", "hinge", "ipo"] = setting(
+        "sigmoid", "Loss", "Hinge stops pushing a pair once it is learnt; ipo aims for a fixed margin a token."
+    )
+    alpha: float = _nll_weight(1.0)
+
+
+class SimPO(Smoothed):
+    label, paper = "SimPO", "2405.14734"
+    advice = "Choose it when answers differ much in length: it compares them a token, with no reference pass."
+    name: Literal["simpo"] = "simpo"
+    beta: float = _beta(2.0, "Scales the gap between the answers' mean log-probabilities.")
+    gamma: float = setting(1.0, "Target margin", "How far ahead the chosen answer should be.", ge=0)
+    alpha: float = _nll_weight(0.0)
+
+
+class ORPO(Objective):
+    label, paper, rate = "ORPO", "2403.07691", 5e-4
+    advice = "Choose it for a base model: it learns the chosen answers and the preference in one run."
+    name: Literal["orpo"] = "orpo"
+    beta: float = _beta(0.1, "The weight of the preference beside imitating the chosen answer.")
+
+
+class KTO(Objective):
+    label, paper, needs_reference, takes = "KTO", "2402.01306", True, ("pairs", "labelled")
+    advice = "Choose it when answers are only marked good or bad, such as thumbs up and down."
+    name: Literal["kto"] = "kto"
+    beta: float = _beta(0.1, _STAY_CLOSE)
+    desirable_weight: float = setting(1.0, "Weight of good answers", "Raise it when good answers are few.", gt=0)
+    undesirable_weight: float = setting(1.0, "Weight of bad answers", "Raise it when bad answers are few.", gt=0)
+
+
+class SFT(Objective):
+    label, rate, takes = "SFT", 5e-4, ("pairs", "labelled", "answers")
+    advice = "Choose it to teach a format or style from good answers alone, often before DPO."
+    name: Literal["sft"] = "sft"
+
+
+AnyObjective = DPO | IPO | CPO | SimPO | ORPO | KTO | SFT
+OBJECTIVES: dict[str, type[Objective]] = {kind.model_fields["name"].default: kind for kind in get_args(AnyObjective)}
+
+
+def objectives_for(kind: str) -> list[str]:
+    """The objectives that can learn from `pairs`, `labelled` answers or `answers` alone."""
+    return [name for name, objective in OBJECTIVES.items() if kind in objective.takes]
+
+
+class LoraSettings(Section):
+    rank: int = setting(16, "LoRA rank", "The adapter's size. Higher can learn more, and uses more memory.", ge=1)
+    alpha: float = setting(32.0, "LoRA alpha", "The adapter's effect is scaled by alpha / rank.", gt=0)
+    dropout: float = setting(0.0, "LoRA dropout", "Dropout on the adapter's input, against overfitting.", ge=0, lt=1)
+    targets: list[str] = setting([], "LoRA targets", "Layers to adapt, such as q_proj. Blank: every linear layer.")
+    rslora: bool = setting(False, "rsLoRA", "Scale by alpha / sqrt(rank), which suits high ranks.")
+    dora: bool = setting(False, "DoRA", "Also learn each weight's magnitude. Slower; can help at low ranks.")
+
+
+class TrainingSettings(Section):
+    epochs: float = setting(1.0, "Epochs", "Passes over the training data.", gt=0, le=10_000)
+    max_steps: int | None = setting(None, "Steps", "Train exactly this many steps, in place of epochs.", ge=1)
+    batch_size: int = setting(8, "Batch size", "Examples for each optimizer step. It does not affect memory.", ge=1)
+    learning_rate: float | None = setting(
+        None, "Learning rate", "The size of each update. Blank: the objective's own default.", gt=0
+    )
+    schedule: Literal["linear", "cosine", "constant"] = setting("linear", "Schedule", "How the rate falls.")
+    warmup_fraction: float = setting(0.0, "Warm-up share", "The share of steps over which the rate rises.", ge=0, lt=1)
+    optimizer: Literal["adamw", "adamw_8bit"] = setting("adamw", "Optimizer", "The 8-bit form uses less memory.")
+    weight_decay: float = setting(0.0, "Weight decay", "Pulls trained matrices toward zero.", ge=0)
+    max_grad_norm: float = setting(1.0, "Gradient clipping", "The largest gradient norm. 0: no clipping.", ge=0)
+    group_by_prompt: bool = setting(
+        True,
+        "Keep a prompt's examples together",
+        "Examples of one prompt share a step, so it is computed once. Steps then hold the batch size on average.",
+    )
+    seed: int = setting(0, "Seed", "Fixes the order of examples and the adapter's first values.", ge=0, lt=2**32)
+    checkpoint_every: int | None = setting(None, "Steps between checkpoints", "Blank: by time.", ge=1)
+    checkpoint_minutes: float = setting(2.0, "Minutes between checkpoints", "Used when steps are blank.", gt=0)
+    keep_checkpoints: int = setting(2, "Checkpoints kept", "Older ones are deleted.", ge=1)
+
+
+class EvaluationSettings(Section):
+    every: int | None = setting(None, "Steps between evaluations", "Blank: three times a run.", ge=1)
+    keep_best: bool = setting(False, "Keep the best", "Export the weights with the lowest held-out loss.")
+    patience: int | None = setting(
+        None, "Stop early after", "Evaluations in a row with no lower held-out loss. Blank: never.", ge=1
+    )
+    samples: int = setting(4, "Sample answers", "Held-out prompts answered at each evaluation.", ge=0, le=200)
+    sample_tokens: int = setting(64, "Sample length", "The most tokens in a sample answer.", ge=1)
+
+
+class HardwareSettings(Section):
+    device: Literal["auto", "cpu", "cuda", "mps"] = setting("auto", "Device", "Auto: CUDA, else MPS, else the CPU.")
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = setting(
+        "auto", "Precision", "Auto: bf16 where the device has instructions for it, fp16 on older GPUs, else fp32."
+    )
+    processes: int = setting(1, "GPUs", "How many GPUs (on a CPU: processes) train together.", ge=1, le=64)
+    gpus: list[Annotated[int, Field(ge=0)]] = setting(
+        [], "Particular GPUs", "Their numbers, as Settings shows them. Blank: any free ones."
+    )
+    layout: Literal["auto", "shared", "padded"] = setting(
+        "auto", "Layout", "Shared computes each prompt once; padded works for every model. The results are the same."
+    )
+    micro_batch_tokens: Literal["auto"] | PositiveInt = setting(
+        "auto", "Token budget", "Tokens computed at once. It sets memory use, and never the result."
+    )
+    activation_checkpointing: Literal["auto"] | bool = setting(
+        "auto", "Activation checkpointing", "Recompute activations to save memory. Auto: only when needed."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_process_a_gpu(cls, values: Any) -> Any:
+        if isinstance(values, dict) and isinstance(gpus := values.get("gpus"), list) and gpus:
+            return {"processes": len(gpus), **values}
+        return values
+
+    @model_validator(mode="after")
+    def _gpus_agree(self) -> Self:
+        if self.gpus and self.device in ("cpu", "mps"):
+            raise ValueError(f"gpus cannot be used with device {self.device}. Clear gpus, or set device to cuda")
+        if self.gpus and not len(set(self.gpus)) == len(self.gpus) == self.processes:
+            raise ValueError(f"gpus must name {self.processes} different GPUs, one for each of the processes")
+        return self
+
+
+class TrackingSettings(Section):
+    report_to: list[Literal["tensorboard", "wandb", "comet", "mlflow"]] = setting(
+        [], "Report to", "Also send metrics and samples to tensorboard, wandb, comet or mlflow."
+    )
+    project: str = setting("preference-studio", "Tracker project", "The project's name in the trackers.", min_length=1)
+
+
+class Config(Section):
+    """Everything that defines an experiment."""
+
+    name: str | None = setting(None, "Name", "Shown in lists and on the model card.", max_length=200)
+    model: ModelSettings
+    data: DataSettings
+    objective: AnyObjective = Field(DPO(), discriminator="name")
+    lora: LoraSettings | None = LoraSettings()
+    training: TrainingSettings = TrainingSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    hardware: HardwareSettings = HardwareSettings()
+    tracking: TrackingSettings = TrackingSettings()
+
+    @model_validator(mode="after")
+    def _settings_work_together(self) -> Self:
+        if self.lora is None and self.model.quantization != "none":
+            raise ValueError("Quantized weights cannot be trained. Use LoRA, or set model.quantization to none")
+        judged = self.evaluation.keep_best or self.evaluation.patience or self.evaluation.every
+        if judged and not (self.data.validation or self.data.validation_fraction):
+            raise ValueError("evaluation.every, keep_best and patience need held-out data: set a held-out share")
+        return self
+
+    @property
+    def learning_rate(self) -> float:
+        return self.training.learning_rate or self.objective.rate / (1 if self.lora else 20)
+
+    def to_yaml(self) -> str:
+        values = self.model_dump(mode="json")
+        values["training"]["learning_rate"] = self.learning_rate
+        return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+
+SECTIONS: dict[str, type[Section]] = {
+    "model": ModelSettings,
+    "data": DataSettings,
+    "lora": LoraSettings,
+    "training": TrainingSettings,
+    "evaluation": EvaluationSettings,
+    "hardware": HardwareSettings,
+    "tracking": TrackingSettings,
+}
+ConfigSource = Config | Mapping[str, Any] | str | Path
+
+
+def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
+    """A config from a YAML file, a dict or a Config, with `KEY=VALUE` overrides and absolute paths."""
+    values = config_values(source)
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise InputError(f"'{override}' is not KEY=VALUE. Write, for example, training.epochs=2.")
+        values = with_values(values, {key.strip(): _parse_yaml(text, f"The value of {key}")})
+    values = _absolute(values, Path.cwd())
+    if isinstance(objective := values.get("objective"), dict):
+        objective.setdefault("name", "dpo")
+    return validated(Config, values)
+
+
+def config_values(source: ConfigSource) -> dict[str, Any]:
+    """The settings that were given, unchecked, with no defaults filled in."""
+    if isinstance(source, Config):
+        return with_values(source.model_dump(exclude_unset=True), {"objective.name": source.objective.name})
+    if isinstance(source, Mapping):
+        return with_values(source, {})
+    path = Path(source).expanduser()
+    try:
+        values = _parse_yaml(path.read_text(encoding="utf-8-sig"), str(path))
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read the config file {path}: {error}") from error
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold settings, such as 'model: {{name: ...}}' and 'data: {{train: ...}}'.")
+    return _absolute(values, path.resolve().parent)
+
+
+def with_values(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of nested settings, with changes given by dotted key."""
+    result = copy.deepcopy(dict(values))
+    if isinstance(result.get("objective"), str):
+        result["objective"] = {"name": result["objective"]}
+    for key, value in changes.items():
+        *parents, last = ("objective.name" if key == "objective" and isinstance(value, str) else key).split(".")
+        section = result
+        for parent in parents:
+            if not isinstance(section.get(parent), dict):
+                section[parent] = {}
+            section = section[parent]
+        section[last] = copy.deepcopy(value)
+    return result
+
+
+def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested settings by dotted key."""
+    flat = {}
+    for name, section in values.items():
+        flat |= {f"{name}.{key}": value for key, value in section.items()} if isinstance(section, dict) else {name: section}
+    return flat
+
+
+def validated(kind: Any, values: Mapping[str, Any]) -> Any:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise InputError(" ".join(dict.fromkeys(_describe(kind, item) for item in error.errors()))) from None
+
+
+def _describe(root: type[Section], error: Mapping[str, Any]) -> str:
+    path, section = [str(part) for part in error["loc"]], root
+    if path[:1] == ["objective"] and len(path) > 1:
+        section = OBJECTIVES[path.pop(1)]
+    elif len(path) > 1:
+        section = SECTIONS.get(path[0], root)
+    key = ".".join(path[:2])
+    if error["type"] == "extra_forbidden":
+        owner = f" for {section.label}" if issubclass(section, Objective) else ""
+        elsewhere = [f"{name}.{path[-1]}" for name, kind in SECTIONS.items() if path[-1] in kind.model_fields]
+        hint = f"Did you mean '{elsewhere[0]}'?" if elsewhere and not owner else nearest(path[-1], section.model_fields)
+        return f"Unknown setting '{key}'{owner}. {hint}"
+    if error["type"] == "union_tag_invalid":
+        return f"Unknown objective '{error['ctx']['tag']}'. {nearest(error['ctx']['tag'], OBJECTIVES)}"
+    if error["type"] == "missing":
+        return f"The setting '{ {'model': 'model.name', 'data': 'data.train'}.get(key, key) }' is required."
+    if error["type"] == "value_error":
+        return f"{key + ': ' if key else ''}{error['ctx']['error']}."
+    return f"{key}: {error['msg']}, but it is {str(error['input'])[:60]!r}."
+
+
+def _parse_yaml(text: str, what: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise InputError(f"{what} is not valid YAML: {re.sub(r'[ ]*[^ -~]+[ ]*', ' ', str(error))}") from None
+
+
+def _absolute(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    for section, key in (("data", "train"), ("data", "validation"), ("model", "adapter"), ("model", "name")):
+        value = values[section].get(key) if isinstance(values.get(section), dict) else None
+        if not isinstance(value, str | Path) or not value or str(value).startswith(HUB_PREFIX):
+            continue
+        path = folder / Path(value).expanduser()
+        if key != "name" or isinstance(value, Path) or value.startswith((".", "/", "~")) or path.is_dir():
+            values[section][key] = str(path.resolve())
+    return values

@@ -1,0 +1,1 @@
+"""File -> table -> column mapping -> examples; the audit and the held-out split."""

@@ -1,0 +1,170 @@
+"""One row's cells -> its context and answers, whichever way they are spelled."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from llm_studio.data.examples import Example, Message, text_of
+from llm_studio.data.images import place_images
+from llm_studio.data.mapping import Columns, cell_format
+from llm_studio.data.messages import CellError, parse_history, parse_messages, parse_tools, parse_transcript, structured
+from llm_studio.data.table import Row, Table, as_text, is_blank
+
+_SPOKEN = ("prompt", "rejected_prompt", "answer", "rejected_answer", "answer_a", "answer_b")
+
+
+class SetAside(Exception):
+    """A row gives no example. `kind` is the finding that will report it."""
+
+    def __init__(self, kind: str, detail: str = "") -> None:
+        super().__init__(detail)
+        self.kind, self.detail = kind, detail
+
+
+@dataclass(frozen=True)
+class Side:
+    context: list[Message]
+    answer: Message
+
+
+class CellReader:
+    def __init__(self, table: Table, columns: Columns) -> None:
+        self.table, self.columns = table, columns
+        self.rows: dict[int, Row] = dict(table.rows())
+        self.formats = {name: cell_format(table, name) for role in _SPOKEN for name in columns.get(role, [])}
+        if self.formats.get(self.name("prompt")) == "text":  # Beside a plain prompt, "Human: ..." is just an answer.
+            self.formats = {name: "text" if kind == "transcript" else kind for name, kind in self.formats.items()}
+
+    def name(self, role: str) -> str:
+        return self.columns.get(role, [""])[0]
+
+    def cell(self, row: int, role: str) -> Any:
+        return self.rows[row][self.name(role)] if role in self.columns else None
+
+    def prompt(self, row: int, role: str = "prompt") -> list[Message]:
+        messages: list[Message] = []
+        texts = []
+        for name in self.columns.get(role, []):
+            if self.formats[name] != "text":
+                messages += self._messages(row, name, "user")
+            elif not is_blank(cell := self.rows[row][name]):
+                texts.append(as_text(cell))
+        if messages and messages[-1] == {"role": "assistant", "content": ""}:  # A transcript's closing "Assistant:".
+            messages.pop()
+        return messages + ([{"role": "user", "content": "\n\n".join(texts)}] if texts else [])
+
+    def side(self, row: int, role: str, answer: list[Message] | None = None) -> Side:
+        """The row's own turns, up to the answer in the column of `role`."""
+        prompt = self.prompt(row)
+        turns = self._messages(row, self.name(role), "assistant") if answer is None else answer
+        own_prompt = self.prompt(row, "rejected_prompt") if role == "rejected_answer" else []
+        if own_prompt and self.formats[self.name("rejected_prompt")] != "text" and len(own_prompt) > 1:
+            prompt = own_prompt
+        elif own_prompt:
+            prompt = _with_last_prompt(prompt, own_prompt)
+        if not turns or turns[-1]["role"] != "assistant" or not text_of(turns[-1]).strip():
+            raise SetAside("empty", f"Row {row} has no answer in the column '{self.name(role)}'.")
+        if not isinstance(turns[-1]["content"], str):
+            raise SetAside("unreadable", f"Row {row}, column '{self.name(role)}', has an image in the answer.")
+        context = _joined(prompt, turns[:-1])
+        if own_prompt and not self.prompt(row):
+            context = _with_last_prompt(turns[:-1], own_prompt) if len(own_prompt) == 1 else own_prompt
+        if not any(message["role"] != "system" and text_of(message).strip() for message in context):
+            raise SetAside("empty", f"Row {row} has no prompt in the column '{self.name('prompt') or self.name(role)}'.")
+        with self.reading(row, self.name("history")):
+            history = parse_history(self.cell(row, "history"))
+        opening = int(context[0]["role"] == "system")
+        return Side([*context[:opening], *history, *context[opening:]], turns[-1])
+
+    def example(
+        self, key: str, rows: list[int], sides: list[Side], earlier: list[int] | None = None, **facts: Any
+    ) -> Example:
+        """`earlier` are the rows of the rounds before, from the root down."""
+        chain = [*(earlier or []), rows[0]]
+        rounds = [self.side(row, "answer") for row in chain[:-1]]
+        before = [message for side in rounds for message in (*side.context, side.answer)]
+        contexts = [self._with_system(chain[0], before + side.context) for side in sides]
+        sources = [image for row in chain for image in _listed(self.cell(row, "images"))]
+        with self.reading(rows[0], self.name("images") or self.name("prompt") or self.name("answer")):
+            placed = [place_images(context, sources, self.table) for context in contexts]
+            if placed[0][1] != placed[-1][1]:
+                raise CellError("gives the two sides different images")
+        prompt, other = placed[0][0], placed[-1][0]
+        if len(sides) == 2 and prompt == other and _same(sides[0].answer, sides[1].answer):
+            raise SetAside("identical")
+        tools = next((found for row in reversed(chain) if (found := self._tools(row))), [])
+        return Example(
+            key=key,
+            rows=tuple(dict.fromkeys(rows)),
+            prompt=prompt,
+            answer=sides[0].answer,
+            rejected=sides[1].answer if len(sides) == 2 else None,
+            rejected_prompt=None if other == prompt else other,
+            tools=tuple(tools),
+            images=placed[0][1],
+            **facts,
+        )
+
+    @contextmanager
+    def reading(self, row: int, column: str) -> Iterator[None]:
+        try:
+            yield
+        except CellError as error:
+            raise SetAside("unreadable", f"Row {row}, column '{column}', {error}.") from None
+
+    def _messages(self, row: int, name: str, speaker: str) -> list[Message]:
+        cell = self.rows[row][name]
+        if is_blank(cell):
+            return []
+        with self.reading(row, name):
+            if self.formats[name] == "transcript":
+                return parse_transcript(as_text(cell))
+            looks_structured = not isinstance(cell, str) or cell.lstrip().startswith(("[{", "[\n", "[ {", '{"', "[]"))
+            if isinstance(cell, list | dict) and self.formats[name] == "text":
+                looks_structured = any(key in as_text(cell)[:200] for key in ('"role"', '"from"'))
+            elif self.formats[name] == "text":
+                looks_structured = False
+            return parse_messages(cell) if looks_structured else [{"role": speaker, "content": as_text(cell)}]
+
+    def _with_system(self, row: int, context: list[Message]) -> list[Message]:
+        system = self.cell(row, "system")
+        if is_blank(system):
+            return context
+        if context[0]["role"] != "system":
+            return [{"role": "system", "content": as_text(system)}, *context]
+        texts = dict.fromkeys([as_text(system), text_of(context[0])])
+        return [{"role": "system", "content": "\n\n".join(texts)}, *context[1:]]
+
+    def _tools(self, row: int) -> list[dict[str, Any]]:
+        name, cell = self.name("tools"), self.cell(row, "tools")
+        for role in ("prompt", "answer"):  # OpenAI's format keeps the tools beside the messages.
+            if is_blank(cell) and self.formats.get(self.name(role)) == "messages":
+                holder = structured(self.cell(row, role))
+                name, cell = self.name(role), holder.get("tools") if isinstance(holder, dict) else None
+        with self.reading(row, name):
+            return parse_tools(cell)
+
+
+def _joined(prompt: list[Message], lead: list[Message]) -> list[Message]:
+    """The prompt, then the turns before the answer. A prompt that those turns repeat appears once."""
+    asked = [text_of(message).strip() for message in prompt if message["role"] != "system"]
+    said = [text_of(message).strip() for message in lead if message["role"] != "system"]
+    if not lead or (said[: len(asked)] != asked and said[-len(asked) :] != asked):
+        return prompt + lead
+    return lead if lead[0]["role"] == "system" else [m for m in prompt if m["role"] == "system"] + lead
+
+
+def _with_last_prompt(context: list[Message], prompt: list[Message]) -> list[Message]:
+    last = max((index for index, message in enumerate(context) if message["role"] == "user"), default=len(context))
+    return [*context[:last], *prompt, *context[last + 1 :]]
+
+
+def _same(first: Message, second: Message) -> bool:
+    reasoning = first.get("reasoning_content") == second.get("reasoning_content")
+    return reasoning and text_of(first).strip() == text_of(second).strip()
+
+
+def _listed(cell: Any) -> list[Any]:
+    value = structured(cell)
+    return [] if is_blank(value) else value if isinstance(value, list) else [value]

@@ -1,0 +1,6 @@
+"""The bundled example: 300 model-written pairs that prefer a warm, useful reply to a dismissive one."""
+
+from pathlib import Path
+
+FILE = Path(__file__).with_name("helpful_replies.csv")
+NAME = "Helpful replies (model-written example)"

@@ -1,0 +1,117 @@
+"""What the audit can find, why it matters, and what its fix does."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from llm_studio.data.examples import Example
+
+
+class Kind(NamedTuple):
+    severity: str
+    title: str
+    why: str
+    fix: str | None
+
+
+KINDS = {
+    "empty": Kind("warning", "Empty prompt or answer", "Set aside: there is nothing to learn from.", "Remove them"),
+    "identical": Kind("warning", "Identical answers", "Set aside: they state no preference.", "Remove them"),
+    "unreadable": Kind("error", "Unreadable cells", "Set aside until the cells are corrected.", "Remove them"),
+    "tie": Kind("info", "Ties", "Set aside: neither answer is preferred.", "Remove them"),
+    "small_gap": Kind("info", "Scores too close", "Set aside: they are closer than the least gap.", "Remove them"),
+    "unpaired": Kind("info", "Rows in no pair", "Set aside: no other answer is ranked against them.", "Remove them"),
+    "duplicate": Kind("warning", "Duplicates", "A repeated example counts more than once.", "Keep the first of each"),
+    "contradictory": Kind(
+        "warning", "Contradictions", "The same answers are also judged the other way, which cancels out.", "Remove them"
+    ),
+    "orphan": Kind(
+        "warning",
+        "Missing parents",
+        "Each starts a conversation of its own, without the context it was written for.",
+        "Remove those conversations",
+    ),
+    "unused_inner": Kind(
+        "info",
+        "Unused judgements inside chains",
+        "Only a chain's last row is trained, so these rows' own rejected answers or labels go unused.",
+        "Train them too",
+    ),
+    "different_prompts": Kind(
+        "info", "Sides with different prompts", "The preference may come from the prompt, not the answer.", "Remove them"
+    ),
+    "shared_prompts": Kind(
+        "warning",
+        "Prompts in both training and validation",
+        "Held-out results would look better than they are.",
+        "Remove them from training",
+    ),
+    "length_bias": Kind(
+        "warning", "Length bias", "The model may learn length instead of quality.", "Remove enough to balance"
+    ),
+    "label_balance": Kind(
+        "warning", "Unbalanced labels", "KTO needs both labels, and weights to offset a gap.", "Remove enough to balance"
+    ),
+    "cut": Kind("warning", "Cut to fit", "Raise the longest example to keep them whole.", "Remove them"),
+    "identical_when_cut": Kind(
+        "warning", "Identical once cut", "Set aside: the sides differ only past the limit.", "Remove them"
+    ),
+    "too_long": Kind("warning", "Images too long", "Set aside: image tokens are never cut.", "Remove them"),
+    "template_error": Kind("error", "Refused by the chat template", "Set aside for this model.", "Remove them"),
+    "template_mismatch": Kind(
+        "warning",
+        "Training differs from inference",
+        "The template renders the prompt differently once the answer follows, so training starts where they part.",
+        "Remove them",
+    ),
+    "template_adapted": Kind(
+        "info", "Chat template supplied or extended", "That template is saved with the export, for other tools.", None
+    ),
+    "special_tokens": Kind(
+        "warning", "Special tokens in the text", "The model reads them as turn markers, not as text.", "Remove them"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    count: int
+    rows: tuple[int, ...]
+    detail: str = ""
+    keys: tuple[str, ...] = ()  # What the fix acts on.
+    file: str = "training"
+
+    @classmethod
+    def about(cls, kind: str, examples: Iterable[Example], detail: str = "") -> "Finding":
+        found = list(examples)
+        rows = sorted({row for example in found for row in example.rows})
+        return cls(kind, len(found), tuple(rows), detail, tuple(example.key for example in found))
+
+    @classmethod
+    def restored(cls, values: dict[str, Any]) -> "Finding":
+        return cls(**{**values, "rows": tuple(values["rows"]), "keys": tuple(values["keys"])})
+
+    @property
+    def severity(self) -> str:
+        return KINDS[self.kind].severity
+
+    @property
+    def title(self) -> str:
+        return KINDS[self.kind].title + (" in the validation file" if self.file == "validation" else "")
+
+    @property
+    def explanation(self) -> str:
+        return f"{self.detail} {KINDS[self.kind].why}".strip()
+
+    @property
+    def message(self) -> str:
+        return f"{self.title} ({self.count:,}). {self.explanation}"
+
+    @property
+    def fix(self) -> str | None:
+        return KINDS[self.kind].fix if self.keys else None
+
+    def record(self) -> dict[str, Any]:
+        names = ("kind", "severity", "count", "message", "file", "fix")
+        return {name: getattr(self, name) for name in names} | {"rows": list(self.rows)}

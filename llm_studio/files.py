@@ -1,0 +1,107 @@
+"""Where the workspace is, and writing files so that a crash leaves the old content or the new."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import platformdirs
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("LLM_STUDIO_HOME") or platformdirs.user_data_dir("preference-studio")).expanduser()
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = True, mode: int = 0o666) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is complete. `durable` also survives a power cut."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    partial = path.with_name(f".{path.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir()
+    try:
+        yield partial
+        shutil.rmtree(path, ignore_errors=True)
+        partial.rename(path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def json_line(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False).encode(errors="backslashreplace") + b"\n"
+
+
+def write_json(path: Path, value: Any, *, durable: bool = True, mode: int = 0o666) -> None:
+    with replacing(path, durable=durable, mode=mode) as file:
+        file.write(json.dumps(value, indent=1, allow_nan=False).encode())
+
+
+def read_json(path: Path) -> Any:
+    """The file's value, or None when it is missing or a power cut left it unfinished."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+
+
+def write_lines(path: Path, values: Iterable[Any]) -> None:
+    with replacing(path) as file:
+        file.writelines(map(json_line, values))
+
+
+def append_line(path: Path, value: Any) -> None:
+    with path.open("ab") as file:
+        file.write(json_line(value))
+
+
+def read_lines_from(path: Path, offset: int) -> tuple[list[Any], int]:
+    """The complete JSON lines after `offset`, and the offset to go on from."""
+    values = []
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    break
+                values.append(json.loads(line))
+                offset += len(line)
+    except (FileNotFoundError, ValueError):
+        pass
+    return values, offset
+
+
+def read_lines(path: Path) -> list[Any]:
+    return read_lines_from(path, 0)[0]
+
+
+def fingerprint(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def folder_size(path: Path) -> int:
+    total = 0
+    for root, _, names in os.walk(path):
+        for name in names:
+            try:
+                total += Path(root, name).lstat().st_size
+            except FileNotFoundError:  # A running job replaced it.
+                continue
+    return total

@@ -1,0 +1,84 @@
+"""The devices of this machine, found without importing torch."""
+
+import os
+import platform
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+import pynvml
+
+GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int  # Its place among the visible GPUs.
+    uuid: str
+    name: str
+    memory: int
+    used: int = 0
+    load: int = 0
+
+
+def find_gpus() -> list[Gpu]:
+    """NVIDIA GPUs, in the order and selection of CUDA_VISIBLE_DEVICES."""
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return []
+    try:
+        handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        uuids = [pynvml.nvmlDeviceGetUUID(handle) for handle in handles]
+        places = visible(uuids, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        return [_describe(index, uuids[place], handles[place]) for index, place in enumerate(places)]
+    except pynvml.NVMLError:
+        return []
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def visible(uuids: list[str], selection: str | None) -> list[int]:
+    """As in CUDA, an entry is a number or the start of a UUID, and the first invalid entry ends the list."""
+    if selection is None:
+        return list(range(len(uuids)))
+    places: list[int] = []
+    for entry in map(str.strip, selection.split(",")):
+        found = [n for n, uuid in enumerate(uuids) if entry == str(n) or (entry and uuid.startswith(entry))]
+        if len(found) != 1 or found[0] in places:
+            break
+        places += found
+    return places
+
+
+def _describe(index: int, uuid: str, handle: Any) -> Gpu:
+    total, used, load = psutil.virtual_memory().total, 0, 0  # A GPU that shares the host's memory reports none.
+    with suppress(pynvml.NVMLError):
+        memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+        total, used = memory.total, memory.used
+        load = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
+    return Gpu(index, uuid, pynvml.nvmlDeviceGetName(handle), total, used, load)
+
+
+def has_mps() -> bool:
+    return platform.system() == "Darwin" and platform.machine() == "arm64"
+
+
+def summary(gpus: list[Gpu]) -> str:
+    if gpus:
+        return f"{len(gpus)} × {gpus[0].name}, {gpus[0].memory / GIB:.0f} GiB"
+    kind = "Apple GPU" if has_mps() else f"No GPU: {os.cpu_count()} CPU cores"
+    return f"{kind}, {psutil.virtual_memory().total / GIB:.0f} GiB"
+
+
+def suggested_models(gpus: list[Gpu]) -> list[str]:
+    """Ungated, Apache-2.0 chat models that train with LoRA on this machine; the first is the default."""
+    memory = min((gpu.memory for gpu in gpus), default=0) / GIB
+    small = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct", "Qwen/Qwen2.5-0.5B-Instruct"]
+    if memory >= 20:
+        larger = ["Qwen/Qwen2.5-7B-Instruct"] if memory >= 30 else []
+        return ["Qwen/Qwen3-4B-Instruct-2507", *larger, "Qwen/Qwen2.5-1.5B-Instruct", small[0]]
+    if memory >= 7:
+        return ["Qwen/Qwen2.5-1.5B-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct", small[2], small[0]]
+    return small[::-1] if gpus or has_mps() else small

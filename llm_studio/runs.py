@@ -1,0 +1,176 @@
+"""The run folder: the only thing that a worker and the studio share."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from llm_studio.config import Config, load_config
+from llm_studio.errors import InputError
+from llm_studio.files import read_json, read_lines, replacing, write_json, write_lines
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    """What every job has: a lock held while it lives, its progress, a stop request, a log and an outcome."""
+
+    path: Path
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.txt"
+
+    def claim(self) -> IO[str]:
+        """Become the folder's only job. The claim lasts while any process keeps the returned file open."""
+        lock = self._lock(fcntl.LOCK_EX, tries=10)  # `alive` takes the lock for an instant.
+        if lock is None:
+            raise InputError(f"A job is already running in {self.path}. Stop it, or choose another folder.")
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        return lock
+
+    @contextmanager
+    def joined(self) -> Iterator[None]:
+        """Count this process as part of the job, so that the job lives until its last rank is gone."""
+        with (self.path / "job.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            yield
+
+    def alive(self) -> bool:
+        if not (self.path / "job.lock").exists():
+            return False
+        lock = self._lock(fcntl.LOCK_EX, tries=2)
+        if lock:
+            lock.close()
+        return lock is None
+
+    def _lock(self, kind: int, tries: int) -> IO[str] | None:
+        lock = (self.path / "job.lock").open("a")
+        for attempt in range(tries):
+            time.sleep(0.01 * attempt)
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, kind | fcntl.LOCK_NB)
+                return lock
+        lock.close()
+        return None
+
+    def reset(self) -> None:
+        """Forget how the last attempt ended, before a new one."""
+        for name in ("outcome.json", "stop", "progress.json", "pid.json"):
+            (self.path / name).unlink(missing_ok=True)
+
+    def record_pid(self, pid: int) -> None:
+        write_json(self.path / "pid.json", pid, durable=False)
+
+    def pid(self) -> int | None:
+        """The job's process group. A pid can be reused, so it counts only while the lock is held."""
+        return read_json(self.path / "pid.json") if self.alive() else None
+
+    def request_stop(self) -> None:
+        (self.path / "stop").touch()
+
+    def stop_requested(self) -> bool:
+        return (self.path / "stop").exists()
+
+    def progress(self) -> dict[str, Any]:
+        return read_json(self.path / "progress.json") or {}
+
+    def report_progress(self, phase: str, **figures: Any) -> None:
+        write_json(self.path / "progress.json", {"phase": phase, **figures}, durable=False)
+
+    def outcome(self) -> dict[str, Any] | None:
+        return read_json(self.path / "outcome.json")
+
+    def reserve_outcome(self) -> None:
+        """Set disk space aside, so that even a full disk can be reported."""
+        (self.path / ".reserve").write_bytes(os.urandom(32_768))
+
+    def finish(self, status: str, message: str = "", **details: Any) -> None:
+        (self.path / ".reserve").unlink(missing_ok=True)
+        write_json(self.path / "outcome.json", {"status": status, "message": message, **details})
+
+    def log_tail(self, size: int = 60_000) -> str:
+        try:
+            with self.log.open("rb") as file:
+                file.seek(max(0, self.log.stat().st_size - size))
+                return file.read().decode(errors="replace")
+        except FileNotFoundError:
+            return ""
+
+
+class RunFolder(JobFolder):
+    """An experiment's folder. documentation/api.md lists its entries."""
+
+    @property
+    def config_file(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def metrics_file(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def samples_file(self) -> Path:
+        return self.path / "samples.jsonl"
+
+    @property
+    def held_out_file(self) -> Path:
+        return self.path / "held_out.jsonl"
+
+    @property
+    def report_file(self) -> Path:
+        return self.path / "report.json"
+
+    @property
+    def probes_file(self) -> Path:
+        return self.path / "probes.json"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def merged(self) -> Path:
+        return self.path / "merged"
+
+    def config(self) -> Config:
+        if not self.config_file.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no config.yaml.")
+        self.facts()
+        return load_config(self.config_file)
+
+    def write_config(self, config: Config) -> None:
+        with replacing(self.config_file) as file:
+            file.write(config.to_yaml().encode())
+
+    def facts(self) -> dict[str, Any]:
+        """What the run was made from and how it ran: hashes, versions, counts, layout and notes."""
+        facts = read_json(self.path / "run.json") or {}
+        if facts.get("format", FORMAT_VERSION) > FORMAT_VERSION:
+            raise InputError(f"{self.path} was written by a newer release. Upgrade Preference Studio to open it.")
+        return facts
+
+    def record(self, **facts: Any) -> None:
+        write_json(self.path / "run.json", {"format": FORMAT_VERSION, **self.facts(), **facts})
+
+    def report(self) -> dict[str, Any] | None:
+        return read_json(self.report_file)
+
+    def weights(self) -> Path | None:
+        """The trained adapter, or the whole model when all weights were trained."""
+        return next((path for name in ("adapter", "model") if (path := self.path / name).is_dir()), None)
+
+    def require_weights(self) -> Path:
+        if (weights := self.weights()) is None:
+            raise InputError("This experiment has no trained weights yet. Let it finish, or stop it after a step.")
+        return weights
+
+    def rewind(self, step: int) -> None:
+        """Drop what was logged after `step`, which a resumed run will log again."""
+        for path in (self.metrics_file, self.samples_file):
+            write_lines(path, [line for line in read_lines(path) if line["step"] <= step])
