@@ -170,7 +170,16 @@ class RunFolder(JobFolder):
             raise InputError("This experiment has no trained weights yet. Let it finish, or stop it after a step.")
         return weights
 
+    def sync_logs(self) -> None:
+        """Make the logged steps survive a power cut, before a checkpoint counts on them."""
+        for path in (self.metrics_file, self.samples_file):
+            with path.open("ab") as file:
+                os.fsync(file.fileno())
+
     def rewind(self, step: int) -> None:
         """Drop what was logged after `step`, which a resumed run will log again."""
         for path in (self.metrics_file, self.samples_file):
             write_lines(path, [line for line in read_lines(path) if line["step"] <= step])
+        if (self.report() or {}).get("step", step) > step:
+            self.report_file.unlink()
+            self.held_out_file.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Example -> token ids, last-answer labels, truncation."""

@@ -1,0 +1,173 @@
+"""Examples -> tokens, with an account of every cut and every example that is set aside."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from llm_studio.config import LengthSettings
+from llm_studio.data.examples import Conversation, Example, Message, text_of
+from llm_studio.data.findings import Finding
+from llm_studio.encoding.chat_format import ChatFormat, TemplateError, Tools
+from llm_studio.encoding.tokens import Encoded, Ids, Pictures, Tokens, as_ids, common_prefix
+from llm_studio.encoding.truncation import answer_room, cut_prompt, prompt_room, round_starts, without_rounds
+
+_BATCH = 128
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What became of one example."""
+
+    example: Example
+    whole: tuple[Tokens, ...]  # Before any cut; empty when the template refuses the example.
+    kept: tuple[Tokens, ...]  # Empty when the example is set aside.
+    remarks: dict[str, str]  # Finding kinds, with a detail.
+
+
+class Encoder:
+    def __init__(self, chat: ChatFormat, limits: LengthSettings) -> None:
+        self.chat, self.limits = chat, limits
+
+    def encode(self, examples: Sequence[Example]) -> tuple[list[Encoded], list[Finding]]:
+        encoded, account = [], Account()
+        for attempt in self.attempts(examples):
+            account.add(attempt)
+            if attempt.kept:
+                example = attempt.example
+                encoded.append(Encoded(example.key, example.rows, example.prompt_key, attempt.kept, example.label))
+        return encoded, account.findings()
+
+    def attempts(self, examples: Sequence[Example]) -> Iterator[Attempt]:
+        for start in range(0, len(examples), _BATCH):
+            batch = examples[start : start + _BATCH]
+            rendered = [self._try_render(example) for example in batch]
+            texts = list({text for sides in rendered if isinstance(sides, list) for side in sides for text in side})
+            ids = dict(zip(texts, self.chat.tokenize(texts), strict=True))
+            for example, sides in zip(batch, rendered, strict=True):
+                try:
+                    if isinstance(sides, TemplateError):
+                        raise sides
+                    yield self._attempt(example, sides, ids)
+                except TemplateError as error:
+                    yield Attempt(example, (), (), {"template_error": f"Row {example.rows[0]}: {str(error)[:200]}."})
+
+    def prompt(self, context: Conversation, tools: Tools = (), images: tuple[str, ...] = ()) -> Tokens:
+        """What inference sends for a conversation, uncut."""
+        text = self.chat.render(context, tools, open_turn=True)
+        if not images:
+            return Tokens(self.chat.tokenize([text])[0], as_ids([]))
+        pictures = Pictures(text, images)
+        return Tokens(as_ids(self.chat.with_images(pictures)["input_ids"][0].tolist()), as_ids([]), pictures)
+
+    def _try_render(self, example: Example) -> list[tuple[str, str]] | TemplateError:
+        try:
+            return self._render(example, 0)
+        except TemplateError as error:
+            return error
+
+    def _render(self, example: Example, dropped_rounds: int) -> list[tuple[str, str]]:
+        """For each side: the prompt as inference sends it, and the prompt with its answer."""
+        if self.chat.is_prefix_model and not example.images:
+            raise TemplateError("this model needs an image in every example")
+        sides = []
+        for context, answer in example.sides:
+            context = without_rounds(context, dropped_rounds)
+            prompt = self.chat.render(context, example.tools, open_turn=True)
+            separate = self.chat.answer_is_separate
+            sides.append((prompt, prompt if separate else self.chat.render([*context, answer], example.tools, open_turn=False)))
+        return sides
+
+    def _attempt(self, example: Example, texts: list[tuple[str, str]], ids: dict[str, Ids]) -> Attempt:
+        whole, matches_inference = self._tokens(example, texts, ids)
+        remarks = {} if matches_inference else {"template_mismatch": ""}
+        words = (text_of(message) for context, answer in example.sides for message in (*context, answer))
+        if special := next(filter(None, map(self.chat.special_text.search, words)), None):
+            remarks["special_tokens"] = f"Row {example.rows[0]} has {special[0]}."
+        kept = self._fit(example, whole)
+        if not kept:
+            remarks["too_long"] = f"Row {example.rows[0]} needs {max(map(len, whole)):,} tokens."
+        elif len(kept) == 2 and kept[0].digest == kept[1].digest:
+            kept, remarks["identical_when_cut"] = (), ""
+        elif list(map(len, kept)) != list(map(len, whole)):
+            remarks["cut"] = f"The limit is {self.limits.max_length:,} tokens."
+        return Attempt(example, whole, kept, remarks)
+
+    def _tokens(
+        self, example: Example, texts: list[tuple[str, str]], ids: dict[str, Ids]
+    ) -> tuple[tuple[Tokens, ...], bool]:
+        """The answer starts where the two renderings part. Sides with one prompt part at the same token."""
+        starts: dict[str, int] = {}
+        for prompt, full in texts:
+            starts[prompt] = min(common_prefix(ids[prompt], ids[full]), starts.get(prompt, len(ids[prompt])))
+        if not all(starts.values()):
+            raise TemplateError("the prompt has no tokens in common with the whole conversation")
+        prompts = {}
+        for text, start in starts.items():
+            pictures = Pictures(text, example.images) if example.images else None
+            sent = as_ids(self.chat.with_images(pictures)["input_ids"][0].tolist()) if pictures else ids[text]
+            prompts[text] = (sent[: len(sent) - (len(ids[text]) - start)], pictures)
+        sides = tuple(
+            Tokens(prompts[prompt][0], self._answer(answer, ids[full][starts[prompt] :]), prompts[prompt][1])
+            for (prompt, full), (_, answer) in zip(texts, example.sides, strict=True)
+        )
+        return sides, all(start == len(ids[text]) for text, start in starts.items())
+
+    def _answer(self, message: Message, rest: Ids) -> Ids:
+        """The answer with its one end-of-turn token, and nothing after it."""
+        if self.chat.answer_is_separate:
+            return self.chat.separate_answer(message)
+        end, trailer = self.chat.turn_end
+        if end is None:
+            return np.append(rest, as_ids([self.chat.tokenizer.eos_token_id]))
+        if len(rest) > len(trailer) > 0 and np.array_equal(rest[-len(trailer) :], trailer):
+            rest = rest[: -len(trailer)]
+        if not len(rest):
+            raise TemplateError("the template leaves the answer out")
+        return rest.copy()  # A view would keep the whole rendering alive.
+
+    def _fit(self, example: Example, whole: tuple[Tokens, ...]) -> tuple[Tokens, ...]:
+        limits, longest = self.limits, max(len(side.prompt) for side in whole)
+        room = prompt_room([len(side.answer) for side in whole], limits)
+        sides = whole
+        if example.images:
+            if longest >= limits.max_length or longest > (limits.max_prompt_length or longest):
+                return ()
+        elif longest > room:
+            sides = self._drop_rounds(example, whole, room)
+            head = int(sides[0].prompt[0] == self.chat.tokenizer.bos_token_id)
+            tail = self.chat.opener_length
+            sides = tuple(
+                replace(s, prompt=cut_prompt(s.prompt, room, limits.truncation, head=head, tail=tail)) for s in sides
+            )
+        return tuple(replace(side, answer=side.answer[: answer_room(len(side.prompt), limits)]) for side in sides)
+
+    def _drop_rounds(self, example: Example, whole: tuple[Tokens, ...], room: int) -> tuple[Tokens, ...]:
+        def without(count: int) -> tuple[Tokens, ...]:
+            texts = self._render(example, count)
+            flat = [text for side in texts for text in side]
+            return self._tokens(example, texts, dict(zip(flat, self.chat.tokenize(flat), strict=True)))[0]
+
+        most = max(len(round_starts(context)) for context, _ in example.sides) - 1
+        if most < 1:
+            return whole
+        fits = bisect.bisect_left(range(1, most), True, key=lambda n: all(len(s.prompt) <= room for s in without(n)))
+        return without(fits + 1)
+
+
+class Account:
+    """Gathers the remarks on many attempts into findings."""
+
+    def __init__(self) -> None:
+        self._examples: dict[str, list[Example]] = defaultdict(list)
+        self._details: dict[str, str] = {}
+
+    def add(self, attempt: Attempt) -> None:
+        for kind, detail in attempt.remarks.items():
+            self._examples[kind].append(attempt.example)
+            self._details.setdefault(kind, detail)
+
+    def findings(self) -> list[Finding]:
+        return [Finding.about(kind, examples, self._details[kind]) for kind, examples in self._examples.items()]

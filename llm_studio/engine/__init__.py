@@ -1,0 +1,1 @@
+"""Model loading, batching, the scorer, reference scores, the loop, checkpoints and generation."""

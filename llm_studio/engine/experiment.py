@@ -1,0 +1,113 @@
+"""An experiment from end to end, in one run folder."""
+
+import gc
+import time
+from typing import Any
+
+import torch
+
+from llm_studio.config import Config
+from llm_studio.engine.batching import cost
+from llm_studio.engine.held_out import HeldOut
+from llm_studio.engine.journal import Journal, log, tracking_options
+from llm_studio.engine.loop import Loop
+from llm_studio.engine.memory import Budget
+from llm_studio.engine.models import build_model
+from llm_studio.engine.plan import Plan, make_units
+from llm_studio.engine.prepare import Prepared, prepare
+from llm_studio.engine.probe import tune
+from llm_studio.engine.reference import reference_scores
+from llm_studio.engine.runtime import Runtime, start_runtime
+from llm_studio.engine.scorer import Scorer
+from llm_studio.engine.step import Stepper, require_finite
+from llm_studio.errors import InputError
+from llm_studio.export.verify import make_probe
+from llm_studio.export.weights import save_weights, verify_weights
+from llm_studio.files import default_home, fingerprint, write_json
+from llm_studio.runs import RunFolder
+
+
+def run_experiment(config: Config, run: RunFolder) -> tuple[str, str]:
+    """Train, going on from the folder's last checkpoint if it has one. Returns the status and a message."""
+    with start_runtime(config.hardware, **tracking_options(config, run)) as runtime:
+        journal = Journal(run, runtime, config)
+        journal.progress("loading")
+        status, message, saved = _train(config, prepare(config, journal), runtime, journal)
+    if saved:
+        journal.progress("verifying")
+        gc.collect()  # The trained model must be gone before its export is loaded.
+        torch.cuda.empty_cache()
+        verify_weights(run, runtime.device)
+    return status, message
+
+
+def _train(config: Config, data: Prepared, runtime: Runtime, journal: Journal) -> tuple[str, str, bool]:
+    run, objective = journal.run, config.objective
+    units, held_units = (
+        make_units(part, objective, data.encoder.limits.max_length, config.training.seed)
+        for part in (data.train, data.validation)
+    )
+    if not units:
+        raise InputError("No good answer is left to train on. Check the labels and data.max_length.")
+    plan = Plan(units, config.training)
+    scorer = Scorer(build_model(config, data.source, runtime), data.encoder.chat, runtime.autocast)
+    journal.set_clock(0)
+    journal.progress("preparing", steps=plan.steps)
+    budget = _tuned_budget(config, scorer, plan, runtime, journal)
+    held_out = HeldOut(config, budget, journal, data.validation, held_units, data.sample_prompts) if held_units else None
+    wanted = [tokens for unit in units for tokens in unit.scored] if objective.needs_reference else []
+    started = time.monotonic()
+
+    def go_on(share: float) -> bool:
+        spent = time.monotonic() - started  # Training costs about twice what scoring does.
+        left = spent / share * (1 - share + 2.1 * plan.steps / plan.steps_per_epoch)
+        journal.progress("reference", share=share, **({"seconds_left": left} if wanted else {}))
+        return not run.stop_requested()
+
+    reference, known = reference_scores(
+        budget,
+        wanted + (held_out.sequences if held_out else []),
+        run.path / "reference.json",
+        default_home() / "cache" / fingerprint([data.identity, runtime.precision, runtime.device.type, bool(config.lora)]),
+        go_on,
+        fresh_adapter=bool(config.lora and not config.model.adapter),
+    )
+    if reference is None:
+        return "stopped", "Stopped before the first step.", False
+    log.info("Reference scores: %d computed, %d reused", len(reference) - known, known)
+    loop = Loop(config, plan, Stepper(config, budget, reference), held_out, journal)
+    status, message = loop.train()
+    if not (runtime.is_main and loop.at.step):
+        return status, message, False
+    journal.progress("saving")
+    journal.record(trained_steps=loop.at.best["step"] if loop.at.best and status == "finished" else loop.at.step)
+    write_json(run.probes_file, _probes(data, scorer))
+    save_weights(run, scorer.model, data.encoder.chat)
+    return status, message, True
+
+
+def _tuned_budget(config: Config, scorer: Scorer, plan: Plan, runtime: Runtime, journal: Journal) -> Budget:
+    exact = runtime.precision == "fp32" and config.model.quantization != "int8"
+    sample = next((unit.trained[0] for unit in plan.units if unit.trained[0].pictures), plan.units[0].trained[0])
+    for note in tune(scorer, config.hardware.layout, sample, exact=exact):
+        journal.note(note)
+    budget = Budget(scorer, runtime, config.hardware, journal.note)
+    first_step = next(plan.after(0))[1]
+    expected = budget.size_up(plan.units, first_step, plan.steps)
+    tokens = cost((sequence for unit in first_step for sequence in unit.trained), "shared") * plan.steps
+    seconds = expected["seconds_per_token"] * tokens / runtime.processes
+    facts = {"device": runtime.device.type, "precision": runtime.precision, "layout": scorer.layout}
+    journal.record(**facts, processes=runtime.processes, steps=plan.steps, micro_batch_tokens=budget.limit)
+    journal.record(expected_memory=int(expected["memory"]), expected_seconds=round(seconds))
+    journal.progress("preparing", seconds_left=seconds)
+    log.info("%s, %s, %s layout", *facts.values())
+    log.info("Expecting %d steps, %.1f GiB and %.0f s", plan.steps, expected["memory"] / 2**30, seconds)
+    return budget
+
+
+@torch.no_grad()
+def _probes(data: Prepared, scorer: Scorer) -> list[dict[str, Any]]:
+    scores = [scorer([encoded.sides[0]]).logp.item() for _, encoded in data.probes]
+    require_finite({"score": sum(scores)}, "in the last step")
+    pairs = zip(data.probes, scores, strict=True)
+    return [make_probe(data.encoder, example, encoded.sides[0], score) for (example, encoded), score in pairs]

@@ -1,0 +1,140 @@
+"""Leaner forms of LoRA, gated feed-forward and norm layers: the same mathematics, with fewer copies and saved tensors.
+
+A layer is replaced only when it is of a known kind and gives its own output on random input; others stay stock.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from peft.tuners import lora
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def fuse(model: nn.Module) -> None:
+    checked: dict[type, bool] = {}
+    for module in model.modules():
+        kind = type(module)
+        if _is_plain_lora(module):
+            _replace(module, _lora)
+        elif _is_gated(module):
+            if kind not in checked:
+                checked[kind] = _agrees(module, _gated, _lora_parts(module.gate_proj)[0][0])
+            if checked[kind]:
+                _replace(module, _gated)
+        elif _is_frozen_norm(module) and _agrees(module, _norm, module.weight):
+            _replace(module, _norm)
+
+
+def unfuse(model: nn.Module) -> None:
+    for module in model.modules():
+        if getattr(vars(module).get("forward"), "func", None) in (_lora, _gated, _norm):
+            del module.forward
+
+
+def _replace(module: Any, forward: Callable[..., Tensor]) -> None:
+    module.forward = partial(forward, module)
+
+
+@torch.no_grad()
+def _agrees(module: Any, forward: Callable[..., Tensor], like: Any) -> bool:
+    sample = 3 * torch.randn(1, 4, len(like), generator=torch.Generator().manual_seed(0)).to(like)
+    tolerance = 1e-4 if like.dtype == torch.float32 else 2e-2
+    try:
+        with torch.autocast(like.device.type, like.dtype, enabled=like.dtype != torch.float32):
+            ours, stock = forward(module, sample), module(sample)
+    except (TypeError, RuntimeError):
+        return False
+    return ours.dtype == stock.dtype and bool((ours - stock).norm() <= tolerance * stock.norm())
+
+
+def _is_plain_lora(module: Any) -> bool:
+    return (
+        type(module) is lora.Linear
+        and type(module.base_layer) is nn.Linear
+        and not module.lora_variant
+        and not any(weight.requires_grad for weight in module.base_layer.parameters())
+        and isinstance(module.lora_dropout["default"], nn.Identity)
+        and module.lora_B["default"].bias is None
+    )
+
+
+def _is_gated(module: Any) -> bool:
+    layers = [getattr(module, name, None) for name in ("gate_proj", "up_proj", "down_proj")]
+    is_silu = type(getattr(module, "act_fn", None)).__name__ in ("SiLU", "SiLUActivation")
+    # A clamp would not show on random input.
+    is_clamped = any("limit" in name for name in vars(module))
+    return is_silu and not is_clamped and all(map(_is_plain_lora, layers))
+
+
+def _is_frozen_norm(module: Any) -> bool:
+    has_parts = hasattr(module, "variance_epsilon") and getattr(module, "weight", None) is not None
+    return type(module).__name__.endswith("RMSNorm") and has_parts and not module.weight.requires_grad
+
+
+def _lora_parts(layer: Any) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
+    base = layer.base_layer
+    down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight * layer.scaling["default"]
+    return base.weight, base.bias, down.to(base.weight.dtype), up.to(base.weight.dtype)
+
+
+def _lora(layer: Any, inputs: Tensor) -> Tensor:
+    if layer.disable_adapters:
+        return layer.base_layer(inputs)
+    parts = _lora_parts(layer)
+    return _Lora.apply(inputs.flatten(0, -2).to(parts[0].dtype), None, *parts).unflatten(0, inputs.shape[:-1])
+
+
+def _gated(block: Any, inputs: Tensor) -> Tensor:
+    gate, value = block.gate_proj(inputs), block.up_proj(inputs)
+    if block.down_proj.disable_adapters:
+        return block.down_proj(functional.silu(gate).mul_(value))
+    output = _Lora.apply(value.flatten(0, -2), gate.flatten(0, -2), *_lora_parts(block.down_proj))
+    return output.unflatten(0, inputs.shape[:-1])
+
+
+def _norm(layer: Any, inputs: Tensor) -> Tensor:
+    return _Norm.apply(inputs, layer.weight, layer.variance_epsilon)
+
+
+class _Lora(torch.autograd.Function):
+    """`x W' + (x down') up'`, where x is `value`, or `silu(gate) * value`, which is recomputed rather than saved."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, value: Tensor, gate: Tensor | None, weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor
+    ) -> Tensor:
+        inputs = value if gate is None else functional.silu(gate).mul_(value)
+        low = inputs @ down.T
+        ctx.save_for_backward(value, gate, weight, down, up, low)
+        return functional.linear(inputs, weight, bias).addmm_(low, up.T)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None, None, Tensor, Tensor]:
+        value, gate, weight, down, up, low = ctx.saved_tensors
+        d_low, d_up = gradient @ up, (low.T @ gradient).T
+        if gate is None:
+            d_value = (gradient @ weight).addmm_(d_low, down) if ctx.needs_input_grad[0] else None
+            return d_value, None, None, None, d_low.T @ value, d_up
+        d_inputs, opened = (gradient @ weight).addmm_(d_low, down), functional.silu(gate)
+        d_value = d_inputs * opened
+        d_gate = torch.ops.aten.silu_backward(d_inputs.mul_(value), gate)
+        return d_value, d_gate, None, None, d_low.T @ opened.mul_(value), d_up
+
+
+class _Norm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        size = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True, dtype=torch.float32)
+        inverse = (size.square_() / inputs.shape[-1] + epsilon).rsqrt_()
+        ctx.save_for_backward(inputs, weight, inverse)
+        return (inputs * inverse).to(inputs.dtype).mul_(weight)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        inputs, weight, inverse = ctx.saved_tensors
+        scaled = (gradient * weight).float()
+        along = (scaled * inputs).mean(-1, keepdim=True) * inverse.square()
+        return scaled.addcmul_(inputs, along, value=-1).mul_(inverse).to(inputs.dtype), None, None

@@ -1,0 +1,48 @@
+"""The starting model's scores: computed once before step 1, kept in the run folder, and cached across runs."""
+
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+from llm_studio.encoding.tokens import Tokens
+from llm_studio.engine.batching import distinct
+from llm_studio.engine.memory import Budget
+from llm_studio.engine.scoring import ScoreTable, score_all
+from llm_studio.files import fingerprint, read_json, write_json
+
+
+def reference_scores(
+    budget: Budget,
+    sequences: Iterable[Tokens],
+    stored: Path,
+    cache: Path,
+    go_on: Callable[[float], bool],
+    *,
+    fresh_adapter: bool,
+) -> tuple[ScoreTable | None, int]:
+    """The scores (None if `go_on` ended the pass), and how many were already known.
+
+    The model must still have its starting weights. `cache` is a folder for this model and precision alone.
+    """
+    runtime, wanted = budget.runtime, distinct(sequences)
+    known = runtime.gather(_known({t.digest for t in wanted}, stored, cache) if runtime.is_main else {})[0]
+    # A fresh adapter adds zero, so leaving it out only saves time.
+    with budget.scorer.model.disable_adapter() if fresh_adapter else nullcontext():
+        scored = score_all(budget, (tokens for tokens in wanted if tokens.digest not in known), go_on)
+    table = known | scored
+    if runtime.is_main:
+        with suppress(ValueError):  # Scores that are not finite are not kept; the first step reports them.
+            write_json(stored, table)
+            if scored:
+                with suppress(OSError):  # A run does not depend on the cache.
+                    cache.mkdir(parents=True, exist_ok=True)
+                    write_json(cache / f"{fingerprint(list(scored))}.json", scored, durable=False)
+    return table if len(table) == len(wanted) else None, len(known)
+
+
+def _known(digests: set[str], stored: Path, cache: Path) -> ScoreTable:
+    known: ScoreTable = {}
+    for path in [stored, *sorted(cache.glob("*.json"))]:
+        if len(known) < len(digests):
+            known = {digest: row for digest, row in (read_json(path) or {}).items() if digest in digests} | known
+    return known

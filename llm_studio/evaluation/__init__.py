@@ -1,0 +1,1 @@
+"""Held-out results and the verdict. Nothing here needs torch."""

@@ -1,0 +1,55 @@
+"""A report's figures in words, for the experiment page, the command line and the model card."""
+
+from typing import Any, NamedTuple
+
+_REWARD = {
+    "pairs": "How often training raised the chosen answer's likelihood more than the rejected one's.",
+    "labelled": "How often training raised a good answer's likelihood more than a bad one's.",
+    "answers": "How often training raised a held-out answer's likelihood.",
+}
+
+
+class Ground(NamedTuple):
+    name: str
+    value: str
+    meaning: str
+
+
+def accuracy_text(figures: dict[str, Any]) -> str:
+    low, high = figures["reward_accuracy_interval"]
+    return f"{figures['reward_accuracy']:.0%} ({low:.0%} to {high:.0%})"
+
+
+def grounds(report: dict[str, Any]) -> list[Ground]:
+    found = [Ground("Reward accuracy", accuracy_text(report), f"{_REWARD[report['kind']]} It shows the direction of training.")]
+    if ranking := report["ranking_accuracy"]:
+        meaning = (
+            "How often the model itself finds the better answer more likely, a token, before and after. "
+            "It can lag far behind reward accuracy: a push in the right direction need not overturn the ranking."
+        )
+        found.append(Ground("Model's own ranking", _change(ranking, ".0%"), meaning))
+    if lengths := report["by_length"]:
+        for word in ("shorter", "longer"):
+            if group := lengths[f"chosen_{word}"]:
+                own = _change(group["ranking_accuracy"], ".0%")
+                meaning = f"Reward accuracy on these {group['examples']:,} pairs. The model's own ranking: {own}."
+                found.append(Ground(f"Chosen answer is {word}", accuracy_text(group), meaning))
+        meaning = "What always picking the longer answer would score. A model that learnt more wins in both groups above."
+        found.append(Ground("'Longer wins'", f"{lengths['longer_wins']:.0%}", meaning))
+    names = ("Chosen", "Rejected") if report["kind"] == "pairs" else ("Good", "Bad")
+    for name, key in zip(names, ("chosen_likelihood", "rejected_likelihood"), strict=True):
+        if likelihood := report[key]:
+            perplexity = f"{likelihood['perplexity_before']:.3g} → {likelihood['perplexity_after']:.3g}"
+            meaning = f"Log-probability a token; higher is more likely. Perplexity: {perplexity}."
+            found.append(Ground(f"{name} answers' likelihood", _change(likelihood, ".2f"), meaning))
+    if length := report["generated_length"]:
+        cut = f"; {length['cut']} of {2 * length['samples']} reached the sample length" if length["cut"] else ""
+        found.append(Ground("Generated length", _change(length, ".0f"), f"Mean tokens over {length['samples']} prompts{cut}."))
+    if report["picked_on_held_out"]:
+        meaning = "The same held-out data also picked this checkpoint, so these figures are a little optimistic."
+        found.append(Ground("Checkpoint", f"step {report['step']}", meaning))
+    return found
+
+
+def _change(figures: dict[str, float], style: str) -> str:
+    return f"{figures['before']:{style}} → {figures['after']:{style}}"

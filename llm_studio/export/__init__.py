@@ -1,0 +1,1 @@
+"""The adapter bundle, the merged model, the model card and the Hub."""

@@ -1,0 +1,1 @@
+"""Pure functions from answer scores to losses and metrics."""
