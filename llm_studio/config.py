@@ -214,7 +214,7 @@ class EvaluationSettings(Section):
         None, "Stop early after", "Evaluations in a row with no lower held-out loss. Blank: never.", ge=1
     )
     samples: int = setting(4, "Sample answers", "Held-out prompts answered at each evaluation.", ge=0, le=200)
-    sample_tokens: int = setting(64, "Sample length", "The most tokens in a sample answer.", ge=1)
+    sample_tokens: int = setting(48, "Sample length", "The most tokens in a sample answer.", ge=1)
 
 
 class HardwareSettings(Section):

@@ -1,0 +1,144 @@
+"""One contender's run, in a process of its own. Each counts tokenising and the reference pass, and not model loading."""
+
+import json
+import resource
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from llm_studio.files import read_json, read_lines
+
+BATCH, RATE, BETA, MAX_LENGTH = 8, 2e-4, 0.1, 2048
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Trial:
+    contender: str
+    model: str
+    data: str
+    objective: str
+    precision: str
+    device: str
+    checkpointing: bool
+    folder: str
+
+
+def ours(trial: Trial) -> float:
+    import llm_studio
+
+    run = Path(trial.folder, "run")
+    hardware = {"precision": trial.precision, "device": trial.device, "activation_checkpointing": trial.checkpointing}
+    config = {
+        "model": {"name": trial.model},
+        "data": {"train": trial.data, "validation_fraction": 0, "max_length": MAX_LENGTH},
+        "objective": {"name": trial.objective},
+        "training": {"batch_size": BATCH, "learning_rate": RATE},
+        "hardware": hardware,
+    }
+    llm_studio.train(config, run)
+    return read_lines(run / "metrics.jsonl")[-1]["elapsed"] + read_json(run / "run.json")["encoding_seconds"]
+
+
+def plain(trial: Trial) -> float:
+    """transformers and peft, one unpadded sequence at a time."""
+    model, tokenizer = _load(trial)
+    if trial.checkpointing:
+        model.activation_checkpointing_enable()
+    optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], lr=RATE)
+    started, rows = _now(), read_lines(Path(trial.data))
+
+    def score(prompt: list[Any], answer: list[Any]) -> tuple[Tensor, int]:
+        start = len(tokenizer.apply_chat_template(prompt, add_generation_prompt=True)["input_ids"])
+        ids = tokenizer.apply_chat_template(prompt + answer, return_tensors="pt")["input_ids"].to(trial.device)
+        with torch.autocast(trial.device, DTYPES[trial.precision], enabled=trial.precision != "fp32"):
+            logits = model(ids, use_cache=False).logits[0, start - 1 : -1]
+        return -torch.nn.functional.cross_entropy(logits.float(), ids[0, start:], reduction="sum"), len(logits)
+
+    def gain(prompt: list[Any], answer: list[Any]) -> Tensor:
+        with torch.no_grad(), model.disable_adapter():
+            reference = score(prompt, answer)[0]
+        return score(prompt, answer)[0] - reference
+
+    if trial.objective == "kto":
+        rows = _labelled(rows)
+    for step in (rows[start : start + BATCH] for start in range(0, len(rows), BATCH)):
+        if trial.objective == "kto":
+            with torch.no_grad():
+                others = (gain(row["prompt"], step[n - 2]["completion"]) for n, row in enumerate(step))
+                point = torch.stack(list(others)).mean().clamp(min=0)
+        for row in step:
+            if trial.objective == "dpo":
+                loss = -logsigmoid(BETA * (gain(row["prompt"], row["chosen"]) - gain(row["prompt"], row["rejected"])))
+            elif trial.objective == "cpo":
+                (chosen, size), (rejected, _) = score(row["prompt"], row["chosen"]), score(row["prompt"], row["rejected"])
+                loss = -logsigmoid(BETA * (chosen - rejected)) - chosen / size
+            else:
+                sign = 1 if row["label"] else -1
+                loss = 1 - torch.sigmoid(sign * BETA * (gain(row["prompt"], row["completion"]) - point))
+            (loss / len(step)).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+    return _now() - started
+
+
+def trl(trial: Trial) -> float:
+    """`trl` has TRL's defaults; `trl-N` takes N pairs at a time, with no checkpointing unless that is asked for."""
+    from datasets import Dataset
+    from trl import DPOConfig, DPOTrainer, KTOConfig, KTOTrainer
+    from trl.experimental.cpo import CPOConfig, CPOTrainer
+
+    kinds = {"dpo": (DPOConfig, DPOTrainer), "cpo": (CPOConfig, CPOTrainer), "kto": (KTOConfig, KTOTrainer)}
+    settings, trainer = kinds[trial.objective]
+    options: dict[str, Any] = {"bf16": trial.precision == "bf16", "fp16": trial.precision == "fp16"}
+    if size := trial.contender.removeprefix("trl").removeprefix("-"):
+        at_once = max(int(size), 2 if trial.objective == "kto" else 1)  # Its KTO refuses a batch of one.
+        options |= {"per_device_train_batch_size": at_once, "gradient_accumulation_steps": BATCH // at_once}
+        options |= {"activation_checkpointing": trial.checkpointing}
+    model, tokenizer = _load(trial)
+    rows = read_lines(Path(trial.data))
+    data = Dataset.from_list(_labelled(rows) if trial.objective == "kto" else rows)
+    quiet = {"output_dir": trial.folder, "report_to": [], "save_strategy": "no", "use_cpu": trial.device == "cpu"}
+    arguments = settings(num_train_epochs=1, learning_rate=RATE, max_length=MAX_LENGTH, **options, **quiet)
+    started = _now()
+    trainer(model=model, args=arguments, train_dataset=data, processing_class=tokenizer).train()
+    return _now() - started
+
+
+def _labelled(pairs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    sides = (("chosen", True), ("rejected", False))
+    return [{"prompt": pair["prompt"], "completion": pair[side], "label": good} for pair in pairs for side, good in sides]
+
+
+def _load(trial: Trial) -> tuple[Any, Any]:
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model = AutoModelForCausalLM.from_pretrained(trial.model, dtype=DTYPES[trial.precision]).to(trial.device)
+    lora = LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")
+    return get_peft_model(model, lora).train(), AutoTokenizer.from_pretrained(trial.model)
+
+
+def _now() -> float:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def peak_memory(device: str) -> int:
+    if device == "cuda":
+        return torch.cuda.max_memory_allocated()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+if __name__ == "__main__":
+    request = Trial(**json.loads(sys.argv[1]))
+    seconds = {"ours": ours, "plain": plain}.get(request.contender, trl)(request)
+    Path(request.folder, "result.json").write_text(json.dumps({"seconds": seconds, "memory": peak_memory(request.device)}))

@@ -1,0 +1,107 @@
+"""Pairs a second and peak memory: Preference Studio beside TRL and a plain loop, on the same pairs and model."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import asdict
+from pathlib import Path
+from statistics import median
+
+import torch
+
+from benchmarks import workloads
+from benchmarks.contenders import BATCH, DTYPES, MAX_LENGTH, Trial
+from llm_studio.config import OBJECTIVES, HardwareSettings, LengthSettings, ModelSettings, TrainingSettings
+from llm_studio.data.writers import to_jsonl
+from llm_studio.encoding.preview import encoder_for
+from llm_studio.engine.batching import cost, distinct
+from llm_studio.engine.plan import Plan, make_units
+from llm_studio.engine.runtime import pick_device, pick_precision
+from llm_studio.files import read_json
+from llm_studio.pretrained import Pretrained
+
+
+def product_rate(device: str, precision: str) -> float:
+    """The best of several large matrix products, in FLOP a second."""
+    size = 8192 if device == "cuda" else 1024
+    matrix, best = torch.randn(size, size, device=device, dtype=DTYPES[precision]), 0.0
+    for _ in range(40):
+        started = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        best = max(best, 2 * size**3 / (time.perf_counter() - started))
+    return best
+
+
+def needed_flop(model: str, workload: workloads.Workload, name: str) -> float:
+    """The frozen weights' products on our tokens, after sharing. Attention and LoRA are not counted."""
+    source, objective = Pretrained.find(ModelSettings(name=model)), OBJECTIVES[name]()
+    encoder = encoder_for(source, LengthSettings(max_length=MAX_LENGTH), workload.examples)
+    units = make_units(encoder.encode(workload.examples)[0], objective, MAX_LENGTH, 0)
+    sizes = source.config
+    attention = 2 * sizes.head_dim * (sizes.num_attention_heads + sizes.num_key_value_heads)
+    body = 2 * sizes.hidden_size * sizes.num_hidden_layers * (attention + 3 * sizes.intermediate_size)
+    passes = [[t for unit in units for t in unit.scored]] if objective.needs_reference else []
+    for _, step in Plan(units, TrainingSettings(batch_size=BATCH)).after(0):
+        passes += 2 * [[t for unit in step for t in unit.trained]] + [[t for u in step for t in u.scored[len(u.trained) :]]]
+    answers = sum(len(tokens.answer) for each in passes for tokens in distinct(each))
+    return body * sum(cost(each, "shared") for each in passes) + 2 * sizes.hidden_size * sizes.vocab_size * answers
+
+
+def measure(options: argparse.Namespace, contender: str, workload: workloads.Workload) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        (data := Path(folder, "pairs.jsonl")).write_bytes(to_jsonl(workload.examples))
+        shared = (options.objective, options.precision, options.device, options.checkpointing)
+        trial = Trial(contender, options.model, str(data), *shared, folder)
+        command = [sys.executable, "-m", "benchmarks.contenders", json.dumps(asdict(trial))]
+        # A workspace of its own, so that no reference score comes from a cache.
+        done = subprocess.run(command, env=os.environ | {"LLM_STUDIO_HOME": folder}, capture_output=True, text=True)
+        if done.returncode:
+            raise SystemExit(f"{contender} failed:\n{done.stderr[-3000:]}")
+        return read_json(Path(folder, "result.json"))
+
+
+def compare(options: argparse.Namespace, workload: workloads.Workload) -> None:
+    runs, rates = defaultdict(list), []
+    for _ in range(options.repeats):  # Turn about, so that a slow minute falls on all alike.
+        rates.append(product_rate(options.device, options.precision))
+        for contender in options.contenders.split(","):
+            runs[contender].append(measure(options, contender, workload))
+    seconds = {name: median(run["seconds"] for run in results) for name, results in runs.items()}
+    print(f"\n{workload.name}: {len(workload.examples)} pairs, {options.objective}, {options.precision}, {options.device}")
+    print("| Contender | Pairs a second | Ours is faster by | Peak memory | Seconds of each run |\n|---|---|---|---|---|")
+    for name, results in runs.items():
+        ratio = f"{seconds[name] / seconds['ours']:.2f}x" if name != "ours" and "ours" in seconds else ""
+        memory = median(run["memory"] for run in results) / 2**30
+        each = ", ".join(f"{run['seconds']:.1f}" for run in results)
+        print(f"| {name} | {len(workload.examples) / seconds[name]:.3f} | {ratio} | {memory:.2f} GiB | {each} |")
+    if "ours" in seconds:
+        share = needed_flop(options.model, workload, options.objective) / seconds["ours"] / median(rates)
+        print(f"Ours reaches {share:.0%} of the matrix-product rate, {median(rates) / 1e9:.0f} GFLOP/s.", flush=True)
+
+
+def main() -> None:
+    device = pick_device(HardwareSettings())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="*", help="FILE, or FILE:all for every comparison of a prompt; none: made-up data")
+    parser.add_argument("--model", help="default: SmolLM2-135M-Instruct, or on CUDA a random 1B model")
+    parser.add_argument("--objective", default="dpo", choices=["dpo", "cpo", "kto"])
+    parser.add_argument("--pairs", type=int, default=256 if device == "cuda" else 4)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--contenders", default="ours,plain,trl,trl-1" + ",trl-4,trl-8" * (device == "cuda"))
+    parser.add_argument("--precision", default=pick_precision(HardwareSettings(), device), choices=list(DTYPES))
+    parser.add_argument("--checkpointing", action="store_true", help="activation checkpointing for all contenders")
+    options = parser.parse_args(namespace=argparse.Namespace(device=device))
+    with tempfile.TemporaryDirectory() as folder:
+        if not options.model:
+            options.model = workloads.random_model(Path(folder)) if device == "cuda" else "HuggingFaceTB/SmolLM2-135M-Instruct"
+        for workload in [workloads.from_file(file, options.pairs) for file in options.files] or workloads.synthetic(options.pairs):
+            compare(options, workload)
+
+
+if __name__ == "__main__":
+    main()
