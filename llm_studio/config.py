@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError,
 from llm_studio.errors import InputError, nearest
 
 HUB_PREFIX = "hf://"
+PATH_KEYS = (("data", "train"), ("data", "validation"), ("model", "adapter"), ("model", "name"))
 
 
 def setting(default: Any, title: str, help: str, **limits: Any) -> Any:
@@ -285,8 +286,8 @@ class Config(Section):
     def learning_rate(self) -> float:
         return self.training.learning_rate or self.objective.rate / (1 if self.lora else 20)
 
-    def to_yaml(self) -> str:
-        values = self.model_dump(mode="json")
+    def to_yaml(self, changes: Mapping[str, Any] | None = None) -> str:
+        values = with_values(self.model_dump(mode="json"), changes or {})
         values["training"]["learning_rate"] = self.learning_rate
         return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
@@ -306,15 +307,17 @@ ConfigSource = Config | Mapping[str, Any] | str | Path
 def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     """A config from a YAML file, a dict or a Config, with `KEY=VALUE` overrides and absolute paths."""
     values = config_values(source)
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals:
-            raise InputError(f"'{override}' is not KEY=VALUE. Write, for example, training.epochs=2.")
-        values = with_values(values, {key.strip(): _parse_yaml(text, f"The value of {key}")})
-    values = _absolute(values, Path.cwd())
+    values = _absolute(with_values(values, dict(map(assignment, overrides))), Path.cwd())
     if isinstance(objective := values.get("objective"), dict):
         objective.setdefault("name", "dpo")
     return validated(Config, values)
+
+
+def assignment(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"'{text}' is not KEY=VALUE. Write, for example, training.epochs=2.")
+    return key.strip(), _parse_yaml(value, f"The value of {key}")
 
 
 def config_values(source: ConfigSource) -> dict[str, Any]:
@@ -393,7 +396,7 @@ def _parse_yaml(text: str, what: str) -> Any:
 
 
 def _absolute(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    for section, key in (("data", "train"), ("data", "validation"), ("model", "adapter"), ("model", "name")):
+    for section, key in PATH_KEYS:
         value = values[section].get(key) if isinstance(values.get(section), dict) else None
         if not isinstance(value, str | Path) or not value or str(value).startswith(HUB_PREFIX):
             continue

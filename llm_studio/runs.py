@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from llm_studio.config import Config, load_config
+from llm_studio.config import PATH_KEYS, Config, load_config
 from llm_studio.errors import InputError
 from llm_studio.files import read_json, read_lines, replacing, write_json, write_lines
 
@@ -144,9 +145,13 @@ class RunFolder(JobFolder):
         self.facts()
         return load_config(self.config_file)
 
-    def write_config(self, config: Config) -> None:
+    def write_config(self, config: Config, home: Path | None = None) -> None:
+        """Paths inside `home` are written as relative ones, so that a workspace can be moved."""
+        paths = {f"{section}.{key}": getattr(getattr(config, section), key) for section, key in PATH_KEYS}
+        inside = {key: path for key, path in paths.items() if home and path and Path(path).is_relative_to(home)}
+        relative = {key: f"./{os.path.relpath(path, self.path)}" for key, path in inside.items()}
         with replacing(self.config_file) as file:
-            file.write(config.to_yaml().encode())
+            file.write(config.to_yaml(relative).encode())
 
     def facts(self) -> dict[str, Any]:
         """What the run was made from and how it ran: hashes, versions, counts, layout and notes."""
@@ -169,6 +174,9 @@ class RunFolder(JobFolder):
         if (weights := self.weights()) is None:
             raise InputError("This experiment has no trained weights yet. Let it finish, or stop it after a step.")
         return weights
+
+    def discard_merged(self) -> None:
+        shutil.rmtree(self.merged, ignore_errors=True)
 
     def sync_logs(self) -> None:
         """Make the logged steps survive a power cut, before a checkpoint counts on them."""

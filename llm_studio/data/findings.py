@@ -109,6 +109,10 @@ class Finding:
         return f"{self.title} ({self.count:,}). {self.explanation}"
 
     @property
+    def sets_aside(self) -> bool:
+        return KINDS[self.kind].why.startswith("Set aside")
+
+    @property
     def fix(self) -> str | None:
         return KINDS[self.kind].fix if self.keys else None
 

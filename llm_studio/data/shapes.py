@@ -50,7 +50,10 @@ class _Candidate:
 def read_examples(table: Table, settings: ReadingSettings) -> Reading:
     if "studio_origin" in table.columns and not settings.columns:
         records = ({name: cell for name, cell in row.items() if cell is not None} for _, row in table.rows())
-        return Reading("stored", {}, [Example.restored(record) for record in records])
+        try:
+            return Reading("stored", {}, [Example.restored(record) for record in records])
+        except (LookupError, TypeError):
+            raise InputError("The column 'studio_origin' is for the studio's own files. Remove or rename it.") from None
     shape, columns = resolve(table, settings.columns)
     for name, shapes in (("min_gap", ("scored", "ranked", "list", "messages")), ("threshold", ("scored",))):
         if getattr(settings, name) != ReadingSettings.model_fields[name].default and shape not in shapes:

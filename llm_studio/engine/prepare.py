@@ -73,7 +73,7 @@ def prepare(config: Config, journal: Journal) -> Prepared:
         encoding_seconds=round(time.perf_counter() - started, 3),
         versions={"preference-studio": __version__} | {n: version(n) for n in ("torch", "transformers", "peft", "accelerate")},
     )
-    set_aside = [finding for finding in audit.findings if finding.explanation.count("Set aside")]
+    set_aside = [finding for finding in audit.findings if finding.sets_aside]
     held_out_notes = [f"In the held-out data: {_described(finding)}" for finding in held_out_cuts]
     for text in [*audit.notes, *map(_described, [*set_aside, *cuts]), *held_out_notes, *encoder.chat.notes, *warnings]:
         journal.note(text)

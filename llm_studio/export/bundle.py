@@ -1,6 +1,7 @@
 """An exported folder on its way out: as a streamed zip, or to the Hub. Nothing here needs torch."""
 
 import io
+import shutil
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 from huggingface_hub import HfApi, errors, get_token
 
 from llm_studio.errors import InputError, RunError
-from llm_studio.files import read_json
+from llm_studio.files import read_json, replacing
 
 VERIFICATION = "verification.json"
 
@@ -20,7 +21,7 @@ def verification(folder: Path) -> dict[str, Any] | None:
 
 def describe_verification(result: dict[str, Any] | None) -> str:
     if result is None:
-        return "Not verified: the job ended before this export could be checked. Resume the experiment to check it."
+        return "Not verified: the job ended before this export could be checked."
     ids = "the same" if result["same_token_ids"] else "different"
     difference = "an undefined amount" if result["score_difference"] is None else f"{result['score_difference']:.2g}"
     return (
@@ -62,6 +63,22 @@ def zip_stream(folder: Path) -> Iterator[bytes]:
                     target.write(chunk)
                     yield pipe.drain()
     yield pipe.drain()
+
+
+def check_target(path: Path) -> None:
+    if path.is_file() or (path.is_dir() and any(path.iterdir())):
+        raise InputError(f"{path} already exists. Choose a new name, or remove it first.")
+
+
+def save(folder: Path, path: Path) -> Path:
+    check_target(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".zip":
+        with replacing(path) as file:
+            file.writelines(zip_stream(folder))
+    else:
+        shutil.copytree(folder, path, dirs_exist_ok=True)
+    return path
 
 
 def push(folder: Path, repository: str, *, private: bool) -> str:

@@ -24,6 +24,7 @@ def base_of(run: RunFolder) -> Pretrained:
 
 def save_weights(run: RunFolder, model: Any, chat: ChatFormat) -> None:
     is_adapter = isinstance(model, peft.PeftModel)
+    run.discard_merged()
     with replacing_folder(run.path / ("adapter" if is_adapter else "model")) as folder:
         _save(run, folder, model, chat)
 

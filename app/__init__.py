@@ -1,0 +1,1 @@
+"""The front ends: the command line, the JSON API and the Wave pages."""

@@ -1,0 +1,153 @@
+"""The JSON API. Every route is a call to Studio."""
+
+import json
+import re
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Form, Query, Request, Response, UploadFile
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, ConfigDict, Field
+
+from llm_studio.config import ReadingSettings, validated
+from llm_studio.errors import InputError
+from llm_studio.studio import ServedStudio
+from llm_studio.studio.records import Dataset, Experiment
+from llm_studio.studio.versions import Recipe
+
+router = APIRouter()
+_MEDIA = {"jsonl": "application/jsonl", "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"}
+
+
+def _studio(request: Request) -> ServedStudio:
+    return request.app.state.studio
+
+
+Studio = Annotated[ServedStudio, Depends(_studio)]
+
+
+class Submission(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    dataset_id: int
+    config: dict[str, Any] = Field(description="Settings as in a config file, without data.train.")
+
+
+@router.get("/datasets")
+def list_datasets(studio: Studio) -> list[Dataset]:
+    return studio.datasets.list()
+
+
+@router.post("/datasets", status_code=201)
+def add_dataset(
+    studio: Studio,
+    file: UploadFile,
+    validation: UploadFile | None = None,
+    name: Annotated[str | None, Form()] = None,
+    reading: Annotated[str, Form(description="JSON with columns, sheet, inner_rows, min_gap or threshold.")] = "{}",
+) -> Dataset:
+    """Upload a table. Columns that are not given are guessed."""
+    try:
+        settings = validated(ReadingSettings, json.loads(reading))
+    except json.JSONDecodeError as error:
+        raise InputError(f"The field 'reading' is not valid JSON: {error}.") from None
+    uploads = studio.uploads
+    ids = [uploads.receive(each.filename or "", each.file) for each in (file, validation) if each]
+    try:
+        recipe = Recipe(uploads.table(ids[0], settings.sheet), uploads.table(ids[1]) if validation else None, settings)
+        return uploads.keep(recipe, name or uploads.name(ids[0]))
+    finally:
+        for upload_id in ids:
+            uploads.discard(upload_id)
+
+
+@router.get("/datasets/{dataset_id}")
+def get_dataset(studio: Studio, dataset_id: int) -> Dataset:
+    return studio.datasets.get(dataset_id)
+
+
+@router.get("/datasets/{dataset_id}/audit")
+def get_audit(studio: Studio, dataset_id: int) -> dict[str, Any]:
+    return studio.datasets.audit(dataset_id)
+
+
+@router.get("/datasets/{dataset_id}/download")
+def download_dataset(studio: Studio, dataset_id: int, format: Literal["jsonl", "xlsx"] = "jsonl") -> Response:
+    headers = _attachment(studio.datasets.get(dataset_id).title, f".{format}")
+    return Response(studio.datasets.export(dataset_id, format), media_type=_MEDIA[format], headers=headers)
+
+
+@router.delete("/datasets/{dataset_id}", status_code=204)
+def delete_dataset(studio: Studio, dataset_id: int) -> None:
+    studio.datasets.delete(dataset_id)
+
+
+@router.get("/experiments")
+def list_experiments(
+    studio: Studio,
+    offset: Annotated[int, Query(ge=0, lt=2**62)] = 0,
+    limit: Annotated[int | None, Query(ge=1, lt=2**62)] = None,
+) -> list[Experiment]:
+    """Newest first."""
+    return studio.experiments.list(offset=offset, limit=limit)
+
+
+@router.post("/experiments", status_code=201)
+def submit_experiment(studio: Studio, submission: Submission) -> Experiment:
+    return studio.experiments.submit(submission.config, submission.dataset_id)
+
+
+@router.get("/experiments/{experiment_id}")
+def get_experiment(studio: Studio, experiment_id: int) -> Experiment:
+    """Its status and progress."""
+    return studio.experiments.get(experiment_id)
+
+
+@router.get("/experiments/{experiment_id}/metrics")
+def get_metrics(studio: Studio, experiment_id: int, after_step: int = -1) -> list[dict[str, Any]]:
+    return [line for line in studio.results.metrics(experiment_id) if line["step"] > after_step]
+
+
+@router.get("/experiments/{experiment_id}/report")
+def get_report(studio: Studio, experiment_id: int) -> dict[str, Any] | None:
+    """The latest held-out results; null before the first."""
+    return studio.results.report(experiment_id)
+
+
+@router.post("/experiments/{experiment_id}/stop")
+def stop_experiment(studio: Studio, experiment_id: int) -> Experiment:
+    studio.experiments.stop(experiment_id)
+    return studio.experiments.get(experiment_id)
+
+
+@router.post("/experiments/{experiment_id}/resume")
+def resume_experiment(studio: Studio, experiment_id: int) -> Experiment:
+    studio.experiments.resume(experiment_id)
+    return studio.experiments.get(experiment_id)
+
+
+@router.get("/experiments/{experiment_id}/exports")
+def get_exports(studio: Studio, experiment_id: int) -> dict[str, Any]:
+    """Each format's verification, and how merging and pushing stand."""
+    return studio.exports.status(experiment_id)
+
+
+@router.post("/experiments/{experiment_id}/merge", status_code=202)
+def merge_experiment(studio: Studio, experiment_id: int) -> dict[str, Any]:
+    studio.exports.merge(experiment_id)
+    return studio.exports.status(experiment_id)
+
+
+@router.get("/experiments/{experiment_id}/download")
+def download_weights(studio: Studio, experiment_id: int, format: Literal["adapter", "merged"] = "adapter") -> Response:
+    headers = _attachment(studio.experiments.get(experiment_id).name, f"-{format}.zip")
+    return StreamingResponse(studio.exports.stream(experiment_id, format), media_type="application/zip", headers=headers)
+
+
+@router.delete("/experiments/{experiment_id}", status_code=204)
+def delete_experiment(studio: Studio, experiment_id: int) -> None:
+    studio.experiments.delete(experiment_id)
+
+
+def _attachment(name: str, ending: str) -> dict[str, str]:
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-").lower()[:60] or "download"
+    return {"Content-Disposition": f'attachment; filename="{stem}{ending}"'}

@@ -1,0 +1,42 @@
+"""The llm-studio command. Exit status: 0 for success, 2 for a mistake in the input, 1 otherwise."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from llm_studio import __version__
+from llm_studio.errors import InputError, RunError, explain
+
+from .commands import data, doctor, queue, runs, serve
+from .commands.terminal import warn
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(serve.serve)
+app.add_typer(data.app, name="data")
+for command in (runs.train, queue.submit, queue.list_experiments, queue.stop, queue.resume, runs.export, runs.chat):
+    app.command(command.__name__.removesuffix("_experiments"))(command)
+app.command()(doctor.doctor)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"llm-studio {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
+    """Preference Studio: teach a language model what people prefer."""
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        app()
+    except (InputError, RunError, OSError) as error:
+        warn(f"Error: {explain(error)}")
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,160 @@
+"""`llm-studio data ...`."""
+
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from llm_studio.errors import counted, listed
+
+from .terminal import printable, say, warn
+
+if TYPE_CHECKING:
+    from llm_studio.data.audit import Audit
+
+app = typer.Typer(no_args_is_help=True, help="Check, convert and preview a table.", rich_markup_mode=None)
+
+File = Annotated[str, typer.Argument(help="A table file, or hf://OWNER/NAME.")]
+Map = Annotated[list[str] | None, typer.Option("--map", metavar="ROLE=COLUMN", help="Others are guessed; ROLE= unsets.")]
+Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook, table of a zip or split of a Hub dataset.")]
+InnerRows = Annotated[bool, typer.Option("--inner-rows", help="Also train the inner rows of chains.")]
+MinGap = Annotated[float, typer.Option(help="Pair scored answers only this far apart or more.")]
+Threshold = Annotated[float | None, typer.Option(help="Label scores of at least this as good, and others as bad.")]
+MaxLength = Annotated[int | None, typer.Option(help="The longest example, in tokens.  [default: 1024]")]
+Trust = Annotated[bool, typer.Option("--trust-remote-code", help="Run the model's own code.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def check(
+    file: File,
+    columns: Map = None,
+    sheet: Sheet = None,
+    inner_rows: InnerRows = False,
+    min_gap: MinGap = 0.0,
+    threshold: Threshold = None,
+    validation: Annotated[str | None, typer.Option(help="A separate validation table.")] = None,
+    model: Annotated[str | None, typer.Option(help="Also check cuts and the chat template for this model.")] = None,
+    max_length: MaxLength = None,
+    trust_remote_code: Trust = False,
+    as_json: Json = False,
+) -> None:
+    """Audit a table: its shape, its columns and what is wrong with it."""
+    from llm_studio.config import objectives_for
+    from llm_studio.data.findings import Finding
+    from llm_studio.data.mapping import SHAPES
+
+    if model is None and (max_length or trust_remote_code):
+        raise typer.BadParameter("--max-length and --trust-remote-code need --model.")
+    audit = _audit(file, validation, columns, sheet=sheet, inner_rows=inner_rows, min_gap=min_gap, threshold=threshold)
+    summary = audit.summary()
+    if model:
+        from llm_studio.encoding.preview import inspect
+
+        examples = [*audit.examples, *(audit.validation or [])]
+        seen = inspect(_encoder(model, trust_remote_code, max_length, examples), examples)
+        summary["findings"] += [Finding.restored(values).record() for values in seen["findings"]]
+        summary["suggested_max_length"] = seen["suggested_max_length"]
+    if as_json:
+        print(json.dumps(summary))
+        return
+    shape = SHAPES[audit.shape].title if audit.shape in SHAPES else "A stored dataset"
+    say(f"{shape}: {counted(audit.rows, 'row')}, {counted(len(audit.examples), 'example')}")
+    say("Columns: " + "; ".join(f"{role} = {listed(c) if isinstance(c, list) else c}" for role, c in audit.mapping.items()))
+    say(f"Objectives: {listed(objectives_for(summary['kind']))}\nRow numbers are {audit.numbering}.")
+    if model:
+        say(f"Suggested max_length: {summary['suggested_max_length']}")
+    for finding in summary["findings"]:
+        say(f"\n{finding['severity']}: {finding['message']}" + (f"\n  Rows: {listed(finding['rows'], 20)}" if finding["rows"] else ""))
+    if not summary["findings"]:
+        say("\nNo problems were found.")
+
+
+@app.command()
+def convert(
+    file: File,
+    columns: Map = None,
+    sheet: Sheet = None,
+    inner_rows: InnerRows = False,
+    min_gap: MinGap = 0.0,
+    threshold: Threshold = None,
+) -> None:
+    """Print one example a line, in TRL's conversational format."""
+    from llm_studio.files import json_line
+
+    audit = _audit(file, None, columns, sheet=sheet, inner_rows=inner_rows, min_gap=min_gap, threshold=threshold)
+    _report(audit.findings)
+    sys.stdout.buffer.writelines(json_line(example.record()) for example in audit.examples)
+
+
+@app.command()
+def preview(
+    file: File,
+    model: Annotated[str, typer.Option(help="A Hub name or a local folder.")],
+    max_length: MaxLength = None,
+    columns: Map = None,
+    sheet: Sheet = None,
+    inner_rows: InnerRows = False,
+    min_gap: MinGap = 0.0,
+    threshold: Threshold = None,
+    trust_remote_code: Trust = False,
+    as_json: Json = False,
+) -> None:
+    """Show which tokens are trained, masked and cut. With --json, print every example's ids and labels."""
+    audit = _audit(file, None, columns, sheet=sheet, inner_rows=inner_rows, min_gap=min_gap, threshold=threshold)
+    encoder = _encoder(model, trust_remote_code, max_length, audit.examples)
+    encoded, findings = encoder.encode(audit.examples)
+    _report([*audit.findings, *findings])
+    for note in encoder.chat.notes:
+        warn(note)
+    if not as_json:
+        _show_tokens(encoder, audit)
+        return
+    for example in encoded:
+        names = ("chosen", "rejected") if len(example.sides) == 2 else ("completion",)
+        record = {name: side.record() for name, side in zip(names, example.sides, strict=True)}
+        print(json.dumps(record | ({} if example.label is None else {"label": example.label})))
+
+
+def _audit(file: str, validation: str | None, columns: list[str] | None, **reading: Any) -> "Audit":
+    from llm_studio.config import ReadingSettings, validated
+    from llm_studio.data.audit import audit_sources
+    from llm_studio.data.mapping import parse_assignments
+
+    audit = audit_sources(file, validation, validated(ReadingSettings, {"columns": parse_assignments(columns or []), **reading}))
+    for note in audit.notes:
+        warn(note)
+    return audit
+
+
+def _encoder(model: str, trust: bool, max_length: int | None, examples: list[Any]) -> Any:
+    from llm_studio.config import LengthSettings, ModelSettings, validated
+    from llm_studio.preflight import describe_model
+
+    settings = validated(ModelSettings, {"name": model, "trust_remote_code": trust})
+    limits = validated(LengthSettings, {} if max_length is None else {"max_length": max_length})
+    describe_model(settings)
+    from llm_studio.encoding.preview import load_encoder
+
+    return load_encoder(settings, limits, examples)
+
+
+def _report(findings: list[Any]) -> None:
+    for finding in findings:
+        warn(f"{finding.severity}: {finding.message} Rows: {listed(finding.rows)}.")
+
+
+def _show_tokens(encoder: Any, audit: "Audit") -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    from llm_studio.encoding.preview import token_view
+
+    console, styles = Console(), {"masked": "dim", "trained": "bold green", "cut": "red strike"}
+    marks = {"masked": "{}", "trained": "[[{}]]", "cut": "[cut: {}]"}
+    console.print("Trained tokens are in [[double brackets]].", markup=False)
+    for attempt in encoder.attempts(audit.examples[:3]):
+        for name, runs in zip(("answer", "rejected answer"), token_view(encoder.chat, attempt)["sides"] if attempt.kept else [], strict=False):
+            console.rule(f"Row {listed(attempt.example.rows)}: {name}")
+            console.print(Text.assemble(*((marks[state].format(printable(text)), styles[state]) for state, text in runs)))

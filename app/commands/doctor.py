@@ -1,0 +1,77 @@
+"""`llm-studio doctor`."""
+
+import platform
+import shutil
+from collections.abc import Iterator
+from importlib.metadata import PackageNotFoundError, version
+
+import typer
+
+from llm_studio import __version__
+from llm_studio.errors import InputError, explain
+
+from .queue import open_studio
+from .terminal import say
+
+_PACKAGES = ("torch", "transformers", "peft", "accelerate", "bitsandbytes", "h2o-wave")
+Check = tuple[str, str]
+
+
+def doctor() -> None:
+    """Report devices, versions, disk space and whatever would stop a run."""
+    say(f"Preference Studio {__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}")
+    problems = 0
+    for check in (_packages, _devices, _workspace):
+        try:
+            for level, text in check():
+                say(f"{level:<8} {text}")
+                problems += level == "PROBLEM"
+        except Exception as error:  # Finding such faults is the command's job.
+            say(f"PROBLEM  {explain(error)}")
+            problems += 1
+    say("Fix the problems above before a run." if problems else "Nothing here would stop a run.")
+    raise typer.Exit(1 if problems else 0)
+
+
+def _packages() -> Iterator[Check]:
+    for name in _PACKAGES:
+        try:
+            yield "ok", f"{name} {version(name)}"
+        except PackageNotFoundError:
+            yield "PROBLEM", f"{name} is not installed. Run make setup."
+
+
+def _devices() -> Iterator[Check]:
+    import torch
+
+    from llm_studio.config import HardwareSettings
+    from llm_studio.engine.runtime import pick_device, pick_precision
+    from llm_studio.hardware import GIB, find_gpus, summary
+
+    gpus, device = find_gpus(), pick_device(HardwareSettings())
+    yield "ok", summary(gpus)
+    for gpu in gpus:
+        yield "ok", f"GPU {gpu.index}: {gpu.name}, {gpu.used / GIB:.1f} of {gpu.memory / GIB:.0f} GiB in use, load {gpu.load}%"
+    if gpus and device != "cuda":
+        yield "PROBLEM", f"torch {torch.__version__} cannot use these GPUs. Install a CUDA build that suits the driver."
+    (torch.ones(8, 8, device=device) @ torch.ones(8, 8, device=device)).sum().item()
+    yield "ok", f"Training would use {device} in {pick_precision(HardwareSettings(), device)}"
+
+
+def _workspace() -> Iterator[Check]:
+    from huggingface_hub import get_token
+
+    from llm_studio.config import ModelSettings
+    from llm_studio.hardware import GIB, find_gpus, suggested_models
+    from llm_studio.preflight import describe_model
+
+    studio = open_studio()
+    free = shutil.disk_usage(studio.home).free / GIB
+    yield "PROBLEM" if free < 1 else "warning" if free < 10 else "ok", f"Workspace {studio.home}: {free:.1f} GiB free"
+    has_token = studio.housekeeping.has_hub_token() or get_token()
+    yield "ok", "A Hub token is set" if has_token else "No Hub token: only gated models and pushing need one"
+    try:
+        describe_model(ModelSettings(name=(model := suggested_models(find_gpus())[0])))
+        yield "ok", f"The default model, {model}, can be reached"
+    except InputError as error:
+        yield "warning", f"{error} Local model folders still work."

@@ -1,0 +1,42 @@
+"""`llm-studio serve`."""
+
+import socket
+from typing import Annotated
+
+import typer
+
+from llm_studio.errors import InputError
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="0.0.0.0 also accepts other machines.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 10101,
+    browser: Annotated[bool, typer.Option(help="Open the studio in a browser.")] = True,
+    base_path: Annotated[str, typer.Option(help="The sub-path behind a reverse proxy, such as /studio.")] = "/",
+) -> None:
+    """Start the studio, and print the link that logs you in."""
+    import threading
+    import webbrowser
+    from urllib.parse import quote
+
+    import uvicorn
+
+    from llm_studio.studio import ServedStudio
+
+    from ..server import create_app, normal_base
+
+    studio, base = ServedStudio(), normal_base(base_path)
+    token = studio.housekeeping.login_token()
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --port.") from None
+    shown = "127.0.0.1" if host == "0.0.0.0" else "[::1]" if host == "::" else f"[{host}]" if ":" in host else host
+    link = f"http://{shown}:{listener.getsockname()[1]}{base}?token={quote(token, safe='')}"
+    # No access log, and warnings only: the login link carries the token.
+    config = uvicorn.Config(create_app(studio, token, base), access_log=False, log_level="warning", timeout_graceful_shutdown=2)
+    print(f"Preference Studio is at {link}\nIts workspace is {studio.home}", flush=True)
+    if browser:
+        threading.Thread(target=webbrowser.open, args=(link,), daemon=True).start()
+    with studio.supervising():
+        uvicorn.Server(config).run([listener])

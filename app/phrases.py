@@ -1,0 +1,56 @@
+"""States and quantities in words, for the pages and the command line alike."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from llm_studio.studio.records import Experiment
+
+VERDICTS = {"better": "Better", "worse": "Worse", "no_evidence": "No evidence", "too_few_examples": "Too few examples"}
+_PHASES = {
+    "loading": "Loading the data and the model (the first use of a model downloads it)",
+    "preparing": "Checking the model and its memory",
+    "reference": "Scoring with the starting model",
+    "evaluating": "Evaluating on held-out data",
+    "saving": "Saving the weights",
+    "verifying": "Verifying the export",
+}
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    minutes = round(seconds / 60)
+    return f"{minutes} min" if minutes < 90 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def size(count: float) -> str:
+    return f"{count / 2**30:,.1f} GiB" if count >= 2**30 else f"{count / 2**20:,.1f} MiB"
+
+
+def progress_text(progress: dict[str, Any]) -> str:
+    phase = progress.get("phase", "")
+    if progress.get("stopping"):
+        return "Stopping: saving a checkpoint and the weights"
+    text = f"Step {progress['step']:,} of {progress['steps']:,}" if phase == "training" else _PHASES.get(phase, "Starting")
+    if phase == "reference":
+        text += f": {progress['share']:.0%}"
+    left = progress.get("seconds_left")
+    return f"{text}, about {duration(left)} left" if left and phase not in ("saving", "verifying") else text
+
+
+def progress_share(progress: dict[str, Any]) -> float | None:
+    if "step" in progress:
+        return progress["step"] / progress["steps"]
+    return progress["share"] if progress.get("phase") == "reference" else None
+
+
+def status_text(experiment: "Experiment") -> str:
+    if experiment.status == "queued":
+        return "Interrupted, and waiting to resume" if experiment.restarts else "Waiting for a free device"
+    return progress_text(experiment.progress) if experiment.status == "running" else experiment.message
+
+
+def result_text(experiment: "Experiment") -> str:
+    if experiment.verdict is None or experiment.active:
+        return ""
+    return f"{VERDICTS[experiment.verdict]} ({experiment.reward_accuracy:.0%})"

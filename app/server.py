@@ -1,0 +1,83 @@
+"""One process on one port: the login guard, the Wave pages and their socket, uploads, downloads and the JSON API."""
+
+import re
+import secrets
+from pathlib import Path
+
+from fastapi import FastAPI, Request, UploadFile, WebSocket
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
+from h2o_lightwave_web import web_directory
+from starlette.types import ASGIApp
+
+from llm_studio import __version__
+from llm_studio.data.readers import MAX_BYTES
+from llm_studio.errors import InputError, NotFoundError, RunError, explain
+from llm_studio.studio import ServedStudio
+
+from . import api
+from .guard import Guard
+from .tab import serve_tab
+
+
+def normal_base(path: str) -> str:
+    if not re.fullmatch(r"[\w/-]*", path, re.ASCII):
+        raise InputError("--base-path may hold letters, digits, dashes and slashes, such as /studio.")
+    return "/" + "".join(f"{part}/" for part in path.split("/") if part)
+
+
+def create_app(studio: ServedStudio, token: str, base: str = "/") -> ASGIApp:
+    # FastAPI's own documentation pages load scripts from outside, so only the description is served.
+    app = FastAPI(
+        title="Preference Studio",
+        version=__version__,
+        description="Send the login token as `Authorization: Bearer TOKEN`.",
+        openapi_url="/api/v1/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        servers=[{"url": base.rstrip("/") or "/"}],
+    )
+    app.state.studio = studio
+    app.include_router(api.router, prefix="/api/v1")
+    for kind in (InputError, RunError, OSError):
+        app.add_exception_handler(kind, _explained)
+
+    @app.get("/healthz")
+    def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/", include_in_schema=False)
+    def index() -> HTMLResponse:
+        return _index(base)
+
+    @app.post("/_f/", include_in_schema=False)
+    def upload(files: list[UploadFile]) -> dict[str, list[str]]:
+        return {"files": [studio.uploads.receive(file.filename or "", file.file) for file in files]}
+
+    @app.websocket("/_s/")
+    async def socket(websocket: WebSocket) -> None:
+        await serve_tab(websocket, studio, base)
+
+    app.mount("/", StaticFiles(directory=web_directory))
+    return Guard(app, token, base, MAX_BYTES)
+
+
+def _explained(_: Request, error: Exception) -> JSONResponse:
+    status = 404 if isinstance(error, NotFoundError) else 400 if isinstance(error, InputError) else 500
+    return JSONResponse({"detail": explain(error)}, status)
+
+
+def _index(base: str) -> HTMLResponse:
+    """Wave's own page, with our styles, under a policy that lets no other script run and nothing outside load."""
+    nonce = secrets.token_urlsafe(16)
+    styles = Path(__file__).with_name("studio.css").read_text(encoding="utf-8")
+    page = Path(web_directory, "index.html").read_text(encoding="utf-8")
+    page = page.replace("<script>", f'<script nonce="{nonce}">window.FabricConfig = {{fontBaseUrl: ""}};')
+    page = page.replace("<body>", f'<body data-base-url="{base}">').replace("</head>", f"<style>{styles}</style></head>")
+    page = page.replace("<head>", f'<head><base href="{base}">').replace("<title>H2O Wave", "<title>Preference Studio")
+    policy = (
+        f"default-src 'self'; script-src 'self' 'nonce-{nonce}'; style-src 'self' 'unsafe-inline'; "
+        "img-src 'self' data:; font-src 'self' data:; base-uri 'self'; form-action 'self'; frame-ancestors 'none'"
+    )
+    return HTMLResponse(page, headers={"Content-Security-Policy": policy, "Cache-Control": "no-store"})

@@ -1,0 +1,1 @@
+"""The queue, its supervisor and device slots."""

@@ -1,0 +1,61 @@
+"""Starting and ending a job's processes. They have a session of their own, and outlive whoever started them."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from llm_studio.errors import RunError
+from llm_studio.jobs.slots import CPU
+from llm_studio.runs import JobFolder
+from llm_studio.store.workspace import Workspace
+
+
+def environment(workspace: Workspace) -> dict[str, str]:
+    values = {name: value for name, value in os.environ.items() if name not in ("LLM_STUDIO_TOKEN", "RANK")}
+    token = workspace.secret("hub_token")
+    return values | {"LLM_STUDIO_HOME": str(workspace.home)} | ({"HF_TOKEN": token} if token else {})
+
+
+def module_command(module: str, *arguments: str | Path) -> list[str]:
+    return [sys.executable, "-P", "-m", module, *map(str, arguments)]  # -P: never import from the working folder.
+
+
+def start(workspace: Workspace, kind: str, folder: JobFolder, devices: list[str]) -> None:
+    """The child inherits the folder's lock, so there is no moment when it runs and the lock is free."""
+    visible = {"CUDA_VISIBLE_DEVICES": ",".join(device for device in devices if device != CPU)}
+    with folder.claim() as lock:
+        command = module_command("llm_studio.worker", kind, folder.path)
+        folder.record_pid(spawn(command, folder.log, environment(workspace) | visible, lock.fileno()))
+
+
+def spawn(command: list[str], log: Path, variables: dict[str, str], *inherited: int) -> int:
+    with log.open("ab") as output:
+        child = subprocess.Popen(
+            command,
+            cwd=log.parent,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=inherited,
+            start_new_session=True,
+        )
+    threading.Thread(target=child.wait, daemon=True).start()  # So that it leaves no zombie.
+    return child.pid
+
+
+def kill(folder: JobFolder) -> None:
+    """Returns once the job's last process is gone."""
+    deadline = time.monotonic() + 20
+    while folder.alive():
+        if pid := folder.pid():
+            with suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGKILL)
+        if time.monotonic() > deadline:
+            raise RunError("The job's processes have not ended yet. Try again in a moment.")
+        time.sleep(0.05)

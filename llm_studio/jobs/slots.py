@@ -1,0 +1,51 @@
+"""Which waiting jobs start now, and on which devices."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from llm_studio.config import HardwareSettings
+from llm_studio.hardware import Gpu
+
+CPU = "cpu"  # One slot: a job on the CPU, or on Apple's GPU, uses all of it.
+
+
+class Needs(NamedTuple):
+    device: str = "auto"  # `none` for a job that computes nothing.
+    processes: int = 1
+    gpus: Sequence[int] = ()
+
+    @classmethod
+    def of(cls, hardware: HardwareSettings) -> "Needs":
+        return cls(hardware.device, hardware.processes, hardware.gpus)
+
+    def record(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+def assign(waiting: Sequence[Needs], busy: Collection[str], gpus: Sequence[Gpu]) -> dict[int, list[str] | None]:
+    """Devices by place in `waiting`; None for a job that this machine can never run.
+
+    A job that must wait holds back every device that it could use, so that later, smaller jobs cannot starve it.
+    """
+    taken = set(busy)
+    assigned: dict[int, list[str] | None] = {}
+    for place, needs in enumerate(waiting):
+        usable, count = _usable(needs, gpus)
+        free = [device for device in usable if device not in taken]
+        if len(usable) < count:
+            assigned[place] = None
+        elif len(free) >= count:
+            assigned[place] = free[:count]
+            taken.update(free[:count])
+        else:
+            taken.update(usable)
+    return assigned
+
+
+def _usable(needs: Needs, gpus: Sequence[Gpu]) -> tuple[list[str], int]:
+    if needs.device == "none":
+        return [], 0
+    if needs.device in ("cpu", "mps") or (needs.device == "auto" and not gpus and not needs.gpus):
+        return [CPU], 1
+    emptiest_first = sorted(gpus, key=lambda gpu: gpu.used // 2**30)  # Other programs may be using some.
+    return [gpu.uuid for gpu in emptiest_first if not needs.gpus or gpu.index in needs.gpus], needs.processes

@@ -1,0 +1,1 @@
+"""The workspace: its SQLite database, migrations and folders."""

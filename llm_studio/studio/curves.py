@@ -1,0 +1,69 @@
+"""A run's metrics for charts: read as the file grows, and thinned to what a screen can show."""
+
+import threading
+from array import array
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from llm_studio.files import read_lines_from
+
+_CHARTED = (
+    "step",
+    "loss",
+    "nll_loss",
+    "rewards/chosen",
+    "rewards/rejected",
+    "rewards/margins",
+    "rewards/accuracies",
+    "learning_rate",
+)
+_TAIL = 200
+
+
+class Curves:
+    def __init__(self, path: Path) -> None:
+        self._path, self._guard = path, threading.Lock()
+        self._forget()
+
+    def lines(self, split: str, most: int) -> list[dict[str, float]]:
+        """At most `most` lines; each is the mean of a run of steps, and has the last one's number."""
+        with self._guard:
+            self._catch_up()
+            values = np.array(self._values[split]).reshape(-1, len(_CHARTED))
+        if not len(values):
+            return []
+        starts = np.arange(0, len(values), -(-len(values) // most))
+        known = np.add.reduceat(~np.isnan(values), starts, dtype=int)
+        means = np.add.reduceat(np.nan_to_num(values), starts) / np.maximum(known, 1)
+        means[:, 0] = np.maximum.reduceat(values[:, 0], starts)
+        return [
+            {name: value for name, value, count in zip(_CHARTED, row, counts, strict=True) if count} | {"step": int(row[0])}
+            for row, counts in zip(means.tolist(), known, strict=True)
+        ]
+
+    def _forget(self) -> None:
+        self._values = {"train": array("d"), "validation": array("d")}
+        self._offset, self._tail = 0, b""
+
+    def _catch_up(self) -> None:
+        if self._bytes_before(self._offset) != self._tail:  # A resumed run rewrote the file.
+            self._forget()
+        lines, self._offset = read_lines_from(self._path, self._offset)
+        self._tail = self._bytes_before(self._offset)
+        for line in lines:
+            self._values[line["split"]].extend(line.get(name, np.nan) for name in _CHARTED)
+
+    def _bytes_before(self, offset: int) -> bytes:
+        try:
+            with self._path.open("rb") as file:
+                file.seek(max(0, offset - _TAIL))
+                return file.read(min(offset, _TAIL))
+        except FileNotFoundError:
+            return b""
+
+
+@lru_cache(maxsize=32)
+def curves_of(path: Path) -> Curves:
+    return Curves(path)

@@ -1,0 +1,77 @@
+"""What experiments have measured."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from llm_studio.config import flattened
+from llm_studio.errors import InputError
+from llm_studio.evaluation.notes import training_notes
+from llm_studio.files import read_lines
+from llm_studio.studio.curves import curves_of
+from llm_studio.studio.datasets import Datasets
+from llm_studio.studio.experiments import Experiments
+
+
+class Results:
+    def __init__(self, experiments: Experiments, datasets: Datasets) -> None:
+        self._experiments, self._datasets = experiments, datasets
+
+    def metrics(self, experiment_id: int) -> list[dict[str, Any]]:
+        """Every line of metrics.jsonl so far."""
+        return read_lines(self._experiments._run(experiment_id).metrics_file)
+
+    def curves(self, experiment_id: int, points: int = 400) -> dict[str, list[dict[str, float]]]:
+        """The charted metrics of `train` and `validation`, averaged down to at most `points` lines each."""
+        curves = curves_of(self._experiments._run(experiment_id).metrics_file)
+        return {split: curves.lines(split, points) for split in ("train", "validation")}
+
+    def report(self, experiment_id: int) -> dict[str, Any] | None:
+        """The latest held-out results and verdict."""
+        return self._experiments._run(experiment_id).report()
+
+    def advice(self, experiment_id: int) -> list[str]:
+        """Notes on what the curves show, each with something to try."""
+        curves = self.curves(experiment_id)
+        return [note.text for note in training_notes(curves["train"], curves["validation"], self.report(experiment_id))]
+
+    def samples(self, experiment_id: int) -> dict[int, list[dict[str, Any]]]:
+        """Sample answers by step. Step 0 is the starting model."""
+        return {line["step"]: line["samples"] for line in read_lines(self._experiments._run(experiment_id).samples_file)}
+
+    def held_out(self, experiment_id: int) -> list[dict[str, Any]]:
+        """Each held-out example with its `key`, `status` and `margin`; those that went most against their label first."""
+        version = self._datasets._version(self._experiments.get(experiment_id).dataset_id)
+        examples = {example.key: example for example in version.validation() or version.examples()}
+        results = sorted(read_lines(self._experiments._run(experiment_id).held_out_file), key=lambda r: r["margin"])
+        return [result | {"example": examples[result["key"]].stored()} for result in results]
+
+    def compare(self, experiment_ids: Sequence[int]) -> dict[str, Any]:
+        """`boards` ranks runs that share held-out data, `differences` has each differing setting's values, and
+        `warnings` says what is not comparable."""
+        if len(experiment_ids) < 2:
+            raise InputError("Choose two experiments or more to compare.")
+        boards: dict[str, list[dict[str, Any]]] = {}
+        settings, warnings, starts = [], [], set()
+        for experiment in map(self._experiments.get, experiment_ids):
+            run = self._experiments._run(experiment.id)
+            facts, values = run.facts(), flattened(self._experiments.config(experiment.id))
+            settings.append({"dataset": self._datasets.get(experiment.dataset_id).title, **values})
+            if report := run.report():
+                boards.setdefault(facts["held_out_hash"], []).append({"id": experiment.id, "name": experiment.name, **report})
+                starts.add(facts["model_hash"])
+            else:
+                warnings.append(f"Experiment {experiment.id} has no held-out results, so it is not ranked.")
+        if len(boards) > 1:
+            warnings.append("These runs were judged on different held-out data. Runs in different tables are not comparable.")
+        if len(starts) > 1:
+            warnings.append(
+                "These runs start from different models, and reward accuracy measures each against its own start. "
+                "Compare the models' own rankings instead."
+            )
+        keys = dict.fromkeys(key for each in settings for key in each)
+        columns = {key: [each.get(key) for each in settings] for key in keys}
+        return {
+            "boards": [sorted(board, key=lambda entry: -entry["reward_accuracy"]) for board in boards.values()],
+            "differences": {key: values for key, values in columns.items() if any(v != values[0] for v in values)},
+            "warnings": warnings,
+        }
