@@ -140,7 +140,9 @@ def merge_experiment(studio: Studio, experiment_id: int) -> dict[str, Any]:
 @router.get("/experiments/{experiment_id}/download")
 def download_weights(studio: Studio, experiment_id: int, format: Literal["adapter", "merged"] = "adapter") -> Response:
     headers = _attachment(studio.experiments.get(experiment_id).name, f"-{format}.zip")
-    return StreamingResponse(studio.exports.stream(experiment_id, format), media_type="application/zip", headers=headers)
+    return StreamingResponse(
+        studio.exports.stream(experiment_id, format), media_type="application/zip", headers=headers
+    )
 
 
 @router.delete("/experiments/{experiment_id}", status_code=204)

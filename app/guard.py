@@ -34,7 +34,9 @@ class Guard:
                 headers = MutableHeaders(scope=message)
                 headers.update(_HEADERS)
                 if offered and _same(offered, self.token):
-                    secure = "; Secure" if "https" in (request.url.scheme, request.headers.get("x-forwarded-proto")) else ""
+                    secure = (
+                        "; Secure" if "https" in (request.url.scheme, request.headers.get("x-forwarded-proto")) else ""
+                    )
                     cookie = f"{self.cookie}={self.session}; Path={self.base}; Max-Age=2592000; HttpOnly; SameSite=Lax"
                     headers.append("Set-Cookie", cookie + secure)
             await send(message)
@@ -52,11 +54,15 @@ class Guard:
             return PlainTextResponse(_LOGIN, 401, {"WWW-Authenticate": "Bearer"})
         origin = request.headers.get("origin")
         if origin is not None and urlsplit(origin).netloc.lower() != request.headers.get("host", "").lower():
-            return PlainTextResponse("Another origin may not use the studio. A proxy must pass on the Host header.", 403)
+            return PlainTextResponse(
+                "Another origin may not use the studio. A proxy must pass on the Host header.", 403
+            )
         if "transfer-encoding" in request.headers and "content-length" not in request.headers:
             return PlainTextResponse("Send the request with a Content-Length.", 411)
         if int(request.headers.get("content-length", "0")) > self.most_bytes:
-            return PlainTextResponse(f"The limit for an upload is {self.most_bytes // 2**20:,} MiB. Use a part of the data.", 413)
+            return PlainTextResponse(
+                f"The limit for an upload is {self.most_bytes // 2**20:,} MiB. Use a part of the data.", 413
+            )
         if offered and is_http and path == "/":  # Take the token out of the address bar and the history.
             rest = urlencode([(name, value) for name, value in request.query_params.multi_items() if name != "token"])
             return RedirectResponse(self.base + (f"?{rest}" if rest else ""), 303)

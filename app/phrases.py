@@ -31,7 +31,9 @@ def progress_text(progress: dict[str, Any]) -> str:
     phase = progress.get("phase", "")
     if progress.get("stopping"):
         return "Stopping: saving a checkpoint and the weights"
-    text = f"Step {progress['step']:,} of {progress['steps']:,}" if phase == "training" else _PHASES.get(phase, "Starting")
+    text = (
+        f"Step {progress['step']:,} of {progress['steps']:,}" if phase == "training" else _PHASES.get(phase, "Starting")
+    )
     if phase == "reference":
         text += f": {progress['share']:.0%}"
     left = progress.get("seconds_left")

@@ -71,10 +71,12 @@ def _explained(_: Request, error: Exception) -> JSONResponse:
 def _index(base: str) -> HTMLResponse:
     """Wave's own page, with our styles, under a policy that lets no other script run and nothing outside load."""
     nonce = secrets.token_urlsafe(16)
-    styles = Path(__file__).with_name("studio.css").read_text(encoding="utf-8")
+    styles, script = (Path(__file__).with_name(f"studio.{kind}").read_text(encoding="utf-8") for kind in ("css", "js"))
     page = Path(web_directory, "index.html").read_text(encoding="utf-8")
-    page = page.replace("<script>", f'<script nonce="{nonce}">window.FabricConfig = {{fontBaseUrl: ""}};')
-    page = page.replace("<body>", f'<body data-base-url="{base}">').replace("</head>", f"<style>{styles}</style></head>")
+    page = page.replace("<script>", f'<script nonce="{nonce}">{script}')
+    page = page.replace("<body>", f'<body data-base-url="{base}">').replace(
+        "</head>", f"<style>{styles}</style></head>"
+    )
     page = page.replace("<head>", f'<head><base href="{base}">').replace("<title>H2O Wave", "<title>Preference Studio")
     policy = (
         f"default-src 'self'; script-src 'self' 'nonce-{nonce}'; style-src 'self' 'unsafe-inline'; "

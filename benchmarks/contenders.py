@@ -77,7 +77,10 @@ def plain(trial: Trial) -> float:
             if trial.objective == "dpo":
                 loss = -logsigmoid(BETA * (gain(row["prompt"], row["chosen"]) - gain(row["prompt"], row["rejected"])))
             elif trial.objective == "cpo":
-                (chosen, size), (rejected, _) = score(row["prompt"], row["chosen"]), score(row["prompt"], row["rejected"])
+                (chosen, size), (rejected, _) = (
+                    score(row["prompt"], row["chosen"]),
+                    score(row["prompt"], row["rejected"]),
+                )
                 loss = -logsigmoid(BETA * (chosen - rejected)) - chosen / size
             else:
                 sign = 1 if row["label"] else -1
@@ -114,7 +117,9 @@ def trl(trial: Trial) -> float:
 
 def _labelled(pairs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     sides = (("chosen", True), ("rejected", False))
-    return [{"prompt": pair["prompt"], "completion": pair[side], "label": good} for pair in pairs for side, good in sides]
+    return [
+        {"prompt": pair["prompt"], "completion": pair[side], "label": good} for pair in pairs for side, good in sides
+    ]
 
 
 def _load(trial: Trial) -> tuple[Any, Any]:
@@ -141,4 +146,6 @@ def peak_memory(device: str) -> int:
 if __name__ == "__main__":
     request = Trial(**json.loads(sys.argv[1]))
     seconds = {"ours": ours, "plain": plain}.get(request.contender, trl)(request)
-    Path(request.folder, "result.json").write_text(json.dumps({"seconds": seconds, "memory": peak_memory(request.device)}))
+    Path(request.folder, "result.json").write_text(
+        json.dumps({"seconds": seconds, "memory": peak_memory(request.device)})
+    )

@@ -47,7 +47,9 @@ def needed_flop(model: str, workload: workloads.Workload, name: str) -> float:
     body = 2 * sizes.hidden_size * sizes.num_hidden_layers * (attention + 3 * sizes.intermediate_size)
     passes = [[t for unit in units for t in unit.scored]] if objective.needs_reference else []
     for _, step in Plan(units, TrainingSettings(batch_size=BATCH)).after(0):
-        passes += 2 * [[t for unit in step for t in unit.trained]] + [[t for u in step for t in u.scored[len(u.trained) :]]]
+        passes += 2 * [[t for unit in step for t in unit.trained]] + [
+            [t for u in step for t in u.scored[len(u.trained) :]]
+        ]
     answers = sum(len(tokens.answer) for each in passes for tokens in distinct(each))
     return body * sum(cost(each, "shared") for each in passes) + 2 * sizes.hidden_size * sizes.vocab_size * answers
 
@@ -72,8 +74,12 @@ def compare(options: argparse.Namespace, workload: workloads.Workload) -> None:
         for contender in options.contenders.split(","):
             runs[contender].append(measure(options, contender, workload))
     seconds = {name: median(run["seconds"] for run in results) for name, results in runs.items()}
-    print(f"\n{workload.name}: {len(workload.examples)} pairs, {options.objective}, {options.precision}, {options.device}")
-    print("| Contender | Pairs a second | Ours is faster by | Peak memory | Seconds of each run |\n|---|---|---|---|---|")
+    print(
+        f"\n{workload.name}: {len(workload.examples)} pairs, {options.objective}, {options.precision}, {options.device}"
+    )
+    print(
+        "| Contender | Pairs a second | Ours is faster by | Peak memory | Seconds of each run |\n|---|---|---|---|---|"
+    )
     for name, results in runs.items():
         ratio = f"{seconds[name] / seconds['ours']:.2f}x" if name != "ours" and "ours" in seconds else ""
         memory = median(run["memory"] for run in results) / 2**30
@@ -87,7 +93,9 @@ def compare(options: argparse.Namespace, workload: workloads.Workload) -> None:
 def main() -> None:
     device = pick_device(HardwareSettings())
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", help="FILE, or FILE:all for every comparison of a prompt; none: made-up data")
+    parser.add_argument(
+        "files", nargs="*", help="FILE, or FILE:all for every comparison of a prompt; none: made-up data"
+    )
     parser.add_argument("--model", help="default: SmolLM2-135M-Instruct, or on CUDA a random 1B model")
     parser.add_argument("--objective", default="dpo", choices=["dpo", "cpo", "kto"])
     parser.add_argument("--pairs", type=int, default=256 if device == "cuda" else 4)
@@ -98,8 +106,12 @@ def main() -> None:
     options = parser.parse_args(namespace=argparse.Namespace(device=device))
     with tempfile.TemporaryDirectory() as folder:
         if not options.model:
-            options.model = workloads.random_model(Path(folder)) if device == "cuda" else "HuggingFaceTB/SmolLM2-135M-Instruct"
-        for workload in [workloads.from_file(file, options.pairs) for file in options.files] or workloads.synthetic(options.pairs):
+            options.model = (
+                workloads.random_model(Path(folder)) if device == "cuda" else "HuggingFaceTB/SmolLM2-135M-Instruct"
+            )
+        for workload in [workloads.from_file(file, options.pairs) for file in options.files] or workloads.synthetic(
+            options.pairs
+        ):
             compare(options, workload)
 
 

@@ -54,6 +54,10 @@ class ReadingSettings(Section):
     )
 
 
+# The data settings that a stored dataset decides for itself.
+DATASET_KEYS = ("train", "validation", *ReadingSettings.model_fields)
+
+
 class LengthSettings(Section):
     """How examples are cut to fit."""
 
@@ -95,6 +99,10 @@ class Objective(Section):
     rate: ClassVar[float] = 2e-4
     takes: ClassVar[tuple[str, ...]] = ("pairs",)
     needs_reference: ClassVar[bool] = False
+
+    @classmethod
+    def default_rate(cls, *, lora: bool) -> float:
+        return cls.rate if lora else round(cls.rate / 20, 12)
 
 
 class Smoothed(Objective):
@@ -284,7 +292,7 @@ class Config(Section):
 
     @property
     def learning_rate(self) -> float:
-        return self.training.learning_rate or self.objective.rate / (1 if self.lora else 20)
+        return self.training.learning_rate or self.objective.default_rate(lora=self.lora is not None)
 
     def to_yaml(self, changes: Mapping[str, Any] | None = None) -> str:
         values = with_values(self.model_dump(mode="json"), changes or {})
@@ -356,7 +364,9 @@ def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
     """Nested settings by dotted key."""
     flat = {}
     for name, section in values.items():
-        flat |= {f"{name}.{key}": value for key, value in section.items()} if isinstance(section, dict) else {name: section}
+        flat |= (
+            {f"{name}.{key}": value for key, value in section.items()} if isinstance(section, dict) else {name: section}
+        )
     return flat
 
 

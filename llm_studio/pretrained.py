@@ -53,7 +53,10 @@ class Pretrained:
         dtype, options = DTYPES[precision], _source(self.settings)
         if self.settings.quantization == "nf4":
             options["quantization_config"] = transformers.BitsAndBytesConfig(
-                load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=dtype
+                load_in_4bit=True,
+                bnb_4bit_quant_type="nf4",
+                bnb_4bit_use_double_quant=True,
+                bnb_4bit_compute_dtype=dtype,
             )
         elif self.settings.quantization == "int8":
             options["quantization_config"] = transformers.BitsAndBytesConfig(load_in_8bit=True)

@@ -65,7 +65,8 @@ def _check_folder(config: Config, run: RunFolder, resume: bool) -> None:
         raise InputError(f"{run.path} holds files that a run would replace. Choose an empty folder.")
     if has_begun:
         old, new = (
-            flattened(each.model_dump()) | {"training.learning_rate": each.learning_rate} for each in (run.config(), config)
+            flattened(each.model_dump()) | {"training.learning_rate": each.learning_rate}
+            for each in (run.config(), config)
         )
         if changed := [k for k in old | new if old.get(k) != new.get(k) and not k.startswith(_FREE_ON_RESUME)]:
             raise InputError(f"A resumed run must keep its settings, but {listed(changed)} changed. Use a new folder.")
@@ -190,7 +191,13 @@ def _chat(path: Path) -> None:
     mailbox.finish("finished")
 
 
-_JOBS: dict[str, Callable[[Path], None]] = {"train": _experiment, "rank": _rank, "merge": _merge, "push": _push, "chat": _chat}
+_JOBS: dict[str, Callable[[Path], None]] = {
+    "train": _experiment,
+    "rank": _rank,
+    "merge": _merge,
+    "push": _push,
+    "chat": _chat,
+}
 
 if __name__ == "__main__":
     # The supervisor has claimed the folder, and this process has inherited the claim.

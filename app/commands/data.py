@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, help="Check, convert and preview a table.", rich_markup_mode=None)
 
 File = Annotated[str, typer.Argument(help="A table file, or hf://OWNER/NAME.")]
-Map = Annotated[list[str] | None, typer.Option("--map", metavar="ROLE=COLUMN", help="Others are guessed; ROLE= unsets.")]
+Map = Annotated[
+    list[str] | None, typer.Option("--map", metavar="ROLE=COLUMN", help="Others are guessed; ROLE= unsets.")
+]
 Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook, table of a zip or split of a Hub dataset.")]
 InnerRows = Annotated[bool, typer.Option("--inner-rows", help="Also train the inner rows of chains.")]
 MinGap = Annotated[float, typer.Option(help="Pair scored answers only this far apart or more.")]
@@ -61,12 +63,18 @@ def check(
         return
     shape = SHAPES[audit.shape].title if audit.shape in SHAPES else "A stored dataset"
     say(f"{shape}: {counted(audit.rows, 'row')}, {counted(len(audit.examples), 'example')}")
-    say("Columns: " + "; ".join(f"{role} = {listed(c) if isinstance(c, list) else c}" for role, c in audit.mapping.items()))
+    say(
+        "Columns: "
+        + "; ".join(f"{role} = {listed(c) if isinstance(c, list) else c}" for role, c in audit.mapping.items())
+    )
     say(f"Objectives: {listed(objectives_for(summary['kind']))}\nRow numbers are {audit.numbering}.")
     if model:
         say(f"Suggested max_length: {summary['suggested_max_length']}")
     for finding in summary["findings"]:
-        say(f"\n{finding['severity']}: {finding['message']}" + (f"\n  Rows: {listed(finding['rows'], 20)}" if finding["rows"] else ""))
+        say(
+            f"\n{finding['severity']}: {finding['message']}"
+            + (f"\n  Rows: {listed(finding['rows'], 20)}" if finding["rows"] else "")
+        )
     if not summary["findings"]:
         say("\nNo problems were found.")
 
@@ -122,7 +130,9 @@ def _audit(file: str, validation: str | None, columns: list[str] | None, **readi
     from llm_studio.data.audit import audit_sources
     from llm_studio.data.mapping import parse_assignments
 
-    audit = audit_sources(file, validation, validated(ReadingSettings, {"columns": parse_assignments(columns or []), **reading}))
+    audit = audit_sources(
+        file, validation, validated(ReadingSettings, {"columns": parse_assignments(columns or []), **reading})
+    )
     for note in audit.notes:
         warn(note)
     return audit
@@ -155,6 +165,12 @@ def _show_tokens(encoder: Any, audit: "Audit") -> None:
     marks = {"masked": "{}", "trained": "[[{}]]", "cut": "[cut: {}]"}
     console.print("Trained tokens are in [[double brackets]].", markup=False)
     for attempt in encoder.attempts(audit.examples[:3]):
-        for name, runs in zip(("answer", "rejected answer"), token_view(encoder.chat, attempt)["sides"] if attempt.kept else [], strict=False):
+        for name, runs in zip(
+            ("answer", "rejected answer"),
+            token_view(encoder.chat, attempt)["sides"] if attempt.kept else [],
+            strict=False,
+        ):
             console.rule(f"Row {listed(attempt.example.rows)}: {name}")
-            console.print(Text.assemble(*((marks[state].format(printable(text)), styles[state]) for state, text in runs)))
+            console.print(
+                Text.assemble(*((marks[state].format(printable(text)), styles[state]) for state, text in runs))
+            )

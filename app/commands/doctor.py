@@ -19,7 +19,9 @@ Check = tuple[str, str]
 
 def doctor() -> None:
     """Report devices, versions, disk space and whatever would stop a run."""
-    say(f"Preference Studio {__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}")
+    say(
+        f"Preference Studio {__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+    )
     problems = 0
     for check in (_packages, _devices, _workspace):
         try:
@@ -51,7 +53,10 @@ def _devices() -> Iterator[Check]:
     gpus, device = find_gpus(), pick_device(HardwareSettings())
     yield "ok", summary(gpus)
     for gpu in gpus:
-        yield "ok", f"GPU {gpu.index}: {gpu.name}, {gpu.used / GIB:.1f} of {gpu.memory / GIB:.0f} GiB in use, load {gpu.load}%"
+        yield (
+            "ok",
+            f"GPU {gpu.index}: {gpu.name}, {gpu.used / GIB:.1f} of {gpu.memory / GIB:.0f} GiB in use, load {gpu.load}%",
+        )
     if gpus and device != "cuda":
         yield "PROBLEM", f"torch {torch.__version__} cannot use these GPUs. Install a CUDA build that suits the driver."
     (torch.ones(8, 8, device=device) @ torch.ones(8, 8, device=device)).sum().item()

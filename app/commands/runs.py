@@ -83,7 +83,13 @@ def _progress_bar(run: "RunFolder", *, shown: bool) -> Iterator[None]:
     from ..phrases import progress_share, progress_text
 
     console, done = Console(stderr=True), threading.Event()
-    bar = Progress(BarColumn(), TextColumn("{task.description}", markup=False), console=console, transient=True, redirect_stdout=False)
+    bar = Progress(
+        BarColumn(),
+        TextColumn("{task.description}", markup=False),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+    )
 
     def follow() -> None:
         task, told, last, ended = bar.add_task("Starting", total=1), set(), "", False
@@ -113,7 +119,9 @@ def _progress_bar(run: "RunFolder", *, shown: bool) -> Iterator[None]:
 def export(
     run: Run,
     output: Annotated[Path, typer.Option(metavar="PATH", help="A new folder, or a file that ends in .zip.")],
-    format: Annotated[Format, typer.Option(help="The LoRA adapter, or a whole model with it merged in.")] = Format.adapter,
+    format: Annotated[
+        Format, typer.Option(help="The LoRA adapter, or a whole model with it merged in.")
+    ] = Format.adapter,
 ) -> None:
     """Export a run's verified weights."""
     from llm_studio.export import bundle

@@ -34,7 +34,9 @@ def serve(
     shown = "127.0.0.1" if host == "0.0.0.0" else "[::1]" if host == "::" else f"[{host}]" if ":" in host else host
     link = f"http://{shown}:{listener.getsockname()[1]}{base}?token={quote(token, safe='')}"
     # No access log, and warnings only: the login link carries the token.
-    config = uvicorn.Config(create_app(studio, token, base), access_log=False, log_level="warning", timeout_graceful_shutdown=2)
+    config = uvicorn.Config(
+        create_app(studio, token, base), access_log=False, log_level="warning", timeout_graceful_shutdown=2
+    )
     print(f"Preference Studio is at {link}\nIts workspace is {studio.home}", flush=True)
     if browser:
         threading.Thread(target=webbrowser.open, args=(link,), daemon=True).start()

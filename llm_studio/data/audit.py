@@ -78,7 +78,9 @@ def audit(
             raise InputError(f"In the validation file: {error}") from None
         held_out = other.examples
         if kind_of(held_out[0]) != kind_of(reading.examples[0]):
-            raise InputError("The validation file has another shape than the training file. Give both the same columns.")
+            raise InputError(
+                "The validation file has another shape than the training file. Give both the same columns."
+            )
         prompts = {example.prompt_key for example in held_out}
         findings.append(Finding.about("shared_prompts", (e for e in reading.examples if e.prompt_key in prompts)))
     order = ("error", "warning", "info")
@@ -134,11 +136,15 @@ def _gathered(kind: str, remarks: list[Remark]) -> Finding:
 
 def _repeats(examples: Sequence[Example]) -> Iterator[Finding]:
     def identity(example: Example) -> str:
-        return fingerprint([example.prompt_key, example.answer, example.rejected, example.rejected_prompt, example.label])
+        return fingerprint(
+            [example.prompt_key, example.answer, example.rejected, example.rejected_prompt, example.label]
+        )
 
     identities = [identity(example) for example in examples]
     first: dict[str, Example] = {}
-    repeats = [(e, first[key]) for e, key in zip(examples, identities, strict=True) if first.setdefault(key, e) is not e]
+    repeats = [
+        (e, first[key]) for e, key in zip(examples, identities, strict=True) if first.setdefault(key, e) is not e
+    ]
     if repeats:
         detail = f"Row {repeats[0][0].rows[0]} repeats row {repeats[0][1].rows[0]}."
         yield Finding.about("duplicate", (example for example, _ in repeats), detail)

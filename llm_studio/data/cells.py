@@ -71,7 +71,9 @@ class CellReader:
         if own_prompt and not self.prompt(row):
             context = _with_last_prompt(turns[:-1], own_prompt) if len(own_prompt) == 1 else own_prompt
         if not any(message["role"] != "system" and text_of(message).strip() for message in context):
-            raise SetAside("empty", f"Row {row} has no prompt in the column '{self.name('prompt') or self.name(role)}'.")
+            raise SetAside(
+                "empty", f"Row {row} has no prompt in the column '{self.name('prompt') or self.name(role)}'."
+            )
         with self.reading(row, self.name("history")):
             history = parse_history(self.cell(row, "history"))
         opening = int(context[0]["role"] == "system")

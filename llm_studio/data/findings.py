@@ -38,7 +38,10 @@ KINDS = {
         "Train them too",
     ),
     "different_prompts": Kind(
-        "info", "Sides with different prompts", "The preference may come from the prompt, not the answer.", "Remove them"
+        "info",
+        "Sides with different prompts",
+        "The preference may come from the prompt, not the answer.",
+        "Remove them",
     ),
     "shared_prompts": Kind(
         "warning",
@@ -50,7 +53,10 @@ KINDS = {
         "warning", "Length bias", "The model may learn length instead of quality.", "Remove enough to balance"
     ),
     "label_balance": Kind(
-        "warning", "Unbalanced labels", "KTO needs both labels, and weights to offset a gap.", "Remove enough to balance"
+        "warning",
+        "Unbalanced labels",
+        "KTO needs both labels, and weights to offset a gap.",
+        "Remove enough to balance",
     ),
     "cut": Kind("warning", "Cut to fit", "Raise the longest example to keep them whole.", "Remove them"),
     "identical_when_cut": Kind(

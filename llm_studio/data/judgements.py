@@ -8,7 +8,9 @@ from llm_studio.data.roles import normal
 from llm_studio.data.table import Table, as_text, is_blank
 from llm_studio.errors import InputError
 
-_GOOD = "true t yes y good up thumbsup like liked positive desirable chosen accepted helpful correct wahr vrai 👍 ✓ ✔ ✅ +"
+_GOOD = (
+    "true t yes y good up thumbsup like liked positive desirable chosen accepted helpful correct wahr vrai 👍 ✓ ✔ ✅ +"
+)
 _BAD = "false f no n bad down thumbsdown dislike disliked negative undesirable rejected unhelpful incorrect falsch faux"
 _LABELS = dict.fromkeys(_GOOD.split(), True) | dict.fromkeys([*_BAD.split(), "👎", "✗", "❌", "-"], False)
 _TIES = ("tie", "tiebothbad", "draw", "equal", "same", "both", "bothbad", "bothgood", "neither", "none")

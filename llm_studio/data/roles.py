@@ -38,7 +38,9 @@ ROLES = {
     ),
     "history": Role("History", "Earlier rounds, as [prompt, answer] pairs or messages.", "history chat_history"),
     "label": Role(
-        "Label", "Whether the answer is good or bad.", "label kto_tag thumbs thumb is_good desirable feedback vote liked"
+        "Label",
+        "Whether the answer is good or bad.",
+        "label kto_tag thumbs thumb is_good desirable feedback vote liked",
     ),
     "score": Role("Score", "The answer's score; higher is better.", "score rating reward stars helpfulness quality"),
     "rank": Role("Rank", "The answer's rank; lower is better.", "rank ranking"),

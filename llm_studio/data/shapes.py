@@ -95,7 +95,9 @@ class _Builder:
             with self._attempt(str(row), row):
                 sides = [cells.side(row, role) for role in ("answer", "rejected_answer") if role in cells.columns]
                 tree = str(root) if (root := forest.root.get(row)) in trees else None
-                example = cells.example(str(row), [row], sides, forest.ancestors(row), label=self._label(row), tree=tree)
+                example = cells.example(
+                    str(row), [row], sides, forest.ancestors(row), label=self._label(row), tree=tree
+                )
                 self.reading.examples.append(example)
         self._report_orphans(forest)
 
@@ -226,7 +228,9 @@ class _Builder:
         cells = self.cells
         if "parent_id" not in cells.columns:
             return Forest({}, {}, {})
-        return link(((row, cells.cell(row, "id"), cells.cell(row, "parent_id")) for row in cells.rows), cells.name("id"))
+        return link(
+            ((row, cells.cell(row, "id"), cells.cell(row, "parent_id")) for row in cells.rows), cells.name("id")
+        )
 
     def _report_orphans(self, forest: Forest) -> None:
         keys = defaultdict(list)

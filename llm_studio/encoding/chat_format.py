@@ -63,7 +63,9 @@ class ChatFormat:
             self.notes.append("The template has no system role, so system text goes into the first user turn.")
         if folds_tools:
             self.processor.chat_template = _template("fold_tools") + self.processor.chat_template
-            self.notes.append("The template knows no tools, so their definitions, calls and results are written as text.")
+            self.notes.append(
+                "The template knows no tools, so their definitions, calls and results are written as text."
+            )
 
     def render(self, messages: Sequence[Message], tools: Tools = (), *, open_turn: bool) -> str:
         try:

@@ -77,7 +77,9 @@ class Encoder:
             context = without_rounds(context, dropped_rounds)
             prompt = self.chat.render(context, example.tools, open_turn=True)
             separate = self.chat.answer_is_separate
-            sides.append((prompt, prompt if separate else self.chat.render([*context, answer], example.tools, open_turn=False)))
+            sides.append(
+                (prompt, prompt if separate else self.chat.render([*context, answer], example.tools, open_turn=False))
+            )
         return sides
 
     def _attempt(self, example: Example, texts: list[tuple[str, str]], ids: dict[str, Ids]) -> Attempt:

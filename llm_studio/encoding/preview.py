@@ -68,7 +68,11 @@ def token_view(chat: ChatFormat, attempt: Attempt) -> dict[str, Any]:
 
 def _runs(chat: ChatFormat, whole: Tokens, kept: Tokens) -> list[list[str]]:
     trained = len(kept.answer)
-    states = [*_prompt_states(whole.prompt, kept.prompt), *["trained"] * trained, *["cut"] * (len(whole.answer) - trained)]
+    states = [
+        *_prompt_states(whole.prompt, kept.prompt),
+        *["trained"] * trained,
+        *["cut"] * (len(whole.answer) - trained),
+    ]
     runs = []
     for state, pairs in groupby(zip(states, whole.ids.tolist(), strict=True), key=lambda pair: pair[0]):
         ids = [token for _, token in pairs]
@@ -82,7 +86,9 @@ def _runs(chat: ChatFormat, whole: Tokens, kept: Tokens) -> list[list[str]]:
 def _prompt_states(whole: Ids, kept: Ids) -> list[str]:
     back = common_prefix(whole[::-1], kept[::-1])
     states = ["cut"] * (len(whole) - back) + ["masked"] * back
-    front = SequenceMatcher(None, whole[: len(whole) - back].tolist(), kept[: len(kept) - back].tolist(), autojunk=False)
+    front = SequenceMatcher(
+        None, whole[: len(whole) - back].tolist(), kept[: len(kept) - back].tolist(), autojunk=False
+    )
     for block in front.get_matching_blocks():
         states[block.a : block.a + block.size] = ["masked"] * block.size
     return states

@@ -28,7 +28,9 @@ def latest_sound(folder: Path, note: Callable[[str], None]) -> Path | None:
         except (zipfile.BadZipFile, EOFError, NotImplementedError):
             pass
         path.replace(path.with_suffix(".damaged"))
-        note(f"The checkpoint {path.name} is damaged, so training goes on from an earlier point. The result is the same.")
+        note(
+            f"The checkpoint {path.name} is damaged, so training goes on from an earlier point. The result is the same."
+        )
     return None
 
 

@@ -54,7 +54,9 @@ def _train(config: Config, data: Prepared, runtime: Runtime, journal: Journal) -
     journal.set_clock(0)
     journal.progress("preparing", steps=plan.steps)
     budget = _tuned_budget(config, scorer, plan, runtime, journal)
-    held_out = HeldOut(config, budget, journal, data.validation, held_units, data.sample_prompts) if held_units else None
+    held_out = (
+        HeldOut(config, budget, journal, data.validation, held_units, data.sample_prompts) if held_units else None
+    )
     wanted = [tokens for unit in units for tokens in unit.scored] if objective.needs_reference else []
     started = time.monotonic()
 
@@ -68,7 +70,9 @@ def _train(config: Config, data: Prepared, runtime: Runtime, journal: Journal) -
         budget,
         wanted + (held_out.sequences if held_out else []),
         run.path / "reference.json",
-        default_home() / "cache" / fingerprint([data.identity, runtime.precision, runtime.device.type, bool(config.lora)]),
+        default_home()
+        / "cache"
+        / fingerprint([data.identity, runtime.precision, runtime.device.type, bool(config.lora)]),
         go_on,
         fresh_adapter=bool(config.lora and not config.model.adapter),
     )

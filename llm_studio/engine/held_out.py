@@ -37,7 +37,9 @@ class HeldOut:
     def evaluate(self, step: int, reference: ScoreTable) -> tuple[float, ScoreTable]:
         """The held-out loss and the scores. Before step 1 the model is the reference, so nothing is scored again."""
         self.journal.progress("evaluating")
-        table = score_all(self.budget, self.sequences) if step else {t.digest: reference[t.digest] for t in self.sequences}
+        table = (
+            score_all(self.budget, self.sequences) if step else {t.digest: reference[t.digest] for t in self.sequences}
+        )
         found = figures(self.config.objective, self.units, table, reference, self.budget.scorer.aux_weight)
         require_finite(found, f"in the evaluation after step {step}")
         self.journal.metrics(step, "validation", found)
@@ -71,7 +73,9 @@ class HeldOut:
         scorer, chosen = self.budget.scorer, [e for e in self.examples if e.key in self.prompts]
         try:
             with scorer.stock_attention(), scorer.autocast():
-                answers = generate(scorer.model, scorer.chat, [e.sides[0] for e in chosen], self.config.evaluation.sample_tokens)
+                answers = generate(
+                    scorer.model, scorer.chat, [e.sides[0] for e in chosen], self.config.evaluation.sample_tokens
+                )
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise

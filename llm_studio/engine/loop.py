@@ -25,7 +25,9 @@ class Position:
 
 
 class Loop:
-    def __init__(self, config: Config, plan: Plan, stepper: Stepper, held_out: HeldOut | None, journal: Journal) -> None:
+    def __init__(
+        self, config: Config, plan: Plan, stepper: Stepper, held_out: HeldOut | None, journal: Journal
+    ) -> None:
         self.config, self.plan, self.stepper, self.held_out, self.journal = config, plan, stepper, held_out, journal
         self.runtime, self.run = stepper.runtime, journal.run
         self.at = Position()

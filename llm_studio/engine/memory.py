@@ -27,7 +27,9 @@ _HEADROOM = 0.7
 
 
 class Budget:
-    def __init__(self, scorer: Scorer, runtime: Runtime, hardware: HardwareSettings, note: Callable[[str], None]) -> None:
+    def __init__(
+        self, scorer: Scorer, runtime: Runtime, hardware: HardwareSettings, note: Callable[[str], None]
+    ) -> None:
         self.scorer, self.runtime, self.hardware, self.note = scorer, runtime, hardware, note
         fixed, device = hardware.micro_batch_tokens, runtime.device.type
         self.target, self.limit = (_TARGET[device], _LIMIT[device]) if fixed == "auto" else (fixed, fixed)
@@ -68,7 +70,11 @@ class Budget:
         state = 3 * 4 * sum(weight.numel() for weight in trainable(self.scorer).values())  # Gradients and two moments.
         room = _HEADROOM * (self.runtime.free_memory() - state)
         per_token, seconds = self.retrying(self._short_trial)
-        if largest * per_token > room and self.hardware.activation_checkpointing == "auto" and self._enable_checkpointing():
+        if (
+            largest * per_token > room
+            and self.hardware.activation_checkpointing == "auto"
+            and self._enable_checkpointing()
+        ):
             self.note("Activation checkpointing is on, because the longest example would not fit without it.")
             per_token, seconds = self.retrying(self._short_trial)
         if self.hardware.micro_batch_tokens == "auto":
@@ -90,13 +96,17 @@ class Budget:
     def _short_trial(self) -> tuple[float, float]:
         assert self._largest is not None
         sample = self._largest.trained[0]
-        sample = replace(sample, prompt=sample.prompt if sample.pictures else sample.prompt[-26:], answer=sample.answer[:13])
+        sample = replace(
+            sample, prompt=sample.prompt if sample.pictures else sample.prompt[-26:], answer=sample.answer[:13]
+        )
         return self._trial(self.take([sample], lambda tokens: [tokens]))
 
     def _trial(self, batch: list[Tokens]) -> tuple[float, float]:
         """A forward and backward pass that changes nothing: bytes held and seconds taken, a token."""
         weights = {weight.untyped_storage().data_ptr() for weight in self.scorer.parameters()}
-        shapes = {weight.shape for weight in self.scorer.parameters()}  # Their casts do not grow with the tokens either.
+        shapes = {
+            weight.shape for weight in self.scorer.parameters()
+        }  # Their casts do not grow with the tokens either.
         sizes: dict[int, int] = {}
         tokens = cost(batch, self.scorer.layout)
 
@@ -123,7 +133,9 @@ class Budget:
         tokens = cost(self._in_hand, self.scorer.layout)
         if self._divisible and self.limit > 1:
             self.limit = self.target = max(1, min(tokens, self.limit) // 2)
-            self.note(f"The device ran out of memory, so the token budget is now {self.limit:,}. The result is the same.")
+            self.note(
+                f"The device ran out of memory, so the token budget is now {self.limit:,}. The result is the same."
+            )
         elif self.hardware.activation_checkpointing == "auto" and self._enable_checkpointing():
             self.note("The device ran out of memory, so activation checkpointing is now on. The result is the same.")
         else:

@@ -94,7 +94,9 @@ def _lora_config(model: Any, lora: LoraSettings, source: Pretrained) -> Any:
     }
     kinds = {name.rsplit(".", 1)[-1] for name in layers}
     if unknown := [target for target in lora.targets if target not in kinds]:
-        raise InputError(f"The model has no layer '{unknown[0]}' for lora.targets. {nearest(unknown[0], sorted(kinds))}")
+        raise InputError(
+            f"The model has no layer '{unknown[0]}' for lora.targets. {nearest(unknown[0], sorted(kinds))}"
+        )
     wanted = set(lora.targets) or kinds - set(_ROUTERS)
     # Short names are the usual form; whole names keep the adapter out of a vision tower with layers of the same name.
     whole_names = hasattr(source.config, "vision_config")
@@ -102,7 +104,9 @@ def _lora_config(model: Any, lora: LoraSettings, source: Pretrained) -> Any:
         r=lora.rank,
         lora_alpha=int(lora.alpha) if lora.alpha.is_integer() else lora.alpha,
         lora_dropout=lora.dropout,
-        target_modules=[name for name in layers if name.rsplit(".", 1)[-1] in wanted] if whole_names else sorted(wanted),
+        target_modules=[name for name in layers if name.rsplit(".", 1)[-1] in wanted]
+        if whole_names
+        else sorted(wanted),
         use_rslora=lora.rslora,
         use_dora=lora.dora,
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in layers.values()),

@@ -51,7 +51,9 @@ def _with_partners(units: list[Unit], max_length: int, seed: int) -> list[Unit]:
     for group, following in zip(circle, circle[1:] + circle[:1], strict=True) if len(circle) > 1 else ():
         for index, partner in zip(group, itertools.cycle(following)):
             own, answer = units[index].trained[0], units[partner].trained[0].answer
-            paired[index] = replace(units[index], mismatched=replace(own, answer=answer[: max_length - len(own.prompt)]))
+            paired[index] = replace(
+                units[index], mismatched=replace(own, answer=answer[: max_length - len(own.prompt)])
+            )
     return paired
 
 
@@ -99,4 +101,6 @@ class Plan:
         if step <= warmup:
             return step / warmup
         done = (step - 1 - warmup) / (self.steps - warmup)
-        return {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[self.settings.schedule]
+        return {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[
+            self.settings.schedule
+        ]

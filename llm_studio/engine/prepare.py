@@ -56,12 +56,16 @@ def prepare(config: Config, journal: Journal) -> Prepared:
     if not train:
         raise InputError(f"No example is left for this model. {' '.join(map(_described, cuts))}")
     facts: dict[str, Any] = {
-        "data_hash": fingerprint([[(e.label, [s.digest for s in e.sides]) for e in part] for part in (train, validation)]),
+        "data_hash": fingerprint(
+            [[(e.label, [s.digest for s in e.sides]) for e in part] for part in (train, validation)]
+        ),
         "model_hash": identity(config, folder),
     }
     for name, what in (("data_hash", "data"), ("model_hash", "model")):
         if earlier.get(name, facts[name]) != facts[name]:
-            raise InputError(f"The {what} has changed since this run began, so it cannot go on. Start a new experiment.")
+            raise InputError(
+                f"The {what} has changed since this run began, so it cannot go on. Start a new experiment."
+            )
     journal.record(
         **facts,
         held_out_hash=fingerprint(sorted(fingerprint(example.record()) for example in split.validation)),
@@ -71,7 +75,8 @@ def prepare(config: Config, journal: Journal) -> Prepared:
         train_examples=len(train),
         held_out_examples=len(validation),
         encoding_seconds=round(time.perf_counter() - started, 3),
-        versions={"preference-studio": __version__} | {n: version(n) for n in ("torch", "transformers", "peft", "accelerate")},
+        versions={"preference-studio": __version__}
+        | {n: version(n) for n in ("torch", "transformers", "peft", "accelerate")},
     )
     set_aside = [finding for finding in audit.findings if finding.sets_aside]
     held_out_notes = [f"In the held-out data: {_described(finding)}" for finding in held_out_cuts]

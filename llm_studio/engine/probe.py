@@ -27,7 +27,11 @@ def tune(scorer: Scorer, layout: str, sample: Tokens, *, exact: bool) -> list[st
         try:
             if not (_per_token(scorer, batch) - stock).abs().max() <= tolerance:
                 return "its scores differ from the stock model's"
-            return "one answer's tokens reach another's score" if scorer.layout == "shared" and _leaks(scorer, batch) else None
+            return (
+                "one answer's tokens reach another's score"
+                if scorer.layout == "shared" and _leaks(scorer, batch)
+                else None
+            )
         except Exception as error:  # Any model code may run here; the stock path has already worked.
             if is_out_of_memory(error):
                 raise
@@ -43,7 +47,9 @@ def tune(scorer: Scorer, layout: str, sample: Tokens, *, exact: bool) -> list[st
         unfuse(scorer.model)
         if reason := fault():
             scorer.head = None
-            notes.append(f"The model's own output head is used, which needs more memory. With the chunked one, {reason}.")
+            notes.append(
+                f"The model's own output head is used, which needs more memory. With the chunked one, {reason}."
+            )
         fuse(scorer.model)
         if reason := fault():
             unfuse(scorer.model)

@@ -27,7 +27,9 @@ class Stepper:
         self.scaler = torch.amp.GradScaler(self.runtime.device.type, 2.0**12, enabled=self.runtime.precision == "fp16")
         self.tokens_computed = 0  # By the last step, in all processes.
         several = self.runtime.processes > 1
-        self.wrapped = self.runtime.accelerator.prepare_model(self.scorer, device_placement=False) if several else self.scorer
+        self.wrapped = (
+            self.runtime.accelerator.prepare_model(self.scorer, device_placement=False) if several else self.scorer
+        )
 
     def step(self, number: int, units: Sequence[Unit], learning_rate: float) -> dict[str, float]:
         table = self.backward(number, units)
@@ -81,7 +83,9 @@ class Stepper:
         self.scorer.use_dropout(bool(self.config.lora and self.config.lora.dropout))
         try:
             scores = self.wrapped(batch)
-            step_totals = totals(whole_step, tabulate([(batch, scores)]) if mismatched is None else mismatched, self.reference)
+            step_totals = totals(
+                whole_step, tabulate([(batch, scores)]) if mismatched is None else mismatched, self.reference
+            )
             places = {tokens.digest: place for place, tokens in enumerate(batch)}
             share = loss(self.config.objective, *answers(units, scores.logp, places, self.reference), step_totals)
             if self.scorer.aux_weight:
@@ -104,7 +108,11 @@ class Stepper:
         return fits and not has_dropout and 2 * joint < 2 * trained + apart
 
     def state(self) -> dict[str, Any]:
-        return {"weights": self.snapshot(), "optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
+        return {
+            "weights": self.snapshot(),
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.load_weights(state["weights"])

@@ -21,7 +21,11 @@ def accuracy_text(figures: dict[str, Any]) -> str:
 
 
 def grounds(report: dict[str, Any]) -> list[Ground]:
-    found = [Ground("Reward accuracy", accuracy_text(report), f"{_REWARD[report['kind']]} It shows the direction of training.")]
+    found = [
+        Ground(
+            "Reward accuracy", accuracy_text(report), f"{_REWARD[report['kind']]} It shows the direction of training."
+        )
+    ]
     if ranking := report["ranking_accuracy"]:
         meaning = (
             "How often the model itself finds the better answer more likely, a token, before and after. "
@@ -34,7 +38,9 @@ def grounds(report: dict[str, Any]) -> list[Ground]:
                 own = _change(group["ranking_accuracy"], ".0%")
                 meaning = f"Reward accuracy on these {group['examples']:,} pairs. The model's own ranking: {own}."
                 found.append(Ground(f"Chosen answer is {word}", accuracy_text(group), meaning))
-        meaning = "What always picking the longer answer would score. A model that learnt more wins in both groups above."
+        meaning = (
+            "What always picking the longer answer would score. A model that learnt more wins in both groups above."
+        )
         found.append(Ground("'Longer wins'", f"{lengths['longer_wins']:.0%}", meaning))
     names = ("Chosen", "Rejected") if report["kind"] == "pairs" else ("Good", "Bad")
     for name, key in zip(names, ("chosen_likelihood", "rejected_likelihood"), strict=True):
@@ -44,7 +50,9 @@ def grounds(report: dict[str, Any]) -> list[Ground]:
             found.append(Ground(f"{name} answers' likelihood", _change(likelihood, ".2f"), meaning))
     if length := report["generated_length"]:
         cut = f"; {length['cut']} of {2 * length['samples']} reached the sample length" if length["cut"] else ""
-        found.append(Ground("Generated length", _change(length, ".0f"), f"Mean tokens over {length['samples']} prompts{cut}."))
+        found.append(
+            Ground("Generated length", _change(length, ".0f"), f"Mean tokens over {length['samples']} prompts{cut}.")
+        )
     if report["picked_on_held_out"]:
         meaning = "The same held-out data also picked this checkpoint, so these figures are a little optimistic."
         found.append(Ground("Checkpoint", f"step {report['step']}", meaning))

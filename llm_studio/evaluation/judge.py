@@ -49,10 +49,14 @@ class Judge:
         if not (self.key.isascii() and self.key.isprintable()):
             raise InputError("The judge's key has characters that a key cannot have. Paste it again.")
         counts: Counter[str] = Counter()
-        with httpx.Client(timeout=self.timeout, headers={"Authorization": f"Bearer {self.key}"} if self.key else {}) as client:
+        with httpx.Client(
+            timeout=self.timeout, headers={"Authorization": f"Bearer {self.key}"} if self.key else {}
+        ) as client:
             for prompt, start, tuned in comparisons:
                 votes = (self._ask(client, prompt, start, tuned), self._ask(client, prompt, tuned, start))
-                counts["unreadable" if "" in votes else {("a", "b"): "start", ("b", "a"): "tuned"}.get(votes, "tie")] += 1
+                counts[
+                    "unreadable" if "" in votes else {("a", "b"): "start", ("b", "a"): "tuned"}.get(votes, "tie")
+                ] += 1
         return {name: counts[name] for name in ("tuned", "start", "tie", "unreadable")}
 
     def _ask(self, client: httpx.Client, prompt: str, first: str, second: str) -> str:

@@ -32,7 +32,9 @@ def _stuck(train: Sequence[Line]) -> str | None:
     noise = math.hypot(pstdev(early), pstdev(late)) / math.sqrt(third)
     if fmean(early) - fmean(late) + noise > 0.02 * fmean(early):
         return None
-    return "The loss is not falling. Try a learning rate three times as high, and check that the labels follow a pattern."
+    return (
+        "The loss is not falling. Try a learning rate three times as high, and check that the labels follow a pattern."
+    )
 
 
 def _collapse(held_out: Sequence[Line]) -> str | None:

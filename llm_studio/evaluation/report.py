@@ -27,7 +27,9 @@ _OPENINGS = {"better": "Better", "worse": "Worse", "no_evidence": "No evidence o
 
 class _Columns:
     def __init__(self, results: Sequence[Result]) -> None:
-        self.before, self.after, self.tokens = (np.array([r[k] for r in results]) for k in ("before", "after", "tokens"))
+        self.before, self.after, self.tokens = (
+            np.array([r[k] for r in results]) for k in ("before", "after", "tokens")
+        )
         self.good = np.array([result["label"] is not False for result in results])
         self.prompts = [result["prompt"] for result in results]
         self.gain = self.after - self.before
@@ -38,7 +40,9 @@ class _Columns:
         return scores[:, 0] - scores[:, 1] if self.kind == "pairs" else np.where(self.good, scores[:, 0], -scores[:, 0])
 
 
-def build_report(results: Sequence[Result], step: int, first: Samples, last: Samples, *, picked: bool) -> dict[str, Any]:
+def build_report(
+    results: Sequence[Result], step: int, first: Samples, last: Samples, *, picked: bool
+) -> dict[str, Any]:
     """`picked`: the same held-out data also chose these weights."""
     data = _Columns(results)
     rarer = min(data.good.sum(), (~data.good).sum())
@@ -53,7 +57,9 @@ def build_report(results: Sequence[Result], step: int, first: Samples, last: Sam
         lack = f"a verdict needs {_MIN_OF_EACH_LABEL} held-out answers of each label, and one label has {rarer}"
     else:
         lack = None
-    verdict = "too_few_examples" if lack else "better" if share.low > 0.5 else "worse" if share.high < 0.5 else "no_evidence"
+    verdict = (
+        "too_few_examples" if lack else "better" if share.low > 0.5 else "worse" if share.high < 0.5 else "no_evidence"
+    )
     return {
         "summary": f"Too few examples to tell: {lack}." if lack else _summary(verdict, data, share),
         "verdict": verdict,
@@ -83,7 +89,9 @@ def with_statuses(results: Sequence[Result]) -> list[Result]:
     before, after = (data.margin(scores / data.tokens) > 0 for scores in (data.before, data.after))
     ranks = data.kind == "pairs"
     suspect = (moved < -np.median(np.abs(moved)) / 2) & (wins(moved) == 0) & ~(after & ranks) & (data.kind != "answers")
-    statuses = np.select([suspect, ranks & after & ~before, ranks & before & ~after], ["suspect", "fixed", "broken"], "same")
+    statuses = np.select(
+        [suspect, ranks & after & ~before, ranks & before & ~after], ["suspect", "fixed", "broken"], "same"
+    )
     return [r | {"margin": float(m), "status": str(s)} for r, m, s in zip(results, moved, statuses, strict=True)]
 
 

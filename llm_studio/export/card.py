@@ -21,7 +21,10 @@ def write_card(run: RunFolder, folder: Path, auto_class: str, end_ids: list[int]
     config, facts, report = run.config(), run.facts(), run.report()
     settings, objective = _shareable(config), config.objective
     (folder / "training_config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True), "utf-8")
-    header: dict[str, Any] = {"library_name": "peft" if is_adapter else "transformers", "tags": [objective.name, "preference-studio"]}
+    header: dict[str, Any] = {
+        "library_name": "peft" if is_adapter else "transformers",
+        "tags": [objective.name, "preference-studio"],
+    }
     if not Path(config.model.name).is_absolute():
         header["base_model"] = config.model.name
     citation = f" ([arXiv:{objective.paper}](https://arxiv.org/abs/{objective.paper}))" if objective.paper else ""
@@ -71,7 +74,9 @@ def _snippet(config: Config, facts: dict[str, Any], auto_class: str, end_ids: li
         load = f"base = {auto_class}.from_pretrained({config.model.name!r}{options})\nmodel = PeftModel.from_pretrained(base, folder)"
     else:
         load = f"model = {auto_class}.from_pretrained(folder{trust})"
-    content = '[{"type": "image", "path": "photo.png"}, {"type": "text", "text": "What is this?"}]' if vision else '"Hello!"'
+    content = (
+        '[{"type": "image", "path": "photo.png"}, {"type": "text", "text": "What is this?"}]' if vision else '"Hello!"'
+    )
     start = "0" if facts["model_kind"] == "seq2seq" else 'inputs["input_ids"].shape[1]'
     return f"""{"from peft import PeftModel" if is_adapter else ""}
 from transformers import {", ".join([*imports, reader])}

@@ -39,7 +39,9 @@ def verify(model: Any, processor: Any, kind: str, probes: list[dict[str, Any]], 
             pictures = Pictures(text, tuple(probe["images"]))
             ids = chat.with_images(pictures)["input_ids"]
         else:
-            ids = processor.apply_chat_template(probe["messages"], tokenize=True, return_dict=True, **options)["input_ids"]
+            ids = processor.apply_chat_template(probe["messages"], tokenize=True, return_dict=True, **options)[
+                "input_ids"
+            ]
         same_ids &= torch.as_tensor(ids).flatten().tolist() == probe["inference_ids"]
         tokens = Tokens(as_ids(probe["prompt_ids"]), as_ids(probe["answer_ids"]), pictures)
         inputs, (reads,) = padded_inputs([tokens], chat, model)

@@ -19,7 +19,9 @@ from llm_studio.runs import RunFolder
 
 def base_of(run: RunFolder) -> Pretrained:
     facts = run.facts()
-    return Pretrained.find(run.config().model.model_copy(update={"revision": facts["revision"]}), kind=facts["model_kind"])
+    return Pretrained.find(
+        run.config().model.model_copy(update={"revision": facts["revision"]}), kind=facts["model_kind"]
+    )
 
 
 def save_weights(run: RunFolder, model: Any, chat: ChatFormat) -> None:
@@ -49,7 +51,9 @@ def merge(run: RunFolder, device: torch.device) -> None:
     """Write the run's `merged` folder. A quantized run is merged into the weights that it was trained on."""
     adapter, config, facts = run.require_weights(), run.config(), run.facts()
     if config.lora is None:
-        raise InputError("This experiment trained all weights, so there is nothing to merge. Download the model itself.")
+        raise InputError(
+            "This experiment trained all weights, so there is nothing to merge. Download the model itself."
+        )
     quantized = config.model.quantization != "none"
     stored = "bf16" if quantized and facts["precision"] == "fp32" else facts["precision"]
     with replacing_folder(run.merged) as folder:

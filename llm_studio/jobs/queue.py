@@ -165,7 +165,9 @@ def next_position(session: Session) -> int:
 def _jobs(session: Session, status: str, most: int | None = None) -> list[Job]:
     """Tasks come first: they are short, and someone is waiting for them."""
     tasks = select(TaskRow).where(TaskRow.status == status).order_by(TaskRow.id).limit(most)
-    experiments = select(ExperimentRow).where(ExperimentRow.status == status).order_by(ExperimentRow.position).limit(most)
+    experiments = (
+        select(ExperimentRow).where(ExperimentRow.status == status).order_by(ExperimentRow.position).limit(most)
+    )
     return [*session.scalars(tasks), *session.scalars(experiments)]
 
 

@@ -28,7 +28,9 @@ class Workspace:
         event.listen(self.engine, "connect", _configure)
         event.listen(self.engine, "begin", _begin)
         if (found := self._schema()) > SCHEMA:
-            raise InputError(f"The workspace {self.home} is from a newer release. Upgrade Preference Studio to open it.")
+            raise InputError(
+                f"The workspace {self.home} is from a newer release. Upgrade Preference Studio to open it."
+            )
         try:
             self.home.mkdir(parents=True, exist_ok=True, mode=0o700)
             for name in ("datasets", "experiments", "uploads"):

@@ -71,11 +71,15 @@ class Chats:
         ]
         if not rows:
             raise InputError("There are no votes yet. Turn on the blind mode, and vote on some answers.")
-        return self._datasets.add(pd.DataFrame(rows), f"Votes on {self._experiments.get(experiment_id).name}"[:MAX_NAME])
+        return self._datasets.add(
+            pd.DataFrame(rows), f"Votes on {self._experiments.get(experiment_id).name}"[:MAX_NAME]
+        )
 
     def _votes(self, experiment_id: int) -> list[VoteRow]:
         with self._workspace.read() as session:
-            return list(session.scalars(select(VoteRow).where(VoteRow.experiment_id == experiment_id).order_by(VoteRow.id)))
+            return list(
+                session.scalars(select(VoteRow).where(VoteRow.experiment_id == experiment_id).order_by(VoteRow.id))
+            )
 
     def _open(self, experiment_id: int) -> None:
         run = self._experiments._run(experiment_id)

@@ -39,7 +39,8 @@ class Curves:
         means = np.add.reduceat(np.nan_to_num(values), starts) / np.maximum(known, 1)
         means[:, 0] = np.maximum.reduceat(values[:, 0], starts)
         return [
-            {name: value for name, value, count in zip(_CHARTED, row, counts, strict=True) if count} | {"step": int(row[0])}
+            {name: value for name, value, count in zip(_CHARTED, row, counts, strict=True) if count}
+            | {"step": int(row[0])}
             for row, counts in zip(means.tolist(), known, strict=True)
         ]
 

@@ -30,7 +30,9 @@ class Datasets:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
-    def add(self, data: Source, name: str | None = None, *, validation: Source | None = None, **reading: Any) -> Dataset:
+    def add(
+        self, data: Source, name: str | None = None, *, validation: Source | None = None, **reading: Any
+    ) -> Dataset:
         """Import a file, a DataFrame or hf://OWNER/NAME. `reading`: columns, sheet, inner_rows, min_gap, threshold."""
         return self._import(data, name, validation, validated(ReadingSettings, reading), reuse=False)
 
@@ -45,7 +47,9 @@ class Datasets:
     def list(self) -> builtins.list[Dataset]:
         """Newest first."""
         with self._workspace.read() as session:
-            return [describe(Dataset, row) for row in session.scalars(select(DatasetRow).order_by(DatasetRow.id.desc()))]
+            return [
+                describe(Dataset, row) for row in session.scalars(select(DatasetRow).order_by(DatasetRow.id.desc()))
+            ]
 
     def audit(self, dataset_id: int) -> dict[str, Any]:
         """The mapping and the findings, as `llm-studio data check --json` prints them."""
@@ -72,8 +76,14 @@ class Datasets:
         if flipped and self.get(dataset_id).kind == "answers":
             raise InputError("Answers alone have no label to flip. Drop them instead.")
         recipe = version.recipe()
-        change = ", ".join(f"{verb} {counted(len(keys), 'example')}" for verb, keys in (("Dropped", dropped), ("Flipped", flipped)) if keys)
-        return self._derive(dataset_id, replace(recipe, dropped=recipe.dropped | dropped, flipped=recipe.flipped ^ flipped), change)
+        change = ", ".join(
+            f"{verb} {counted(len(keys), 'example')}"
+            for verb, keys in (("Dropped", dropped), ("Flipped", flipped))
+            if keys
+        )
+        return self._derive(
+            dataset_id, replace(recipe, dropped=recipe.dropped | dropped, flipped=recipe.flipped ^ flipped), change
+        )
 
     def inspect(self, dataset_id: int, model: str | dict[str, Any], **limits: Any) -> dict[str, Any]:
         """How a model will see the dataset: findings, lengths in tokens, a suggested max_length and token views."""
@@ -127,7 +137,9 @@ class Datasets:
         token = self._workspace.secret("hub_token")
         held_out = None if validation is None else read_table(validation, None, token)
         default = Path(data).name[:MAX_NAME] if isinstance(data, str | Path) else "DataFrame"
-        return self._store(Recipe(read_table(data, reading.sheet, token), held_out, reading), name or default, reuse=reuse)
+        return self._store(
+            Recipe(read_table(data, reading.sheet, token), held_out, reading), name or default, reuse=reuse
+        )
 
     def _derive(self, parent_id: int, recipe: Recipe, change: str) -> Dataset:
         parent = self.get(parent_id)
@@ -137,7 +149,9 @@ class Datasets:
         self, recipe: Recipe, name: str, parent: Dataset | None = None, change: str = "", *, reuse: bool = False
     ) -> Dataset:
         name, result = checked_name(name), recipe.audit()
-        content = fingerprint([[fingerprint(e.stored()) for e in part or []] for part in (result.examples, result.validation)])
+        content = fingerprint(
+            [[fingerprint(e.stored()) for e in part or []] for part in (result.examples, result.validation)]
+        )
         with tempfile.TemporaryDirectory(dir=self._workspace.home / "uploads") as scratch:
             (draft := Path(scratch, "dataset")).mkdir()
             Version(draft).write(recipe, result)

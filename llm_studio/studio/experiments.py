@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 
 from llm_studio import preflight, sweeps
 from llm_studio.config import (
+    DATASET_KEYS,
     Config,
     ConfigSource,
     ReadingSettings,
@@ -40,9 +41,16 @@ class Experiments:
     """A config is a Config, a dict or a YAML file. With no `dataset`, its data.train is imported as one."""
 
     def __init__(self, workspace: Workspace, datasets: Datasets, supervisor: Supervisor) -> None:
-        self._workspace, self._datasets, self._supervisor, self._queue = workspace, datasets, supervisor, supervisor.queue
+        self._workspace, self._datasets, self._supervisor, self._queue = (
+            workspace,
+            datasets,
+            supervisor,
+            supervisor.queue,
+        )
 
-    def check(self, config: ConfigSource, dataset: DatasetChoice = None, grid: Grid | None = None) -> builtins.list[str]:
+    def check(
+        self, config: ConfigSource, dataset: DatasetChoice = None, grid: Grid | None = None
+    ) -> builtins.list[str]:
         """Raise InputError for what cannot work, and return warnings. Nothing is queued."""
         return self._planned(config, dataset, grid or {})[2]
 
@@ -69,7 +77,9 @@ class Experiments:
         with self._workspace.read() as session:
             return self._described(fetch(session, ExperimentRow, experiment_id))
 
-    def list(self, *, search: str = "", status: str | None = None, offset: int = 0, limit: int | None = None) -> builtins.list[Experiment]:
+    def list(
+        self, *, search: str = "", status: str | None = None, offset: int = 0, limit: int | None = None
+    ) -> builtins.list[Experiment]:
         """Newest first."""
         self._queue.settle_ended()
         query = _matching(select(ExperimentRow), search, status).order_by(ExperimentRow.id.desc())
@@ -93,15 +103,19 @@ class Experiments:
     def config(self, experiment_id: int) -> dict[str, Any]:
         """The experiment's settings without its data, ready to change and submit with any dataset."""
         values = self._run(experiment_id).config().model_dump(mode="json")
-        own = ("train", "validation", *ReadingSettings.model_fields)
-        return values | {"name": None, "data": {key: value for key, value in values["data"].items() if key not in own}}
+        return values | {
+            "name": None,
+            "data": {key: value for key, value in values["data"].items() if key not in DATASET_KEYS},
+        }
 
     def continuation(self, experiment_id: int) -> dict[str, Any]:
         """Settings for DPO that start from this experiment's weights, which are then also the reference."""
         values, weights = self.config(experiment_id), self._run(experiment_id).require_weights()
         start = {"model.adapter": str(weights)} if values["lora"] else {"model": {"name": str(weights)}}
         kind = self._datasets.get(self.get(experiment_id).dataset_id).kind
-        return with_values(values, {**start, "objective": {"name": objectives_for(kind)[0]}, "training.learning_rate": None})
+        return with_values(
+            values, {**start, "objective": {"name": objectives_for(kind)[0]}, "training.learning_rate": None}
+        )
 
     def stop(self, experiment_id: int) -> None:
         """A running experiment saves a checkpoint and its adapter first."""
@@ -135,9 +149,11 @@ class Experiments:
         progress = run.progress() | {"stopping": run.stop_requested()} if row.status == "running" else {}
         return describe(Experiment, row, folder=run.path, progress=progress)
 
-    def _planned(self, source: ConfigSource, dataset: DatasetChoice, grid: Grid) -> tuple[int, builtins.list[Config], builtins.list[str]]:
+    def _planned(
+        self, source: ConfigSource, dataset: DatasetChoice, grid: Grid
+    ) -> tuple[int, builtins.list[Config], builtins.list[str]]:
         values, dataset_id = self._with_dataset(source, dataset)
-        if fixed := [key for key in grid if key.removeprefix("data.") in ("train", "validation", *ReadingSettings.model_fields)]:
+        if fixed := [key for key in grid if key.removeprefix("data.") in DATASET_KEYS]:
             raise InputError(f"A sweep runs on one dataset, so it cannot vary {listed(fixed)}.")
         version, gpus = self._datasets._version(dataset_id), self._supervisor.gpus()
         configs, warnings, models = [], [], {}
@@ -152,23 +168,29 @@ class Experiments:
             warnings += preflight.check_data(config, split, models[config.model])
             method = "" if "objective.name" in grid else config.objective.label
             name = config.name or " on ".join(filter(None, [method, self._datasets.get(dataset_id).title[:120]]))
-            configs.append(config.model_copy(update={"name": checked_name(": ".join(filter(None, [name, label]))[:MAX_NAME])}))
+            configs.append(
+                config.model_copy(update={"name": checked_name(": ".join(filter(None, [name, label]))[:MAX_NAME])})
+            )
         return dataset_id, configs, builtins.list(dict.fromkeys(warnings))
 
     def _with_dataset(self, source: ConfigSource, dataset: DatasetChoice) -> tuple[dict[str, Any], int]:
         """The settings, with the dataset's own files as their data."""
         values = config_values(source)
         data = values["data"] if isinstance(values.get("data"), dict) else {}
-        own = ("train", "validation", *ReadingSettings.model_fields)
         if dataset is None:
             given = load_config(values).data
             reading = ReadingSettings(**given.model_dump(include=set(ReadingSettings.model_fields)))
             dataset = self._datasets._import(given.train, None, given.validation, reading, reuse=True)
-        elif clashes := [f"data.{key}" for key in own if data.get(key)]:
+        elif clashes := [f"data.{key}" for key in DATASET_KEYS if data.get(key)]:
             raise InputError(f"The dataset already decides {listed(clashes)}. Leave that out, or give no dataset.")
         version = self._datasets._version(_id(dataset))
-        files = {"train": str(version.train_file), "validation": version.validation_file and str(version.validation_file)}
-        return values | {"data": {key: value for key, value in data.items() if key not in own} | files}, _id(dataset)
+        files = {
+            "train": str(version.train_file),
+            "validation": version.validation_file and str(version.validation_file),
+        }
+        return values | {"data": {key: value for key, value in data.items() if key not in DATASET_KEYS} | files}, _id(
+            dataset
+        )
 
     def _enqueue(self, session: Session, dataset_id: int, config: Config) -> ExperimentRow:
         row = ExperimentRow(
@@ -193,7 +215,9 @@ class Experiments:
         source = getattr(config.model, key)
         if not source or not Path(source).is_relative_to(run.path.parent):
             return source
-        return str(shutil.copytree(source, run.path / f"starting_{'model' if key == 'name' else key}", copy_function=_link))
+        return str(
+            shutil.copytree(source, run.path / f"starting_{'model' if key == 'name' else key}", copy_function=_link)
+        )
 
 
 def _link(source: str, target: str) -> None:

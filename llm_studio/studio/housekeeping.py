@@ -1,4 +1,4 @@
-"""The workspace's secrets and its use of the disk."""
+"""The workspace's secrets, its theme and its use of the disk."""
 
 import os
 import secrets
@@ -8,7 +8,7 @@ from pathlib import Path
 from huggingface_hub import constants
 
 from llm_studio.errors import InputError
-from llm_studio.files import folder_size
+from llm_studio.files import folder_size, read_json, write_json
 from llm_studio.runs import RunFolder
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.experiments import Experiments
@@ -31,8 +31,16 @@ class Housekeeping:
 
     def set_hub_token(self, token: str | None) -> None:
         if token is not None and not (token.isascii() and token.isprintable() and token and " " not in token):
-            raise InputError("That is not a Hub token. Paste one from huggingface.co/settings/tokens; it starts with hf_.")
+            raise InputError(
+                "That is not a Hub token. Paste one from huggingface.co/settings/tokens; it starts with hf_."
+            )
         self._workspace.set_secret("hub_token", token)
+
+    def theme(self) -> str:
+        return read_json(self._workspace.home / "theme.json") or "light"
+
+    def set_theme(self, theme: str) -> None:
+        write_json(self._workspace.home / "theme.json", theme, durable=False)
 
     def disk_use(self) -> dict[str, int]:
         """In bytes. `spare` is the part of the workspace that `free_space` deletes."""

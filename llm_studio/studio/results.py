@@ -36,7 +36,9 @@ class Results:
 
     def samples(self, experiment_id: int) -> dict[int, list[dict[str, Any]]]:
         """Sample answers by step. Step 0 is the starting model."""
-        return {line["step"]: line["samples"] for line in read_lines(self._experiments._run(experiment_id).samples_file)}
+        return {
+            line["step"]: line["samples"] for line in read_lines(self._experiments._run(experiment_id).samples_file)
+        }
 
     def held_out(self, experiment_id: int) -> list[dict[str, Any]]:
         """Each held-out example with its `key`, `status` and `margin`; those that went most against their label first."""
@@ -57,12 +59,16 @@ class Results:
             facts, values = run.facts(), flattened(self._experiments.config(experiment.id))
             settings.append({"dataset": self._datasets.get(experiment.dataset_id).title, **values})
             if report := run.report():
-                boards.setdefault(facts["held_out_hash"], []).append({"id": experiment.id, "name": experiment.name, **report})
+                boards.setdefault(facts["held_out_hash"], []).append(
+                    {"id": experiment.id, "name": experiment.name, **report}
+                )
                 starts.add(facts["model_hash"])
             else:
                 warnings.append(f"Experiment {experiment.id} has no held-out results, so it is not ranked.")
         if len(boards) > 1:
-            warnings.append("These runs were judged on different held-out data. Runs in different tables are not comparable.")
+            warnings.append(
+                "These runs were judged on different held-out data. Runs in different tables are not comparable."
+            )
         if len(starts) > 1:
             warnings.append(
                 "These runs start from different models, and reward accuracy measures each against its own start. "

@@ -44,7 +44,9 @@ class Uploads:
     def table(self, upload_id: str, sheet: str | None = None) -> Table:
         folder = self._folder(upload_id)
         source = read_json(folder / "upload.info")["source"]
-        table = read_table(source if source.startswith(HUB_PREFIX) else folder / source, sheet, self._workspace.secret("hub_token"))
+        table = read_table(
+            source if source.startswith(HUB_PREFIX) else folder / source, sheet, self._workspace.secret("hub_token")
+        )
         return replace(table, folder=None)  # An upload's cells must not name files on this machine.
 
     def version(self, dataset_id: int) -> Version:

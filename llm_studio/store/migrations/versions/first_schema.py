@@ -25,7 +25,9 @@ def upgrade() -> None:
         sa.Column("verdict", sa.String),
         sa.Column("reward_accuracy", sa.Double),
     )
-    _table("tasks", *_job(), _experiment_id(), *_required(sa.String, "kind"), sa.UniqueConstraint("experiment_id", "kind"))
+    _table(
+        "tasks", *_job(), _experiment_id(), *_required(sa.String, "kind"), sa.UniqueConstraint("experiment_id", "kind")
+    )
     _table(
         "votes",
         _experiment_id(index=True),

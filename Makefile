@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: run setup test test-gpu lint bench docs browser
+
+run: setup
+	$(BIN)/llm-studio serve $(ARGS)
+
+setup: .venv/.installed
+
+test: .venv/.dev browser
+	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+
+test-gpu: .venv/.dev
+	$(BIN)/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'These tests need CUDA.')"
+	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -m gpu $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy llm_studio app benchmarks
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+docs: setup
+	$(BIN)/python documentation/settings.py > documentation/settings.md
+
+# A Chromium on PATH; else Debian's, where we may install it; else Playwright's own.
+browser: .venv/.dev
+	@command -v chromium || command -v chromium-browser || command -v google-chrome \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium > /dev/null && chromium --version; } \
+		|| $(BIN)/playwright install chromium
+
+$(BIN)/python:
+	@$(PYTHON) -c "import sys; sys.exit(None if sys.version_info >= (3, 11) else 'Python 3.11 or newer is needed: make PYTHON=python3.12')"
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv. The first time takes a few minutes."
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable ".[dev]"
+	@touch $@ .venv/.installed

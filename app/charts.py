@@ -1,0 +1,49 @@
+"""Line charts and histograms. Their data is always replaced whole: Wave redraws once a row otherwise."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from h2o_wave import data, ui
+
+COLOURS = ("#6366f1", "#f59e0b", "#16a34a", "#e5484d", "#06b6d4", "#d946ef", "#84cc16", "#8b90a0")
+Lines = Sequence[Mapping[str, float]]
+
+
+def line_chart(zone: str, title: str, series: Mapping[str, tuple[Lines, str]], colours: Sequence[str] = COLOURS) -> Any:
+    """`series` gives each name its lines and its metric. None when there is nothing to draw."""
+    rows = [
+        [line["step"], float(f"{line[metric]:.5g}"), name]
+        for name, (lines, metric) in series.items()
+        for line in lines
+        if metric in line
+    ]
+    if not rows:
+        return None
+    drawn = {row[2] for row in rows}
+    palette = " ".join(colour for name, colour in zip(series, colours, strict=False) if name in drawn)
+    shared: dict[str, Any] = {
+        "x": "=step",
+        "y": "=value",
+        "color": "=series",
+        "color_range": palette,
+        "x_scale": "linear",
+    }
+    marks = [ui.mark(type="line", x_min=0, y_nice=True, **shared)]
+    if len(rows) < 30:  # A line of one point is invisible.
+        marks.append(ui.mark(type="point", shape="circle", size=2, **shared))
+    return _chart(zone, title, "step value series", rows, marks)
+
+
+def histogram(zone: str, title: str, values: Sequence[int]) -> Any:
+    counts, edges = np.histogram(values, bins=min(24, max(1, len(set(values)))))
+    rows = [[f"{edge:,.0f}", int(count)] for edge, count in zip(edges[1:], counts, strict=True)]
+    mark = ui.mark(type="interval", x="=up_to", y="=examples", y_min=0, color=COLOURS[0], x_scale="category")
+    return _chart(zone, title, "up_to examples", rows, [mark])
+
+
+def _chart(zone: str, title: str, fields: str, rows: list[Any], marks: list[Any]) -> Any:
+    box = ui.box(zone, size="1", height="250px")
+    return ui.plot_card(
+        box=box, title=title, data=data(fields, rows=rows, pack=True), plot=ui.plot(marks), animate=False
+    )

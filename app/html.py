@@ -1,0 +1,172 @@
+"""The pages' markup. Wave does not sanitise, so users' text reaches a page only through `html`, which escapes it.
+
+Plain labels, text boxes and dropdown choices are also safe. `ui.text`, message bars, tooltips and stat cards are not.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from h2o_wave import ui
+from markupsafe import Markup
+
+from llm_studio.data.examples import Example, Message, text_of
+from llm_studio.errors import listed
+
+_MOST_CHARACTERS = 6000
+_MOST_TURNS = 12
+
+
+def html(template: str, *values: Any) -> Markup:
+    """`template` is always a literal of ours. The values are escaped, unless they are markup already."""
+    return Markup(template).format(*values)
+
+
+def joined(parts: Iterable[Any], separator: str = "") -> Markup:
+    return Markup(separator).join(part for part in parts if part)
+
+
+def block(*parts: Any, name: str | None = None) -> Any:
+    """Markup as an item of a form card."""
+    return ui.markup(str(html('<div class="s">{}</div>', joined(parts))), name=name)
+
+
+def card(zone: str, *items: Any) -> Any:
+    """Each item is a Wave component, or markup."""
+    return ui.form_card(box=zone, items=[block(item) if isinstance(item, str) else item for item in items if item])
+
+
+def title(text: Any, subtitle: Any = "") -> Markup:
+    return html('<h1>{}</h1><p class="muted">{}</p>', text, subtitle)
+
+
+def heading(text: Any, subtitle: Any = "") -> Markup:
+    return html('<h2>{}</h2><p class="muted">{}</p>', text, subtitle)
+
+
+def muted(text: Any) -> Markup:
+    return html('<span class="muted">{}</span>', text)
+
+
+def nowrap(text: Any) -> Markup:
+    return html('<span class="nowrap">{}</span>', text)
+
+
+def text(value: str) -> Markup:
+    more = f"… ({len(value) - _MOST_CHARACTERS:,} more characters)" if len(value) > _MOST_CHARACTERS else ""
+    return html('<div class="text">{}{}</div>', value[:_MOST_CHARACTERS], more)
+
+
+def link(label: Any, location: str) -> Markup:
+    return html('<a href="#{}">{}</a>', location, label)
+
+
+def action(label: Any, name: str, style: str = "link") -> Markup:
+    """A button that calls the page's `on_NAME`; `NAME:ARGUMENT` passes an argument."""
+    return html('<button class="{}" data-action="{}">{}</button>', style, name, label)
+
+
+def chip(label: Any, name: str, on: bool = False) -> Markup:
+    return action(label, name, "chip on" if on else "chip")
+
+
+def checkbox(label: str, name: str, on: bool) -> Markup:
+    template = '<button class="check" role="checkbox" aria-label="{}" aria-checked="{}" data-action="{}">{}</button>'
+    return html(template, label, str(on).lower(), name, "✓" if on else "")
+
+
+def tag(label: str, tone: str) -> Markup:
+    return html('<span class="tag {}">{}</span>', tone, label)
+
+
+def notice(message: Any, tone: str = "info") -> Markup:
+    return html('<div class="notice {}">{}</div>', tone, message)
+
+
+def empty(headline: str, advice: Any) -> Markup:
+    return html('<div class="empty">{}</div>', heading(headline, advice))
+
+
+def bar(share: float | None) -> Markup:
+    if share is None:
+        return html('<div class="bar unknown"><div></div></div>')
+    return html('<div class="bar"><div style="width: {:.1%}"></div></div>', share)
+
+
+def stats(figures: dict[str, Any]) -> Markup:
+    parts = (
+        html('<div><span class="label">{}</span><b>{}</b></div>', *pair)
+        for pair in figures.items()
+        if pair[1] is not None
+    )
+    return html('<div class="stats">{}</div>', joined(parts))
+
+
+def table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> Markup:
+    head = joined(html("<th>{}</th>", cell) for cell in header)
+    body = joined(html("<tr>{}</tr>", joined(html("<td>{}</td>", cell) for cell in row)) for row in rows)
+    return html("<table><tr>{}</tr>{}</table>", head, body)
+
+
+def tabs(base: str, labels: dict[str, str], current: str) -> Markup:
+    parts = (
+        html('<a class="{}" href="#{}/{}">{}</a>', "on" * (key == current), base, key, label)
+        for key, label in labels.items()
+    )
+    return html('<div class="tabs">{}</div>', joined(parts))
+
+
+def pager(offset: int, size: int, total: int) -> Markup:
+    if total <= size:
+        return Markup()
+    back = action("Previous", f"page:{offset - size}") if offset else ""
+    on = action("Next", f"page:{offset + size}") if offset + size < total else ""
+    return html(
+        "<p>{} &nbsp; {}</p>",
+        muted(f"{offset + 1:,} to {min(offset + size, total):,} of {total:,}"),
+        joined([back, on]),
+    )
+
+
+def columns(*parts: Any) -> Markup:
+    return html('<div class="columns">{}</div>', joined(parts))
+
+
+def answer(label: Any, body: Any, tone: str = "") -> Markup:
+    return html('<div class="answer {}"><div class="label">{}</div>{}</div>', tone, label, body)
+
+
+def turn(speaker: str, body: Any) -> Markup:
+    return html('<div class="turn"><span class="label">{}</span><div>{}</div></div>', speaker, body)
+
+
+def turns(messages: Sequence[Message]) -> Markup:
+    hidden = len(messages) - _MOST_TURNS
+    earlier = muted(f"… {hidden:,} earlier turns") if hidden > 0 else ""
+    return joined([earlier, *(turn(m["role"].capitalize(), text(text_of(m))) for m in messages[-_MOST_TURNS:])])
+
+
+def section(*parts: Any) -> Markup:
+    return html('<div class="example">{}</div>', joined(parts))
+
+
+def rows_label(rows: Sequence[int]) -> str:
+    return f"Row{'s' * (len(rows) > 1)} {listed(rows, 12)}"
+
+
+def conversation(example: Example, aside: Any = "") -> Markup:
+    """An example as it will be read, with its answers side by side."""
+    names = {None: "Chosen" if example.rejected else "Answer", True: "Good", False: "Bad"}
+    sides = [answer(names[example.label], text(text_of(example.answer)), "bad" if example.label is False else "good")]
+    if example.rejected:
+        own = (
+            html('<div class="small">{}</div>', turns(example.rejected_prompt[-1:])) if example.rejected_prompt else ""
+        )
+        sides.append(answer("Rejected", joined([own, text(text_of(example.rejected))]), "bad"))
+    pictures = joined(html('<img src="{}" alt="">', image) for image in example.images[:4] if len(image) < 2**21)
+    return section(
+        html('<div class="small">{} &nbsp; {}</div>', muted(rows_label(example.rows)), aside),
+        turn("Tools", listed(tool["function"]["name"] for tool in example.tools)) if example.tools else "",
+        turn("Images", pictures or muted("Too large to show")) if example.images else "",
+        turns(example.prompt),
+        columns(*sides),
+    )

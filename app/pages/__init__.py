@@ -1,0 +1,51 @@
+"""The pages, by the location in the address's hash. It holds all that a reload needs."""
+
+import re
+from collections.abc import Callable
+
+from llm_studio.errors import NotFoundError
+
+from .base import Context, Page
+from .chat import ChatPage
+from .compare import ComparePage
+from .dataset import AuditPage, ConversationsPage
+from .datasets import DatasetsPage
+from .experiment import ChartsPage, ConfigPage, LogPage
+from .experiments import ExperimentsPage
+from .export import ExportPage
+from .held_out import HeldOutPage
+from .home import HomePage
+from .mapping import MappingPage
+from .results import ResultsPage
+from .settings import SettingsPage
+from .setup import SetupPage
+from .tokens import TokensPage
+
+_ID = r"(\d{1,18})"
+_ROUTES: dict[str, Callable[..., Page]] = {
+    "(?:home)?": HomePage,
+    "(import)/([0-9a-f]+)": MappingPage,
+    f"(remap)/{_ID}": MappingPage,
+    "datasets": DatasetsPage,
+    f"dataset/{_ID}(?:/audit)?": AuditPage,
+    f"dataset/{_ID}/conversations": ConversationsPage,
+    f"dataset/{_ID}/tokens": TokensPage,
+    f"(new|clone|continue)/{_ID}": SetupPage,
+    "experiments": ExperimentsPage,
+    f"experiment/{_ID}(?:/charts)?": ChartsPage,
+    f"experiment/{_ID}/results": ResultsPage,
+    f"experiment/{_ID}/held-out": HeldOutPage,
+    f"experiment/{_ID}/chat": ChatPage,
+    f"experiment/{_ID}/export": ExportPage,
+    f"experiment/{_ID}/log": LogPage,
+    f"experiment/{_ID}/config": ConfigPage,
+    r"compare/(\d{1,18}(?:,\d{1,18})*)": ComparePage,
+    "settings": SettingsPage,
+}
+
+
+def open_page(context: Context, location: str) -> Page:
+    for pattern, page in _ROUTES.items():
+        if match := re.fullmatch(pattern, location):
+            return page(context, *match.groups())
+    raise NotFoundError("There is no such page.")

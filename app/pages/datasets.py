@@ -1,0 +1,47 @@
+"""The list of datasets."""
+
+from typing import Any
+
+from llm_studio.data.examples import KIND_NAMES
+from llm_studio.studio.records import Dataset
+
+from ..html import action, card, empty, html, joined, link, muted, nowrap, pager, table, tag, title
+from .base import Cards, Page
+
+_PAGE = 25
+
+
+class DatasetsPage(Page):
+    place, title = "datasets", "Datasets"
+
+    def cards(self) -> Cards:
+        datasets = self.studio.datasets.list()
+        if not datasets:
+            body = empty("No datasets yet", link("Upload a table, or take the example", "home"))
+        else:
+            self.offset = min(self.offset, (len(datasets) - 1) // _PAGE * _PAGE)
+            rows = map(_row, datasets[self.offset : self.offset + _PAGE])
+            body = table(["Name", "Examples", "Audit", "Added", ""], rows) + pager(self.offset, _PAGE, len(datasets))
+        return {"datasets": card("top", title("Datasets", link("Add a dataset", "home") if datasets else ""), body)}
+
+    def on_rename(self, key: str) -> None:
+        datasets = self.studio.datasets
+        self.ask_name(datasets.get(int(key)).name, lambda name: datasets.rename(int(key), name))
+
+    def on_clone(self, key: str) -> None:
+        self.studio.datasets.clone(int(key))
+
+    def on_delete(self, key: str) -> None:
+        body = html("<b>{}</b> will be deleted. This cannot be undone.", self.studio.datasets.get(int(key)).title)
+        self.confirm("Delete this dataset?", body, "Delete", lambda: self.studio.datasets.delete(int(key)))
+
+
+def _row(dataset: Dataset) -> list[Any]:
+    verbs = (action(verb, f"{verb.lower()}:{dataset.id}") for verb in ("Rename", "Clone", "Delete"))
+    return [
+        html('{}<div class="small">{}</div>', link(dataset.title, f"dataset/{dataset.id}"), muted(dataset.change)),
+        f"{dataset.examples:,} {KIND_NAMES[dataset.kind]}",
+        tag(f"{dataset.findings} to review", "warning") if dataset.findings else tag("Clean", "good"),
+        nowrap(f"{dataset.created_at.astimezone():%d %b %H:%M}"),
+        nowrap(joined([link("Train", f"new/{dataset.id}"), *verbs])),
+    ]

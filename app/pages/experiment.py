@@ -1,0 +1,173 @@
+"""An experiment's header, which all its tabs share, and the tabs for charts, log and config."""
+
+from typing import Any
+
+from h2o_wave import ui
+
+from llm_studio.config import OBJECTIVES
+from llm_studio.export.bundle import describe_verification
+from llm_studio.runs import RunFolder
+
+from ..charts import COLOURS, line_chart
+from ..html import action, bar, block, card, empty, html, joined, link, muted, notice, stats, table, tabs, tag, title
+from ..phrases import duration, progress_share, size, status_text
+from .base import Cards, Context
+from .experiments import ManagingPage
+
+_TABS = {
+    "charts": "Charts",
+    "results": "Results",
+    "held-out": "Held-out examples",
+    "chat": "Chat",
+    "export": "Export",
+    "log": "Log",
+    "config": "Config",
+}
+
+
+class ExperimentPage(ManagingPage):
+    tab = ""
+    refresh: float | None = 0.5
+
+    def __init__(self, context: Context, key: str) -> None:
+        super().__init__(context)
+        self.experiment = self.studio.experiments.get(int(key))
+        self.id, self.run = self.experiment.id, RunFolder(self.experiment.folder)
+
+    def body(self) -> Cards:
+        raise NotImplementedError
+
+    def cards(self) -> Cards:
+        self.experiment = self.studio.experiments.get(self.id)
+        self.title = self.experiment.name
+        # The buttons have a card of their own: redrawing one under the pointer would swallow a click.
+        return {"header": self._header(), "state": card("top", block(self._state(), name="status")), **self.body()}
+
+    def delete(self, experiment_id: int) -> None:
+        super().delete(experiment_id)
+        self.destination = "experiments"
+
+    def _header(self) -> Any:
+        each, key = self.experiment, self.id
+        dataset = link(self.studio.datasets.get(each.dataset_id).title, f"dataset/{each.dataset_id}")
+        subtitle = html(
+            "{} on {} with {} &nbsp; {}",
+            OBJECTIVES[each.objective].label,
+            dataset,
+            each.model,
+            joined([action("Rename", f"rename:{key}"), action("Delete", f"delete:{key}")]),
+        )
+        buttons = (
+            [ui.button(f"stop:{key}", "Stop", disabled=bool(each.progress.get("stopping")))] if each.active else []
+        )
+        if not each.active and (weights := self.run.weights()):
+            if (self.studio.exports.status(key)["adapter"] or {}).get("passed"):
+                buttons.append(
+                    self.download(f"Download {weights.name}", f"experiments/{key}/download", "download", primary=True)
+                )
+            buttons.append(ui.button(f"#continue/{key}", "Continue from this experiment"))
+        buttons += [ui.button(f"resume:{key}", "Resume")] if each.status in ("stopped", "failed") else []
+        return card(
+            "top",
+            title(html("{} {}", each.name, tag(each.status.capitalize(), each.status)), subtitle),
+            ui.buttons([*buttons, ui.button(f"#clone/{key}", "Clone")]),
+            tabs(f"experiment/{key}", _TABS, self.tab),
+        )
+
+    def _state(self) -> Any:
+        each, facts, report = self.experiment, self.run.facts(), self.studio.results.report(self.id)
+        progress, parts = each.progress or self.run.progress(), []
+        if each.active:
+            parts += [html("<b>{}</b>", status_text(each)), bar(progress_share(each.progress))]
+        elif each.message:
+            parts.append(notice(each.message, "error" if each.status == "failed" else "info"))
+        if report:
+            when = "" if each.status == "finished" else f"At step {report['step']:,}. "
+            parts.append(notice(when + report["summary"], f"lead {report['verdict']}"))
+        if (
+            not each.active
+            and self.run.weights()
+            and not ((check := self.studio.exports.status(self.id)["adapter"]) or {}).get("passed")
+        ):
+            parts.append(notice(f"{describe_verification(check)} The files are in {self.run.weights()}.", "error"))
+        if "layout" in facts and self.tab == "charts":
+            took = (each.ended_at - each.started_at).total_seconds() if each.ended_at and each.started_at else None
+            figures = {
+                "Examples": f"{facts['train_examples']:,} + {facts['held_out_examples']:,} held out",
+                "Device": f"{facts['device'].upper()}{' × ' + str(facts['processes']) if facts['processes'] > 1 else ''}, {facts['precision']}",
+                "Expected memory": size(facts["expected_memory"]) if "expected_memory" in facts else None,
+                "Tokens a second": f"{progress['tokens_per_second']:,.0f}" if "tokens_per_second" in progress else None,
+                "Work saved by sharing": f"{progress['work_saved']:.0%}" if "work_saved" in progress else None,
+                "Took": duration(took) if took else None,
+            }
+            parts.append(stats(figures))
+        return joined(parts) or muted("Finished, with no held-out data to judge it by.")
+
+
+class ChartsPage(ExperimentPage):
+    tab = "charts"
+
+    def body(self) -> Cards:
+        curves = self.studio.results.curves(self.id)
+        train, held_out = curves["train"], curves["validation"]
+
+        def both(metric: str) -> dict[str, Any]:
+            return {"Training": (train, metric), "Held-out": (held_out, metric)}
+
+        rewards = {
+            f"{side.capitalize()}{suffix}": (lines, f"rewards/{side}")
+            for suffix, lines in (("", train), (", held-out", held_out))
+            for side in ("chosen", "rejected")
+        }
+        advice = [notice(text, "warning") for text in self.studio.results.advice(self.id)]
+        notes = [notice(text) for text in self.run.facts().get("notes", [])]
+        waiting = empty("No steps yet", "The charts appear with the first step." if self.experiment.active else "")
+        return {
+            "advice": card("top", joined(advice)) if advice else None,
+            "waiting": None if train or held_out else card("top", waiting),
+            "loss": line_chart("row1", "Loss", both("loss")),
+            "accuracy": line_chart("row1", "Accuracy", both("rewards/accuracies")),
+            "margin": line_chart("row1", "Reward margin", both("rewards/margins")),
+            "rewards": line_chart("row2", "Rewards", rewards, ("#6fcf97", "#f3a0a3", COLOURS[2], COLOURS[3])),
+            "nll": line_chart("row2", "Loss on chosen answers (NLL)", both("nll_loss")),
+            "rate": line_chart("row2", "Learning rate", {"Training": (train, "learning_rate")}),
+            "notes": card("bottom", joined(notes)) if notes else None,
+        }
+
+
+class LogPage(ExperimentPage):
+    tab = "log"
+
+    def body(self) -> Cards:
+        log = self.run.log_tail()
+        body = (
+            html('<div class="scroll"><div class="code">{}</div></div>', log)
+            if log
+            else empty("The log is empty", "It begins when the experiment starts.")
+        )
+        return {"log": card("bottom", body)}
+
+
+class ConfigPage(ExperimentPage):
+    tab = "config"
+
+    def body(self) -> Cards:
+        facts = self.run.facts()
+        provenance = {
+            "Folder": self.run.path,
+            "Model revision": facts.get("revision"),
+            "Data hash": facts.get("data_hash"),
+            "Layout": facts.get("layout"),
+            **facts.get("versions", {}),
+        }
+        config = html('<div class="code">{}</div>', self.run.config_file.read_text(encoding="utf-8"))
+        return {
+            "config": card(
+                "bottom",
+                html(
+                    '<div class="columns">{}<div>{}</div></div>',
+                    config,
+                    table(["Made from", ""], (row for row in provenance.items() if row[1])),
+                ),
+            )
+        }

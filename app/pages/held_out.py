@@ -1,0 +1,91 @@
+"""Back to the data: which held-out examples were fixed, broken or are probably mislabelled."""
+
+from collections import Counter
+from typing import Any
+
+from h2o_wave import ui
+
+from llm_studio.data.examples import Example
+from llm_studio.errors import counted
+
+from ..html import card, chip, conversation, empty, html, joined, muted, pager, tag
+from .base import Cards, Context
+from .experiment import ExperimentPage
+
+_PAGE = 10
+_STATUSES = {"all": "All", "suspect": "Probably mislabelled", "broken": "Broken", "fixed": "Fixed", "same": "Unchanged"}
+_KEY = (
+    "Fixed and broken pairs changed places in the model's own ranking. An example is probably mislabelled when "
+    "training moved firmly against its label. Change only labels that you judge wrong: agreeing with the model would "
+    "flatter the next result."
+)
+
+
+class HeldOutPage(ExperimentPage):
+    tab, refresh = "held-out", 1.0
+
+    def __init__(self, context: Context, key: str) -> None:
+        super().__init__(context, key)
+        self.status = "all"
+        self.edits: dict[str, str] = {}  # By example key: flip or drop.
+        self._results: tuple[int | None, list[dict[str, Any]]] = (None, [])
+
+    def body(self) -> Cards:
+        step = (self.studio.results.report(self.id) or {}).get("step")
+        if step != self._results[0]:
+            self._results = (step, self.studio.results.held_out(self.id))
+        if not (results := self._results[1]):
+            return {"held_out": card("bottom", empty("No held-out results", "They appear after an evaluation."))}
+        counts = Counter(result["status"] for result in results) + Counter(all=len(results))
+        found = [result for result in results if self.status in ("all", result["status"])]
+        filters = joined(
+            chip(f"{label} ({counts[name]:,})", f"status:{name}", name == self.status)
+            for name, label in _STATUSES.items()
+        )
+        buttons = [
+            ui.button("rerun", f"Apply {counted(len(self.edits), 'change')} and rerun", primary=True),
+            ui.button("apply", "Only make the new dataset version"),
+        ]
+        shown = joined(map(self._example, found[self.offset : self.offset + _PAGE])) or empty("None of this kind", "")
+        return {
+            "edits": card("top", ui.buttons(buttons)) if self.edits else None,
+            "held_out": card(
+                "bottom", html("<p>{}</p>{}", muted(_KEY), filters), shown, pager(self.offset, _PAGE, len(found))
+            ),
+        }
+
+    def _example(self, result: dict[str, Any]) -> Any:
+        key, verbs = (
+            result["key"],
+            ("flip", "drop") if len(result["tokens"]) == 2 or result["label"] is not None else ("drop",),
+        )
+        aside = [
+            tag(_STATUSES[result["status"]], result["status"]),
+            muted(f"moved {result['margin']:+.1f} toward its label"),
+            joined(chip(verb.capitalize(), f"{verb}:{key}", self.edits.get(key) == verb) for verb in verbs),
+        ]
+        return conversation(Example.restored(result["example"]), joined(aside, " &nbsp; "))
+
+    def on_status(self, status: str) -> None:
+        self.status, self.offset = status, 0
+
+    def on_flip(self, key: str) -> None:
+        self._toggle(key, "flip")
+
+    def on_drop(self, key: str) -> None:
+        self._toggle(key, "drop")
+
+    def on_apply(self) -> None:
+        self.destination = f"dataset/{self._new_version()}"
+
+    def on_rerun(self) -> None:
+        experiments = self.studio.experiments
+        self.destination = f"experiment/{experiments.submit(experiments.config(self.id), self._new_version()).id}"
+
+    def _toggle(self, key: str, verb: str) -> None:
+        if self.edits.pop(key, None) != verb:
+            self.edits[key] = verb
+
+    def _new_version(self) -> int:
+        keys = {verb: [key for key, edit in self.edits.items() if edit == verb] for verb in ("flip", "drop")}
+        return self.studio.datasets.edit(self.experiment.dataset_id, **keys).id

@@ -1,0 +1,59 @@
+"""The start: bring a table, or take the example."""
+
+from h2o_wave import ui
+
+from llm_studio.data.readers import MAX_BYTES
+from llm_studio.errors import InputError
+
+from ..html import card, heading, html, link, title
+from .base import Cards, Page
+from .experiments import experiment_table
+
+
+class HomePage(Page):
+    refresh = 2.0
+
+    def cards(self) -> Cards:
+        recent = self.studio.experiments.list(limit=5)
+        upload = card(
+            ui.box("row1", size="3"),
+            heading(
+                "Upload your table",
+                "CSV, TSV, Excel, ods, JSON, JSON Lines or Parquet; gzipped, or zipped with its images.",
+            ),
+            ui.file_upload("upload", "Upload", max_file_size=MAX_BYTES / 2**20, height="250px"),
+        )
+        others = card(
+            ui.box("row1", size="2"),
+            heading(
+                "No data yet?", "Take 300 model-written pairs that prefer a warm, useful reply to a dismissive one."
+            ),
+            ui.buttons([ui.button("example", "Use the example", primary=True)]),
+            html("<br>{}", heading("From the Hugging Face Hub", "Import a dataset by its name.")),
+            ui.textbox("hub", placeholder="owner/name", value=self.typed("hub")),
+            ui.buttons([ui.button("hub_go", "Import")]),
+        )
+        steps = (
+            "Bring a table of good and bad answers, check its columns, start an experiment, and download the adapter."
+        )
+        return {
+            "welcome": card("top", title("Teach a language model what people prefer", steps)),
+            "bring": upload,
+            "others": others,
+            "recent": card(
+                "bottom", heading("Recent experiments", link("See all", "experiments")), experiment_table(recent)
+            )
+            if recent
+            else None,
+        }
+
+    def on_upload(self) -> None:
+        self.destination = f"import/{self.draft['upload'][0]}"
+
+    def on_example(self) -> None:
+        self.destination = f"new/{self.studio.datasets.add_example().id}"
+
+    def on_hub_go(self) -> None:
+        if not self.typed("hub").strip():
+            raise InputError("Type the dataset's name first, as owner/name.")
+        self.destination = f"import/{self.studio.uploads.from_hub(self.typed('hub'))}"

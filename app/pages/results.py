@@ -1,0 +1,55 @@
+"""The verdict's grounds, and sample answers from before and after."""
+
+from llm_studio.evaluation.grounds import grounds
+
+from ..html import answer, card, chip, columns, empty, heading, html, joined, muted, section, table, text, turn
+from .base import Cards
+from .experiment import ExperimentPage
+
+
+class ResultsPage(ExperimentPage):
+    tab, refresh = "results", 1.0
+    step: int | None = None
+
+    def body(self) -> Cards:
+        report, samples = self.studio.results.report(self.id), self.studio.results.samples(self.id)
+        if not report:
+            advice = (
+                "They appear after the first evaluation."
+                if self.experiment.active
+                else "This run ended with no evaluation on held-out data."
+            )
+            return {"grounds": card("bottom", empty("No results", advice))}
+        rows = (
+            [name, html('<b class="nowrap">{}</b>', value), muted(meaning)] for name, value, meaning in grounds(report)
+        )
+        basis = f"{report['examples']:,} held-out examples with {report['prompts']:,} distinct prompts, against the starting model. Ranges are 95% intervals."
+        cards = {
+            "grounds": card(
+                "bottom", heading("Grounds for the verdict", basis), table(["Measure", "Result", "Meaning"], rows)
+            )
+        }
+        steps = [step for step in samples if step]
+        if steps and 0 in samples:
+            step = self.step if self.step in steps else report["step"] if report["step"] in steps else steps[-1]
+            pairs = (
+                section(
+                    turn("Prompt", text(before["prompt"])),
+                    columns(
+                        *(
+                            answer(name, text(each["text"] + " …" * each["cut"]), tone)
+                            for name, each, tone in (
+                                ("Starting model", before, ""),
+                                (f"Tuned, step {step:,}", after, "info"),
+                            )
+                        )
+                    ),
+                )
+                for before, after in zip(samples[0], samples[step], strict=False)
+            )
+            picker = joined(chip(f"Step {each:,}", f"step:{each}", each == step) for each in steps[-30:])
+            cards["samples"] = card("bottom", heading("Sample answers", picker), joined(pairs))
+        return cards
+
+    def on_step(self, step: str) -> None:
+        self.step = int(step)

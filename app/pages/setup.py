@@ -1,0 +1,181 @@
+"""Set up an experiment or a sweep."""
+
+from typing import Any
+
+from h2o_wave import ui
+
+from llm_studio import sweeps
+from llm_studio.config import OBJECTIVES, LengthSettings, objectives_for, with_values
+from llm_studio.errors import InputError, counted
+from llm_studio.hardware import suggested_models, summary
+
+from ..form import WEIGHTS, SettingsForm
+from ..html import action, card, chip, html, joined, link, muted, notice, title
+from .base import Cards, Context, Page
+from .tokens import token_cards
+
+_IN_VIEW = ("training.epochs", "training.learning_rate", "training.batch_size", "data.max_length")
+_SECTIONS = {
+    "objective": "Objective",
+    "model": "Model",
+    "lora": "LoRA",
+    "data": "Data",
+    "training": "Training",
+    "evaluation": "Evaluation",
+    "hardware": "Hardware",
+    "tracking": "Tracking",
+}
+_QUARTER, _HALF = "calc(25% - 8px)", "calc(50% - 8px)"
+
+
+class SetupPage(Page):
+    """`new` starts from a dataset; `clone` and `continue` start from an experiment."""
+
+    place, title = "experiments", "New experiment"
+
+    def __init__(self, context: Context, mode: str, key: str) -> None:
+        super().__init__(context)
+        experiments, self.gpus = self.studio.experiments, list(self.studio.gpus())
+        if mode == "new":
+            dataset_id, values = int(key), {"model": {"name": suggested_models(self.gpus)[0]}}
+        else:
+            dataset_id = experiments.get(int(key)).dataset_id
+            values = (experiments.config if mode == "clone" else experiments.continuation)(int(key))
+        self.origin = (
+            html("Goes on from the weights of {}.", link(experiments.get(int(key)).name, f"experiment/{key}"))
+            if mode == "continue"
+            else ""
+        )
+        self.dataset = self.studio.datasets.get(dataset_id)
+        self.form = SettingsForm(self.draft, objectives_for(self.dataset.kind), values)
+        self.advanced = False
+        self.seen: dict[str, Any] | None = None
+
+    def cards(self) -> Cards:
+        form, dataset = self.form, self.dataset
+        datasets = [
+            ui.choice(str(each.id), f"{each.title} ({each.examples:,})") for each in self.studio.datasets.list()
+        ]
+        suggestions = [chip(name.split("/")[-1], f"model:{name}") for name in suggested_models(self.gpus)]
+        advice = " ".join(OBJECTIVES[name].advice for name in form.chosen("objective.name")[:1])
+        audit = (
+            link(f"Review the audit's {counted(dataset.findings, 'finding')}.", f"dataset/{dataset.id}")
+            if dataset.findings
+            else ""
+        )
+        basics = card(
+            "top",
+            title("Set up the experiment", joined(["The defaults are a good start.", self.origin, audit], " ")),
+            ui.inline(
+                [
+                    ui.dropdown(
+                        "dataset", "Dataset", value=str(dataset.id), choices=datasets, trigger=True, width=_HALF
+                    ),
+                    form.control("name", _HALF),
+                ]
+            ),
+            ui.inline([form.control("model.name", _HALF), form.control("objective.name", _HALF)]),
+            html(
+                '<div class="columns small"><div>{} {}</div>{}</div>',
+                muted(f"{summary(self.gpus)}. These suit it:"),
+                joined(["", html("<br>"), *suggestions]),
+                muted(advice),
+            ),
+            ui.inline([form.control(key, _QUARTER) for key in _IN_VIEW]),
+            joined(
+                [
+                    action("Hide advanced" if self.advanced else "Advanced", "advanced"),
+                    action("One run" if form.sweep else "Sweep several values", "sweep"),
+                ]
+            ),
+        )
+        cards = {
+            "basics": basics,
+            "advanced_settings": self._advanced() if self.advanced else None,
+            "launch": self._launch(),
+        }
+        return cards | (token_cards(self.seen) if self.seen else {})
+
+    def changed(self, name: str) -> None:
+        if name == "dataset":
+            self.dataset, self.seen = self.studio.datasets.get(int(self.draft["dataset"])), None
+            self.form.objectives = objectives_for(self.dataset.kind)
+            suitable = [each for each in self.form.chosen("objective.name") if each in self.form.objectives]
+            if suitable != self.form.chosen("objective.name"):
+                self.draft["objective.name"] = suitable
+                self.form.follow_objective()
+        elif name == "objective.name":
+            self.form.follow_objective()
+
+    def on_model(self, name: str) -> None:
+        self.draft["model.name"] = name
+
+    def on_advanced(self) -> None:
+        self.advanced = not self.advanced
+
+    def on_sweep(self) -> None:
+        self.form.set_sweep(not self.form.sweep)
+
+    def on_tokens(self) -> None:
+        values, grid = self.form.read()
+        values = sweeps.expand(values, grid)[0][0]
+        limits = {key: value for key, value in values.get("data", {}).items() if key in LengthSettings.model_fields}
+        self.seen = self.studio.datasets.inspect(self.dataset.id, values["model"], **limits)
+
+    def on_start(self) -> None:
+        self._queue(*self.form.read())
+
+    def on_methods(self) -> None:
+        values, grid = self.form.read()
+        own = ("objective.", "training.learning_rate")
+        values = with_values(values, {"objective": {}, "training.learning_rate": None})
+        grid = {key: options for key, options in grid.items() if not key.startswith(own)} | {
+            "objective.name": self.form.objectives
+        }
+        names = ", ".join(OBJECTIVES[name].label for name in self.form.objectives)
+        self._queue(
+            values,
+            grid,
+            f"This queues {names}, each with its own defaults and learning rate, on the same held-out data.",
+        )
+
+    def _queue(self, values: dict[str, Any], grid: dict[str, list[Any]], remark: str = "") -> None:
+        def queue() -> None:
+            queued = self.studio.experiments.sweep(values, grid, self.dataset)
+            self.destination = f"experiment/{queued[0].id}" if len(queued) == 1 else "experiments"
+
+        warnings = [notice(warning, "warning") for warning in self.studio.experiments.check(values, self.dataset, grid)]
+        if warnings or remark:
+            self.confirm(
+                "Before you start", joined([remark, *warnings]), "Start anyway" if warnings else "Start", queue
+            )
+        else:
+            queue()
+
+    def _advanced(self) -> Any:
+        keys = [key for key in self.form.fields() if key not in (*_IN_VIEW, "name", "model.name")]
+        items = []
+        for section, label in _SECTIONS.items():
+            own = [WEIGHTS] * (section == "model") + [key for key in keys if key.startswith(f"{section}.")]
+            controls = [self.form.control(key, _QUARTER) for key in own]
+            items += [html("<h2>{}</h2>", label)] * bool(own)
+            items += [ui.inline(controls[start : start + 4], align="end") for start in range(0, len(controls), 4)]
+        return card("top", *items)
+
+    def _launch(self) -> Any:
+        label, hint = "Start experiment", None
+        if self.form.sweep:
+            try:
+                runs = counted(len(sweeps.expand(*self.form.read())), "run")
+                label = f"Start {runs}"
+                hint = notice(
+                    f"{runs}, of at most {sweeps.MAX_RUNS}. Tick several choices, or type values with commas between them (semicolons between lists)."
+                )
+            except InputError as error:
+                hint = notice(str(error), "error")
+        buttons = [
+            ui.button("start", label, primary=True),
+            ui.button("methods", "Try several methods", disabled=len(self.form.objectives) < 2),
+            ui.button("tokens", "Preview tokens"),
+        ]
+        return card("top", hint, ui.buttons(buttons))

@@ -1,0 +1,80 @@
+"""A dataset as a chosen model will see it: lengths, cuts, template trouble and the token view."""
+
+from collections.abc import Callable
+from typing import Any
+
+from h2o_wave import ui
+
+from llm_studio.config import LengthSettings
+from llm_studio.data.findings import Finding
+from llm_studio.hardware import suggested_models
+
+from ..charts import histogram
+from ..html import action, answer, card, columns, heading, html, joined, muted, notice, rows_label, section
+from .base import Cards, Context
+from .dataset import DatasetPage, finding_notice
+
+_LEGEND = (
+    '<span class="trained">trained</span>, <span class="masked">masked</span> and <span class="cut">cut</span> tokens'
+)
+
+
+def token_cards(seen: dict[str, Any], fix: Callable[[Finding], Any] = lambda finding: "") -> Cards:
+    """`seen` is what `Datasets.inspect` returned."""
+    findings = [Finding.restored(values) for values in seen["findings"]]
+    advice = f"A longest example of {seen['suggested_max_length']:,} tokens keeps 99% of the examples whole."
+    notices = [finding_notice(finding, fix(finding)) for finding in findings]
+    return {
+        "token_findings": card(
+            "top",
+            heading("Fit", advice),
+            joined(notices) or notice("Every example fits, and the template takes them all.", "good"),
+        ),
+        "token_lengths": histogram("row1", "Tokens in each example's longer side", seen["lengths"])
+        if seen["lengths"]
+        else None,
+        "token_view": card("bottom", heading("What the model sees", html(_LEGEND)), joined(map(_view, seen["views"]))),
+    }
+
+
+def _view(view: dict[str, Any]) -> Any:
+    sides = (
+        answer(
+            name,
+            html('<div class="code text">{}</div>', joined(html('<span class="{}">{}</span>', *run) for run in runs)),
+        )
+        for name, runs in zip(("Answer", "Rejected"), view["sides"], strict=False)
+    )
+    return section(html('<div class="small">{}</div>', muted(rows_label(view["rows"]))), columns(*sides))
+
+
+class TokensPage(DatasetPage):
+    tab = "tokens"
+
+    def __init__(self, context: Context, key: str) -> None:
+        super().__init__(context, key)
+        self.draft |= {
+            "model": suggested_models(list(self.studio.gpus()))[0],
+            "max_length": str(LengthSettings().max_length),
+        }
+        self.seen: dict[str, Any] | None = None
+
+    def cards(self) -> Cards:
+        controls = [
+            ui.textbox("model", "Model", value=self.typed("model"), width="420px"),
+            ui.textbox("max_length", "Longest example", value=self.typed("max_length"), width="160px"),
+            ui.button("check", "Check", primary=True),
+        ]
+        hint = muted("See lengths in tokens, what would be cut, and what is trained. Only the tokenizer is loaded.")
+        results = token_cards(self.seen, lambda f: action(f.fix, f"fix:{f.kind}") if f.fix else "") if self.seen else {}
+        return {"header": self.header(), "model_choice": card("top", ui.inline(controls, align="end"), hint), **results}
+
+    def on_check(self) -> None:
+        self.seen = self.studio.datasets.inspect(
+            self.dataset.id, self.typed("model").strip(), max_length=self.typed("max_length")
+        )
+
+    def on_fix(self, kind: str) -> None:
+        assert self.seen is not None
+        keys = [key for finding in self.seen["findings"] if finding["kind"] == kind for key in finding["keys"]]
+        self.destination = f"dataset/{self.studio.datasets.edit(self.dataset.id, drop=keys).id}"

@@ -1,0 +1,22 @@
+// Fluent UI would otherwise fetch its fonts from outside.
+window.FabricConfig = { fontBaseUrl: "" };
+
+// A button in our own markup acts like one of Wave's.
+document.addEventListener("click", (event) => {
+  const button = event.target.closest("[data-action]");
+  if (button) {
+    window.wave.args[button.dataset.action] = true;
+    window.wave.push();
+  }
+});
+
+// Enter in a text box presses the button that is named after it.
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && !event.shiftKey && !event.isComposing && event.target.dataset.test) {
+    const button = document.querySelector(`button[data-test="${CSS.escape(event.target.dataset.test)}_go"]`);
+    if (button) {
+      event.preventDefault();
+      button.click();
+    }
+  }
+});

@@ -1,0 +1,139 @@
+"""One browser tab: the joint with Wave. A page says what to show; the tab sends only what changed."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from fastapi import WebSocket, WebSocketDisconnect
+from h2o_lightwave import Q, expando_to_dict, wave_serve
+
+from llm_studio.errors import InputError, RunError, explain
+from llm_studio.studio import ServedStudio
+
+from . import frame
+from .pages import open_page
+from .pages.base import Context, Page
+from .pages.problem import ProblemPage
+
+log = logging.getLogger(__name__)
+
+
+async def serve_tab(socket: WebSocket, studio: ServedStudio, base: str) -> None:
+    await socket.accept()
+    tab = _Tab(socket, Context(studio, base))
+    try:
+        with suppress(WebSocketDisconnect, ValueError):
+            await wave_serve(tab.handle, tab.send, tab.receive)
+    finally:
+        await tab.close()
+
+
+class _Tab:
+    def __init__(self, socket: WebSocket, context: Context) -> None:
+        self._socket, self._context = socket, context
+        self._location = ""
+        self._page: Page | None = None
+        self._shown: dict[str, dict[str, Any]] = {}  # Each card as the browser has it.
+        self._turn = asyncio.Lock()
+        self._ticker: asyncio.Task[None] | None = None
+
+    async def receive(self) -> str:
+        message = await self._socket.receive_text()
+        if message.startswith("+"):  # Wave drops the hash of its handshake, "+ PATH HASH".
+            rest = "".join(message.split(" ", 2)[2:])
+            self._location = (json.loads(rest).get("#", "") if rest.startswith("{") else rest).lstrip("#")
+        return message
+
+    async def send(self, message: str) -> None:
+        with suppress(WebSocketDisconnect, RuntimeError):  # The tab was closed; `receive` ends the session.
+            await self._socket.send_text(message)
+
+    async def handle(self, q: Q) -> None:
+        await self._update(q, lambda: self._react(expando_to_dict(q.args), expando_to_dict(q.events)))
+        await self.send("{}")  # Wave blocks the page until an event is answered.
+        self._ticker = self._ticker or asyncio.create_task(self._tick(q))
+
+    async def close(self) -> None:
+        if self._ticker:
+            self._ticker.cancel()
+        if self._page:
+            await asyncio.to_thread(self._page.leave)
+
+    async def _tick(self, q: Q) -> None:
+        while True:
+            await asyncio.sleep((self._page and self._page.refresh) or 0.2)
+            if self._page and self._page.refresh:
+                await self._update(q, lambda: None)
+
+    async def _update(self, q: Q, change: Callable[[], None]) -> None:
+        """Pages are blocking code, so they run in a thread, where they stall no other tab."""
+        async with self._turn:
+            await asyncio.to_thread(change)
+            await asyncio.to_thread(self._draw, q)
+            await q.page.save()
+
+    def _react(self, arguments: dict[str, Any], events: dict[str, Any]) -> None:
+        submitted = arguments.pop("__wave_submission_name__", "")
+        location = arguments.pop("#", "" if self._page else self._location)
+        if self._page is None or location != self._location:
+            self._navigate(location)
+            return
+        for card in self._shown.values():
+            _record_typing(card, arguments)
+        try:
+            self._page.react("close" if events else submitted, arguments | ({"close": True} if events else {}))
+        except Exception as error:
+            self._page.complain(_message(error))
+
+    def _navigate(self, location: str) -> None:
+        if self._page:
+            self._page.leave()
+        self._location = location
+        try:
+            self._page = open_page(self._context, location)
+        except Exception as error:
+            self._page = ProblemPage(self._context, _message(error))
+
+    def _draw(self, q: Q) -> None:
+        assert self._page is not None
+        if destination := self._page.destination:
+            q.page["meta"].redirect = f"#{destination}"
+            self._page.destination, self._page.refresh = None, None
+            return
+        try:
+            cards = frame.around(self._page)
+        except Exception as error:
+            self._page = ProblemPage(self._context, _message(error))
+            cards = frame.around(self._page)
+        if not self._shown:
+            q.page.drop()  # After a lost connection, the browser still has the old cards.
+        for key in self._shown.keys() - cards.keys():
+            del q.page[key]
+        for key, card in cards.items():
+            old = self._shown.get(key, {})
+            changed = [name for name in old | card if old.get(name) != card.get(name)]
+            if old and (key == "meta" or changed == ["data"]):
+                for name in changed:
+                    q.page[key][name] = card.get(name)
+            elif changed:
+                q.page[key] = json.loads(json.dumps(card))
+        self._shown = cards
+
+
+def _record_typing(node: Any, arguments: dict[str, Any]) -> None:
+    """The browser already shows what the user entered. Sending it back would take the focus from the box."""
+    if isinstance(node, dict):
+        for field in ("value", "values"):
+            if field in node and node.get("name") in arguments and "primary" not in node:
+                node[field] = arguments[node["name"]]
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        _record_typing(child, arguments)
+
+
+def _message(error: Exception) -> str:
+    if not isinstance(error, InputError | RunError):
+        log.error("A page failed", exc_info=error)
+    return explain(error)
