@@ -1,4 +1,4 @@
-"""One contender's run, in a process of its own. Each counts tokenising and the reference pass, and not model loading."""
+"""One contender's run, in a process of its own. Tokenising and the reference pass count; loading does not."""
 
 import json
 import resource

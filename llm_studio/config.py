@@ -362,7 +362,7 @@ def with_values(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[s
 
 def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
     """Nested settings by dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, section in values.items():
         flat |= (
             {f"{name}.{key}": value for key, value in section.items()} if isinstance(section, dict) else {name: section}

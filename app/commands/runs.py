@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from llm_studio.runs import RunFolder
 
 Run = Annotated[str, typer.Argument(metavar="FOLDER_OR_ID", help="A run folder, or an experiment's id.")]
-Answerer = Callable[[list[dict[str, Any]], Callable[[str], None]], str]
+Answerer = Callable[[list[dict[str, Any]], Callable[[str], bool]], str]
 
 
 class Format(StrEnum):
@@ -154,11 +154,12 @@ def chat(
     messages: list[dict[str, Any]] = []
     shown = ""
 
-    def show(text: str) -> None:
+    def show(text: str) -> bool:
         nonlocal shown
         if text.startswith(shown) and not text.endswith("\ufffd"):  # Wait for the rest of a split character.
             say(text[len(shown) :], end="")
             shown = text
+        return True
 
     while print("> ", end="", file=sys.stderr, flush=True) or (line := sys.stdin.readline()):
         if line.strip():
@@ -173,7 +174,7 @@ def _local_answerer(run: "RunFolder", side: str, most: int) -> Answerer:
     from llm_studio.engine.chat import ModelPair
 
     pair = ModelPair(run)
-    return lambda messages, show: pair.answer(side, messages, most, lambda text: show(text) is None)
+    return lambda messages, show: pair.answer(side, messages, most, show)
 
 
 def _queued_answerer(experiment_id: int, side: str, most: int) -> Answerer:
@@ -181,7 +182,7 @@ def _queued_answerer(experiment_id: int, side: str, most: int) -> Answerer:
     studio = open_studio()
     studio.experiments.get(experiment_id)
 
-    def answer(messages: list[dict[str, Any]], show: Callable[[str], None]) -> str:
+    def answer(messages: list[dict[str, Any]], show: Callable[[str], bool]) -> str:
         ticket, waited = studio.chats.ask(experiment_id, {side: messages}, most), None
         while not (reply := studio.chats.poll(experiment_id, ticket))["done"]:
             if reply["waited_for"] not in (None, waited):

@@ -15,6 +15,10 @@ from .base import Cards, Context
 from .experiment import ExperimentPage
 
 _NAMES = {"start": "Starting model", "tuned": "Tuned model"}
+_JUDGEMENT = (
+    "Of {}, the judge preferred the tuned model in {tuned} and the starting model in {start}; "
+    "ties: {tie}; unreadable replies: {unreadable}."
+)
 
 
 @dataclass
@@ -128,10 +132,9 @@ class ChatPage(ExperimentPage):
                 )
         if not comparisons:
             raise InputError("There is nothing to judge yet. Send a message first.")
-        tally = Judge(*(self.typed(f"judge_{name}").strip() for name in ("url", "model", "key"))).tally(comparisons)
-        self.judgement = "Of {}, the judge preferred the tuned model in {tuned} and the starting model in {start}; ties: {tie}; unreadable replies: {unreadable}.".format(
-            counted(len(comparisons), "comparison"), **tally
-        )
+        url, model, key = (self.typed(f"judge_{name}").strip() for name in ("url", "model", "key"))
+        tally = Judge(url, model, key).tally(comparisons)
+        self.judgement = _JUDGEMENT.format(counted(len(comparisons), "comparison"), **tally)
 
     def _history(self, last: _Round | None, side: str) -> list[Message]:
         if last is None:
@@ -184,7 +187,10 @@ class ChatPage(ExperimentPage):
             ui.textbox("judge_key", "Key, if it needs one", password=True, width="22%"),
             ui.button("ask_judge", "Ask the judge"),
         ]
-        about = "The held-out sample answers and this chat are sent to an OpenAI-compatible endpoint, and judged in both orders."
+        about = (
+            "The held-out sample answers and this chat are sent to an OpenAI-compatible endpoint, and judged "
+            "in both orders."
+        )
         return card(
             "bottom",
             heading("A judge", about),

@@ -94,7 +94,7 @@ class ExperimentPage(ManagingPage):
             took = (each.ended_at - each.started_at).total_seconds() if each.ended_at and each.started_at else None
             figures = {
                 "Examples": f"{facts['train_examples']:,} + {facts['held_out_examples']:,} held out",
-                "Device": f"{facts['device'].upper()}{' × ' + str(facts['processes']) if facts['processes'] > 1 else ''}, {facts['precision']}",
+                "Device": f"{facts['processes']} × {facts['device'].upper()}, {facts['precision']}",
                 "Expected memory": size(facts["expected_memory"]) if "expected_memory" in facts else None,
                 "Tokens a second": f"{progress['tokens_per_second']:,.0f}" if "tokens_per_second" in progress else None,
                 "Work saved by sharing": f"{progress['work_saved']:.0%}" if "work_saved" in progress else None,

@@ -23,7 +23,10 @@ class ResultsPage(ExperimentPage):
         rows = (
             [name, html('<b class="nowrap">{}</b>', value), muted(meaning)] for name, value, meaning in grounds(report)
         )
-        basis = f"{report['examples']:,} held-out examples with {report['prompts']:,} distinct prompts, against the starting model. Ranges are 95% intervals."
+        basis = (
+            f"{report['examples']:,} held-out examples with {report['prompts']:,} distinct prompts, against "
+            "the starting model. Ranges are 95% intervals."
+        )
         cards = {
             "grounds": card(
                 "bottom", heading("Grounds for the verdict", basis), table(["Measure", "Result", "Meaning"], rows)

@@ -154,7 +154,7 @@ class SetupPage(Page):
 
     def _advanced(self) -> Any:
         keys = [key for key in self.form.fields() if key not in (*_IN_VIEW, "name", "model.name")]
-        items = []
+        items: list[Any] = []
         for section, label in _SECTIONS.items():
             own = [WEIGHTS] * (section == "model") + [key for key in keys if key.startswith(f"{section}.")]
             controls = [self.form.control(key, _QUARTER) for key in own]
@@ -169,7 +169,8 @@ class SetupPage(Page):
                 runs = counted(len(sweeps.expand(*self.form.read())), "run")
                 label = f"Start {runs}"
                 hint = notice(
-                    f"{runs}, of at most {sweeps.MAX_RUNS}. Tick several choices, or type values with commas between them (semicolons between lists)."
+                    f"{runs}, of at most {sweeps.MAX_RUNS}. Tick several choices, or type values with "
+                    "commas between them (semicolons between lists)."
                 )
             except InputError as error:
                 hint = notice(str(error), "error")

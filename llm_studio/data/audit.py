@@ -8,6 +8,7 @@ from typing import Any
 from llm_studio.config import DataSettings, ReadingSettings, validated
 from llm_studio.data.examples import Example, kind_of, text_of
 from llm_studio.data.findings import KINDS, Finding
+from llm_studio.data.mapping import guess
 from llm_studio.data.readers import Source, read_table
 from llm_studio.data.shapes import Reading, Remark, read_examples
 from llm_studio.data.table import Table
@@ -72,7 +73,10 @@ def audit(
     held_out = None
     if validation is not None:
         try:
-            other = _edited(read_examples(validation, settings), "v", dropped, flipped)
+            # A validation table with no chains has no inner rows, which is no mistake.
+            inner_rows = settings.inner_rows and "parent_id" in guess(validation, settings.columns)[1]
+            own = settings.model_copy(update={"inner_rows": inner_rows})
+            other = _edited(read_examples(validation, own), "v", dropped, flipped)
             findings += [replace(finding, file="validation") for finding in _findings(other)]
         except InputError as error:
             raise InputError(f"In the validation file: {error}") from None

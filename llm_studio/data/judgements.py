@@ -49,14 +49,14 @@ def read_label(cell: Any, row: int, column: str) -> bool | None:
 
 def read_winners(table: Table, column: str, first: str, second: str) -> dict[int, int | None]:
     """For each row that is judged: 0 for the first answer, 1 for the second, None for a tie."""
-    cells = {int(row): cell for row, cell in table.frame[column].items() if not is_blank(cell)}
+    cells = {number: row[column] for number, row in table.rows() if not is_blank(row[column])}
     words: dict[str, int | None] = dict.fromkeys(_TIES)
     for side, (name, letter, *others) in enumerate([(first, "a", "first", "left"), (second, "b", "second", "right")]):
         spellings = [prefix + letter for prefix in ("", "model", "answer", "response", "output", "option")]
         words |= dict.fromkeys([normal(name), *spellings, *others], side)
     numbers = {_number(cell) for cell in cells.values()} - {None}
     start = _first_number(numbers, column, normal(first)[-1:] + normal(second)[-1:]) if numbers else 0
-    winners = {}
+    winners: dict[int, int | None] = {}
     for row, cell in cells.items():
         value, word = _number(cell), normal(as_text(cell))
         if value in (start, start + 1):

@@ -168,7 +168,8 @@ class _Builder:
                 prompts[key].append(_Candidate(str(row), row, side, self._score(row)))
         if prompts and self.reading.shape == "scored" and all(len(group) == 1 for group in prompts.values()):
             raise InputError(
-                f"Each prompt has one scored answer, so no pair can be made. Set a threshold on '{cells.name('score')}' "
+                "Each prompt has one scored answer, so no pair can be made. Set a threshold on "
+                f"'{cells.name('score')}' "
                 "(--threshold, or data.threshold) to label the answers good or bad, or unset the score."
             )
         for candidates in prompts.values():

@@ -31,7 +31,8 @@ def split_examples(examples: Sequence[Example], validation: Sequence[Example] | 
             overshoot = len(held) + len(family) - wanted
             if overshoot <= wanted - len(held) and len(held) + len(family) < len(examples):
                 held.update(family)
-        held = held or set(min(families, key=len))
+        smallest = min(families, key=len)
+        held = held or set(smallest)
     kept = [index for family in reversed(families) for index in family if index not in held][: settings.max_examples]
     return Split([examples[i] for i in sorted(kept)], list(validation or (examples[i] for i in sorted(held))))
 

@@ -68,7 +68,8 @@ def as_text(cell: Any) -> str:
 
 
 def from_records(records: Iterable[tuple[int, Any]], numbering: str = "positions in the list") -> Table:
-    numbers, rows = [], []
+    numbers: list[int] = []
+    rows: list[Row] = []
     for number, record in records:
         if not isinstance(record, dict):
             raise InputError(

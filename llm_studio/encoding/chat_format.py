@@ -91,7 +91,7 @@ class ChatFormat:
         return [as_ids(ids) for ids in encoded["input_ids"]]
 
     def adds_special_tokens(self, text: str) -> bool:
-        """A tokenizer's template writes its own special tokens; a processor adds the BOS where its template does not."""
+        """A tokenizer's template writes its special tokens; a processor adds a BOS where its template has none."""
         return self.kind == "vision" and not text.startswith(self.tokenizer.bos_token or "\0")
 
     def separate_answer(self, answer: Message) -> Ids:

@@ -42,7 +42,8 @@ def _collapse(held_out: Sequence[Line]) -> str | None:
     if len(losses) < 2 or losses[-1] - losses[0] < math.log(2):
         return None
     return (
-        f"The chosen answers are becoming far less likely too: each token is {math.exp(min(losses[-1] - losses[0], 50)):.1f} "
+        "The chosen answers are becoming far less likely too: each token is "
+        f"{math.exp(min(losses[-1] - losses[0], 50)):.1f} "
         "times less likely than at the start. Try a lower learning rate, a higher beta, or an NLL weight."
     )
 
@@ -56,7 +57,8 @@ def _overfitting(train: Sequence[Line], held_out: Sequence[Line]) -> str | None:
     if held_out[-1]["loss"] < 1.1 * best["loss"] + 0.01 or not before or not since or fmean(since) >= fmean(before):
         return None
     return (
-        f"The model is overfitting: the held-out loss has risen since step {best['step']} while the training loss fell. "
+        f"The model is overfitting: the held-out loss has risen since step {best['step']} while the "
+        "training loss fell. "
         "Try fewer epochs, more data, or 'Keep the best'."
     )
 
@@ -71,6 +73,7 @@ def _only_length(report: dict[str, Any] | None) -> str | None:
         return None
     return (
         f"The model may be learning length alone: it is right in {high['reward_accuracy']:.0%} of pairs where the "
-        f"{'longer' if high is longer else 'shorter'} answer was chosen, and in {low['reward_accuracy']:.0%} of the others. "
+        f"{'longer' if high is longer else 'shorter'} answer was chosen, and in "
+        f"{low['reward_accuracy']:.0%} of the others. "
         "Try SimPO, or balance the lengths on the dataset's page."
     )

@@ -71,7 +71,10 @@ def _snippet(config: Config, facts: dict[str, Any], auto_class: str, end_ids: li
         if quantization := _QUANTIZATION.get(config.model.quantization):
             imports.append("BitsAndBytesConfig")
             options += f", quantization_config=BitsAndBytesConfig({quantization.format(dtype)})"
-        load = f"base = {auto_class}.from_pretrained({config.model.name!r}{options})\nmodel = PeftModel.from_pretrained(base, folder)"
+        load = (
+            f"base = {auto_class}.from_pretrained({config.model.name!r}{options})\nmodel = "
+            "PeftModel.from_pretrained(base, folder)"
+        )
     else:
         load = f"model = {auto_class}.from_pretrained(folder{trust})"
     content = (

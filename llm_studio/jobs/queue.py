@@ -1,4 +1,4 @@
-"""The queue is the experiments and tasks tables. Every change of a job's status is made here, in a write transaction."""
+"""The queue is the experiments and tasks tables. A job's status changes only here, in a write transaction."""
 
 from collections.abc import Sequence
 from typing import Any

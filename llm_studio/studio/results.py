@@ -41,7 +41,7 @@ class Results:
         }
 
     def held_out(self, experiment_id: int) -> list[dict[str, Any]]:
-        """Each held-out example with its `key`, `status` and `margin`; those that went most against their label first."""
+        """Each held-out example with its `key`, `status` and `margin`; the lowest margins come first."""
         version = self._datasets._version(self._experiments.get(experiment_id).dataset_id)
         examples = {example.key: example for example in version.validation() or version.examples()}
         results = sorted(read_lines(self._experiments._run(experiment_id).held_out_file), key=lambda r: r["margin"])

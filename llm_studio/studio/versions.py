@@ -1,4 +1,4 @@
-"""A dataset version's folder. It never changes: it holds the table as imported, the recipe, and the examples they gave."""
+"""A dataset version's folder. It never changes: the table as imported, the recipe, and the examples they gave."""
 
 import gzip
 import json

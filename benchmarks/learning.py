@@ -1,0 +1,45 @@
+"""Held-out results of each objective on its default settings, on one split of a table."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import llm_studio
+from llm_studio.config import OBJECTIVES, load_config
+from llm_studio.evaluation.grounds import accuracy_text
+from llm_studio.files import read_lines
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file")
+    parser.add_argument("--objectives", default=",".join(OBJECTIVES))
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    options = parser.parse_args()
+    print("| Objective | Verdict | Reward accuracy | Own ranking | Chosen perplexity | Held-out loss | Seconds |")
+    print("|---|---|---|---|---|---|---|")
+    for name in options.objectives.split(","):
+        settings = {
+            "model": {"name": "HuggingFaceTB/SmolLM2-135M-Instruct"},
+            "data": {"train": options.file},
+            "objective": name,
+            "evaluation": {"every": 10**9, "samples": 0},
+        }
+        with tempfile.TemporaryDirectory() as folder:
+            report = llm_studio.train(load_config(settings, options.set), folder)
+            lines = read_lines(Path(folder, "metrics.jsonl"))
+        assert report is not None
+        cells = [
+            OBJECTIVES[name].label,
+            report["verdict"],
+            accuracy_text(report),
+            "{before:.0%} → {after:.0%}".format(**report["ranking_accuracy"]) if report["ranking_accuracy"] else "",
+            "{perplexity_before:.2f} → {perplexity_after:.2f}".format(**report["chosen_likelihood"]),
+            f"{lines[0]['loss']:.3f} → {lines[-1]['loss']:.3f}",
+            f"{lines[-1]['elapsed']:.0f}",
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+"""Prints settings.md from the typed config. Run `make docs`."""
+
+import json
+from typing import Literal, get_args, get_origin
+
+from llm_studio.config import OBJECTIVES, SECTIONS, Config, Section
+
+
+def table(prefix: str, kind: type[Section]) -> str:
+    rows = []
+    for name, field in kind.model_fields.items():
+        if field.description:
+            default = "required" if field.is_required() else f"`{json.dumps(field.default)}`"
+            choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+            options = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
+            rows.append(f"| `{prefix}{name}` | {default} | {field.description}{options} |")
+    return "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows]) if rows else "It has no settings."
+
+
+print(f"""# Settings
+
+The form, the config file and the Python API take the same settings. Only `model.name` and `data.train` are required.
+An unknown key is refused. Relative paths start at the config file's folder. A blank box in the form is `null` in a
+file, and `lora: null` trains all weights. `make docs` writes this page from `llm_studio/config.py`.
+
+{table("", Config)}""")
+for section, settings in SECTIONS.items():
+    print(f"\n## {section}\n\n{table(f'{section}.', settings)}")
+print("\n## objective\n\n`objective.name` chooses one; the default is `dpo`.")
+for key, objective in OBJECTIVES.items():
+    rates = f"{objective.default_rate(lora=True):g} with LoRA, {objective.default_rate(lora=False):g} for all weights"
+    print(f"\n### {key}\n\n{objective.advice} Default learning rate: {rates}.\n\n{table('objective.', objective)}")

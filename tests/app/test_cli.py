@@ -1,0 +1,94 @@
+import json
+import signal
+import subprocess
+import sys
+import zipfile
+
+import yaml
+
+from llm_studio.runs import RunFolder
+from tests.support.engine import losses
+from tests.support.processes import COMMAND, cli, until
+from tests.support.tables import assistant, pairs, user, write_csv
+
+
+def config_file(folder, settings):
+    (folder / "c.yaml").write_text(yaml.safe_dump(settings))
+    return folder / "c.yaml"
+
+
+def test_check_convert_and_preview(tmp_path, tiny):
+    table = write_csv(
+        tmp_path / "t.csv", [{"a": "x", "b": "y", "chosen": "good", "rejected": other} for other in ("bad", "good")]
+    )
+    mapping = ["--map", "prompt=a", "--map", "prompt=b"]
+    summary = json.loads(cli("data", "check", table, *mapping, "--json").stdout)
+    assert (summary["rows"], summary["examples"], summary["findings"][0]["rows"]) == (2, 1, [3])
+    converted = cli("data", "convert", table, *mapping)
+    assert json.loads(converted.stdout) == {
+        "prompt": [user("x\n\ny")],
+        "chosen": [assistant("good")],
+        "rejected": [assistant("bad")],
+    }
+    assert "Identical answers (1)" in converted.stderr
+    chosen = json.loads(
+        cli("data", "preview", table, *mapping, "--model", tiny(), "--max-length", 12, "--json").stdout
+    )["chosen"]
+    assert len(chosen["labels"]) == len(chosen["input_ids"]) <= 12 and (chosen["labels"][0], chosen["labels"][-1]) == (
+        -100,
+        2,
+    )
+
+
+def test_mistakes_exit_with_2_and_one_message(tmp_path, config, hub):
+    assert "Cannot read" in cli("data", "check", tmp_path / "none.csv", status=2).stderr
+    file, env = config_file(tmp_path, config()), hub.environment(tmp_path / "hf")
+    for change, words in (
+        ("training.epoch=2", "Did you mean 'epochs'"),
+        ("model.name=owner/gated", "is gated"),
+        ("model.name=owner/none", "nor on the Hub"),
+    ):
+        assert words in cli("submit", file, "--set", change, env=env, status=2).stderr
+    assert "no experiment 7" in cli("stop", 7, status=2).stderr
+
+
+def test_train_stops_on_ctrl_c_resumes_exports_and_chats(tmp_path, config):
+    file, run = (
+        config_file(tmp_path, config({"training.max_steps": 150, "training.learning_rate": 1e-3})),
+        RunFolder(tmp_path / "run"),
+    )
+    with subprocess.Popen([COMMAND, "train", file, "--output", run.path], stdout=subprocess.PIPE, text=True) as process:
+        until(lambda: losses(run))
+        process.send_signal(signal.SIGINT)
+        assert "Add --resume" in process.communicate()[0] and process.returncode == 0
+    assert "Better: " in cli("train", file, "--output", run.path, "--resume").stdout and len(losses(run)) == 150
+    assert "Verified" in cli("export", run.path, "--format", "adapter", "--output", tmp_path / "a.zip").stderr
+    assert "adapter_config.json" in zipfile.ZipFile(tmp_path / "a.zip").namelist()
+    assert "already exists" in cli("export", run.path, "--output", tmp_path / "a.zip", status=2).stderr
+    assert cli("chat", run.path, "--max-tokens", 4, input="Hi\nAgain\n").stdout.count("\n") >= 2
+    assert not (tmp_path / "home/studio.db").exists()
+
+
+def test_the_queue_works_from_the_command_line_with_no_server(tmp_path, config, studio):
+    file = config_file(tmp_path, config({"data.train": str(write_csv(tmp_path / "t.csv", pairs(9)))}))
+    assert cli("submit", file, "--sweep", "objective.beta=0.1,0.3").stdout == "1\n2\n"
+    cli("stop", 2)
+    assert "stopped" in cli("list").stdout.splitlines()[2]
+    cli("resume", 2)
+    until(lambda: [each.status for each in studio.experiments.list()] == ["finished"] * 2, pause=0.5)
+    assert (studio.experiments.config(2)["objective"]["beta"], len(studio.datasets.list())) == (0.3, 1)
+
+
+def test_the_server_and_the_help_load_nothing_heavy():
+    script = "import sys, llm_studio_app.{}; print(sorted({{'torch', 'transformers', 'pandas'}} & set(sys.modules)))"
+    loaded = [
+        subprocess.run([sys.executable, "-c", script.format(name)], capture_output=True, text=True).stdout
+        for name in ("cli", "server")
+    ]
+    assert loaded == ["[]\n", "['pandas']\n"]
+
+
+def test_doctor_names_what_would_stop_a_run(tmp_path):
+    (tmp_path / "file").touch()
+    report = cli("doctor", env={"LLM_STUDIO_HOME": str(tmp_path / "file/home")}, status=1).stdout
+    assert "Training would use" in report and "PROBLEM  Cannot write to" in report

@@ -1,0 +1,60 @@
+"""The project installed outside its checkout. Dependencies are borrowed from this environment, to save the download."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from websockets.sync.client import connect
+
+from tests.support.processes import TOKEN, Server, until
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_an_installed_copy_does_the_main_job_beside_a_users_own_app_py(tmp_path, tiny, pairs_file, way):
+    source, environment, work = tmp_path / "source", tmp_path / "venv", tmp_path / "work"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "tests"))
+    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    pip = [sys.executable, "-m", "pip", "--quiet", "--python", environment / "bin/python"]
+    if way == "wheel":
+        run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
+    else:
+        for step in (
+            ["init", "-q"],
+            ["add", "."],
+            ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-qm", "Source"],
+        ):
+            run("git", *step, cwd=source)
+    run(*pip, "install", "--no-deps", next(tmp_path.glob("*.whl"), f"git+file://{source}"))
+    shutil.rmtree(source)
+    (next(environment.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    work.mkdir()
+    (work / "app.py").write_text("raise SystemExit('the wrong app')")
+    assert str(environment) in run(
+        environment / "bin/python", "-c", "import llm_studio; print(llm_studio.__file__)", cwd=work
+    )
+    command, env = environment / "bin/llm-studio", {"PYTHONPATH": str(work)}
+    settings = {"model": {"name": tiny("gpt2")}, "training": {"max_steps": 2}, "evaluation": {"samples": 0}}
+    (work / "c.yaml").write_text(json.dumps(settings | {"data": {"train": str(pairs_file)}}))
+    assert "Verified" in run(command, "train", "c.yaml", "--output", "run", cwd=work, env=os.environ | env)
+    with Server(tmp_path / "home", command=command, cwd=work, env=env) as server:
+        assert server.client.get("").text.count("data-action") == 1
+        with connect(f"{server.url.replace('http', 'ws')}_s/?token={TOKEN}", proxy=None) as tab:
+            tab.send("+ / ")
+            tab.send('@ / {"example": true, "__wave_submission_name__": "example"}')
+            assert until(lambda: server.client.get("api/v1/datasets").json())[0]["examples"] == 300
+        server.client.post("api/v1/experiments", json={"dataset_id": 1, "config": settings}).raise_for_status()
+        until(
+            lambda: server.client.get("api/v1/experiments/1").json()["status"] not in ("queued", "running"), pause=0.3
+        )
+        assert server.client.get("api/v1/experiments/1/download").content.startswith(b"PK")

@@ -1,0 +1,91 @@
+import json
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.processes import Server
+
+expect.set_options(timeout=120_000)
+
+
+class Tab:
+    """A page, with what it was sent, what it asked for and what went wrong in it."""
+
+    def __init__(self, page, link):
+        self.page, self.origin = page, "/".join(link.split("/")[:3])
+        self.received, self.requests, self.errors, self.clicks = [], [], [], 0
+        page.on("websocket", lambda socket: socket.on("framereceived", lambda text: self.received.append(text)))
+        page.on("request", lambda request: self.requests.append(request.url))
+        page.on("pageerror", lambda error: self.errors.append(error))
+        page.goto(link)
+
+    def __getitem__(self, name):
+        return self.page.locator(f'[data-test="{name}"], [data-action="{name}"]').first
+
+    def click(self, name):
+        self.clicks += 1
+        self[name].click()
+
+    def go(self, location):
+        self.page.evaluate("(hash) => { window.location.hash = hash }", location)
+
+    def sees(self, text):
+        expect(self.page.get_by_text(text).first).to_be_visible()
+
+    def choose(self, dropdown, option):
+        self[dropdown].click()
+        self.page.get_by_role("option", name=option, exact=True).click()
+
+    def upload(self, path):
+        self.page.locator("input[type=file]").set_input_files(path)
+        self.clicks += 1
+        self.page.get_by_role("button", name="Upload").click()
+
+    def download(self, name):
+        with self.page.expect_download() as started:
+            self.click(name)
+        return started.value.path()
+
+    def chart_sizes(self, key):
+        """Plots are canvases, so this counts the rows in each version of a chart's data."""
+        changes = [change for text in self.received for change in json.loads(text).get("d", [])]
+        packed = [
+            c["d"]["data"] if c["k"] == key else c["v"]
+            for c in changes
+            if (c.get("k") == key and "d" in c) or c.get("k") == f"{key} data"
+        ]
+        return [len(json.loads(data.removeprefix("rows:"))[1]) for data in packed]
+
+
+@pytest.fixture(scope="module")
+def open_tab():
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM") or program, args=quiet)
+
+        @contextmanager
+        def opened(link):
+            with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
+                context.set_default_timeout(120_000)
+                tab = Tab(context.new_page(), link)
+                yield tab
+                assert tab.errors == []
+                assert [url for url in tab.requests if not url.startswith((tab.origin, "data:"))] == []
+
+        yield opened
+
+
+@pytest.fixture
+def server(studio, hub, tmp_path):
+    with Server(studio.home, env=hub.environment(tmp_path / "hf")) as running:
+        yield running
+
+
+@pytest.fixture
+def tab(open_tab, server):
+    with open_tab(server.link) as opened:
+        yield opened

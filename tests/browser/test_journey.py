@@ -1,0 +1,115 @@
+import zipfile
+
+import torch
+from peft import PeftModel
+from playwright.sync_api import expect
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from tests.support.tables import pairs, user, write_csv
+
+
+def test_from_the_upload_to_an_adapter_that_plain_peft_loads(tab, studio, tiny, tmp_path):
+    tab.upload(write_csv(tmp_path / "pairs.csv", pairs(240)))
+    tab.sees("240 rows give 240 examples")
+    tab.sees("Question 0 about tea?")
+    tab.click("proceed")
+    for name, value in {"model.name": tiny(), "training.learning_rate": "2e-3", "training.epochs": "6"}.items():
+        tab[name].fill(value)
+    tab.click("start")
+    expect(tab["loss"].locator("canvas")).to_be_visible()
+    tab.sees("Work saved by sharing")
+    zipfile.ZipFile(tab.download("download")).extractall(tmp_path / "adapter")
+    tab.sees("Better: training moved the model toward the chosen answer")
+    sizes = tab.chart_sizes("loss")
+    assert len(set(sizes)) >= 3 and sizes == sorted(sizes) and sizes[-1] == 162 + 4
+    assert tab.clicks == 4
+
+    model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tiny()), tmp_path / "adapter")
+    inputs = AutoTokenizer.from_pretrained(tmp_path / "adapter").apply_chat_template(
+        [user("Hi")], add_generation_prompt=True, return_tensors="pt"
+    )
+    tuned = model(**inputs).logits
+    with model.disable_adapter():
+        assert not torch.allclose(tuned, model(**inputs).logits, atol=1e-3)
+
+    tab.page.get_by_role("link", name="Log").click()
+    tab.page.reload()
+    tab.sees("step 162 train")
+
+
+def test_columns_are_corrected_the_audit_is_fixed_and_tokens_are_shown(tab, studio, tiny, tmp_path):
+    rows = [
+        {"ask": row["prompt"], "nice": row["chosen"], "rejected": row["rejected"]} for row in [*pairs(14), *pairs(1)]
+    ]
+    tab.upload(write_csv(tmp_path / "odd.csv", rows, delimiter=";"))
+    tab.sees("Choose a column for: Answer")
+    tab.choose("role.answer", "nice")
+    tab.sees("No column was found for the prompt")
+    tab.choose("role.prompt", "ask")
+    tab.sees("Row 16 repeats row 2")
+    tab.page.keyboard.press("Escape")
+    tab.click("inspect")
+    tab.click("fix:duplicate")
+    tab.sees("odd.csv (v2)")
+    tab.sees("No problems were found")
+    assert tab.download("download_jsonl").read_text().count("\n") == 14
+
+    tab.go("dataset/2/conversations")
+    tab.sees("1 to 10 of 14")
+    tab["search"].fill("Question 13")
+    tab["search"].press("Enter")
+    expect(tab["conversations"].locator(".example")).to_have_count(1)
+    tab.go("dataset/2/tokens")
+    tab["model"].fill(tiny())
+    tab["max_length"].fill("20")
+    tab.click("check")
+    tab.sees("Cut to fit")
+    for state in ("trained", "masked", "cut"):
+        expect(tab["token_view"].locator(f".code span.{state}").first).to_be_visible()
+
+    tab.go("datasets")
+    tab.click("rename:1")
+    tab["new_name"].fill("Renamed")
+    tab.click("new_name_go")
+    tab.click("clone:1")
+    tab.sees("Copy of Renamed")
+    tab.click("delete:3")
+    tab.click("confirm")
+    expect(tab.page.get_by_text("Copy of Renamed")).to_have_count(0)
+    assert [each.id for each in studio.datasets.list()] == [2, 1]
+
+
+def test_the_form_follows_the_objective_and_queues_a_sweep(tab, studio, tiny):
+    tab.click("example")
+    tab["model.name"].fill(tiny())
+    tab["name"].fill("a\\n\\nb, c")
+    tab.click("advanced")
+    expect(tab["objective.beta"]).to_have_value("0.1")
+    tab.choose("objective.name", "SimPO")
+    expect(tab["objective.gamma"]).to_have_value("1")
+    expect(tab["objective.beta"]).to_have_value("2")
+    tab["training.epochs"].fill("0,5")
+    tab.click("start")
+    expect(tab["problem"]).to_contain_text("training.epochs")
+    tab.click("close")
+    tab["training.epochs"].fill("900")
+    tab.click("sweep")
+    tab.sees("1 run, of at most 32")
+    tab["objective.beta"].fill("1, 2, 3")
+    tab.sees("3 runs, of at most 32")
+    tab.click("start")
+    tab.click("move:3,1")
+    tab.sees("Place 1 in the queue")
+    for key in (2, 3):
+        tab.click(f"stop:{key}")
+        expect(tab[f"resume:{key}"]).to_be_visible()
+    queued = studio.experiments.list()
+    assert [each.name for each in queued] == [f"a\\n\\nb, c: beta {beta}" for beta in (3, 2, 1)]
+    assert queued[0].position < queued[1].position and studio.experiments.config(3)["objective"]["beta"] == 3
+    tab.click("delete:1")
+    tab.click("confirm")
+    expect(tab["delete:1"]).to_have_count(0)
+    tab.go("experiment/1")
+    tab.sees("There is no experiment 1")
+    tab.click("theme:dark")
+    expect(tab["navigation"]).to_have_css("color", "rgb(230, 232, 240)")

@@ -1,0 +1,72 @@
+import os
+
+# Before torch is imported, here or in a worker: tiny models run fastest on one thread.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+
+import functools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from llm_studio.config import with_values
+from llm_studio.studio import ServedStudio
+from tests.support import tables
+from tests.support.stand_ins import HubStandIn
+
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("LLM_STUDIO_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The folder of a tiny random model of a family."""
+    from tests.support import models
+
+    return functools.cache(lambda family="llama": str(models.save(family, tmp_path_factory.mktemp(family))))
+
+
+@pytest.fixture(scope="session")
+def pairs_file(tmp_path_factory):
+    return tables.write_csv(tmp_path_factory.mktemp("data") / "pairs.csv", tables.pairs(80))
+
+
+@pytest.fixture(scope="session")
+def config(tiny, pairs_file):
+    """Settings for a quick run, with changes by dotted key."""
+
+    def make(changes=None, family="llama"):
+        base = {
+            "model": {"name": tiny(family)},
+            "data": {"train": str(pairs_file), "validation_fraction": 0.3},
+            "lora": {"rank": 4, "alpha": 8},
+            "training": {"max_steps": 3, "batch_size": 4, "learning_rate": 0.01},
+            "evaluation": {"samples": 0},
+            "hardware": {"device": "cpu", "precision": "fp32"},
+        }
+        return with_values(base, changes or {})
+
+    return make
+
+
+@pytest.fixture
+def studio(home):
+    studio = ServedStudio(home)
+    yield studio
+    for experiment in studio.experiments.list():
+        studio.experiments.delete(experiment.id)
+
+
+@pytest.fixture(scope="session")
+def hub():
+    with HubStandIn() as stand_in:
+        yield stand_in

@@ -1,0 +1,98 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from llm_studio import InputError
+from llm_studio.config import DataSettings
+from llm_studio.data.split import split_examples
+from tests.support.tables import assistant, finding_rows, pairs, read, records, system, user
+
+
+def chain(*links, id_column="id"):
+    return [
+        {id_column: own, "parent_id": parent, "prompt": f"q{own}", "chosen": f"a{own}", "rejected": f"r{own}"}
+        for own, parent in links
+    ]
+
+
+def split(examples, **settings):
+    return split_examples(examples, None, DataSettings(train="t", **settings))
+
+
+def test_earlier_rounds_use_the_answer_and_the_roots_system_text():
+    rows = chain((2, "1.0"), (1, ""), id_column="msg_id")
+    rows[0] |= {"system": "ignored", "rejected_prompt": "other"}
+    rows[1] |= {"system": "Be kind"}
+    before = [system("Be kind"), user("q1"), assistant("a1")]
+    expected = {"prompt": [*before, user("q2")], "chosen": [assistant("a2")], "rejected": [assistant("r2")]}
+    assert records(rows) == [expected | {"rejected_prompt": [*before, user("other")]}]
+
+
+def test_inner_rows_are_reported_until_they_are_trained():
+    rows = chain((1, None), (2, 1), (3, 2))
+    rows[1]["rejected"] = ""
+    assert finding_rows(read(rows)) == {"unused_inner": [1]}
+    assert [each.rows for each in read(rows, inner_rows=True).examples] == [(1,), (3,)]
+
+
+@pytest.mark.parametrize(
+    ("links", "words"),
+    [
+        ([(7, 7)], "ids '7' .* cycle"),
+        ([(1, 2), (2, 1), (3, 1)], "ids '1', '2' .* cycle"),
+        ([(1, None), ("1.0", None)], "id '1' is in rows 1 and 2"),
+    ],
+)
+def test_cycles_and_repeated_ids_are_refused_by_name(links, words):
+    with pytest.raises(InputError, match=words):
+        read(chain(*links))
+
+
+def test_a_row_with_a_missing_parent_starts_a_conversation_and_is_reported():
+    audit = read(chain((1, 99)))
+    assert (audit.examples[0].prompt, finding_rows(audit)) == ((user("q1"),), {"orphan": [1]})
+    assert "'99'" in audit.findings[0].message
+
+
+def test_a_chain_may_be_far_deeper_than_the_call_stack():
+    (only,) = read(chain(*((n, n - 1 if n else None) for n in reversed(range(20_000))))).examples
+    assert len(only.prompt) == 39_999
+
+
+@given(st.lists(st.none() | st.integers(0, 30), min_size=1, max_size=25), st.randoms())
+def test_every_leaf_gives_its_whole_path_in_any_row_order(choices, random):
+    parents = {n: None if choice is None or n == 0 else choice % n for n, choice in enumerate(choices)}
+
+    def path(n):
+        return [] if n is None else [*path(parents[n]), f"q{n}"]
+
+    rows = chain(*random.sample(list(parents.items()), len(parents)))
+    found = [[message["content"] for message in each["prompt"][::2]] for each in records(rows)]
+    assert found == [path(row["id"]) for row in rows if row["id"] not in parents.values()]
+
+
+def test_whole_chains_are_held_out():
+    rows = [row for n in range(0, 30, 3) for row in chain((n, None), (n + 1, n), (n + 2, n + 1))]
+    parts = split(read(rows, inner_rows=True).examples, validation_fraction=0.2)
+    assert (len(parts.train), len(parts.validation)) == (24, 6)
+    assert not {each.tree for each in parts.train} & {each.tree for each in parts.validation}
+
+
+@given(st.lists(st.integers(0, 9), min_size=2, max_size=40), st.floats(0.01, 0.95), st.integers(0, 5))
+def test_no_prompt_is_on_both_sides_nor_a_conversation_that_goes_on_from_it(prompts, fraction, seed):
+    contexts = [[user(f"q{n // 2}"), *[assistant("a"), user("more")] * (n % 2)] for n in prompts] + [
+        [user(f"q{n // 2}")] for n in prompts
+    ]
+    examples = read(
+        [{"prompt": context, "chosen": f"a{n}", "rejected": "r"} for n, context in enumerate(contexts)]
+    ).examples
+    parts = split(examples, validation_fraction=fraction, split_seed=seed)
+    train, held_out = ({each.prompt[0]["content"] for each in part} for part in (parts.train, parts.validation))
+    assert train and not train & held_out
+    assert len(parts.train) + len(parts.validation) == len(examples)
+
+
+def test_limiting_the_training_examples_leaves_the_held_out_ones_alone():
+    examples = read(pairs(50)).examples
+    few = split(examples, max_examples=5)
+    assert (len(few.train), few.validation) == (5, split(examples).validation)

@@ -1,0 +1,190 @@
+import csv
+import gzip
+import io
+import json
+import pickle
+import zipfile
+
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from llm_studio import InputError
+from llm_studio.data import readers, writers
+from llm_studio.data.readers import SheetChoiceError, read_table
+from tests.support.processes import cli
+from tests.support.tables import assistant, finding_rows, image_bytes, read, records, user, write_csv, write_jsonl
+
+ROWS = [
+    {"prompt": 'Say "café"; twice, please', "chosen": "Café\ncafé – voilà", "rejected": "Non"},
+    {"prompt": "None", "chosen": "007", "rejected": "NA"},
+    {"prompt": "=1+1", "chosen": " null ", "rejected": "1.50"},
+]
+EXPECTED = [
+    {"prompt": [user(r["prompt"])], "chosen": [assistant(r["chosen"])], "rejected": [assistant(r["rejected"])]}
+    for r in ROWS
+]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252", "mac_roman"])
+@pytest.mark.parametrize(("separator", "ending"), [(",", "\r\n"), (";", "\n"), ("\t", "\r\n"), ("|", "\n")])
+def test_text_tables_give_the_cells_as_typed(tmp_path, encoding, separator, ending):
+    assert (
+        records(write_csv(tmp_path / "t.csv", ROWS, encoding, delimiter=separator, lineterminator=ending)) == EXPECTED
+    )
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1251", "Расскажите, пожалуйста, как приготовить хороший чай дома"),
+        ("cp932", "おいしいお茶の入れ方を教えてください。ありがとうございます"),
+    ],
+)
+def test_other_scripts_are_recognised_and_the_guess_is_told(tmp_path, encoding, text):
+    audit = read(
+        write_csv(tmp_path / "t.csv", [{"prompt": text, "chosen": text + "!", "rejected": "no"}] * 3, encoding)
+    )
+    assert audit.examples[0].prompt[0]["content"] == text
+    assert "not UTF-8" in audit.notes[0]
+
+
+@pytest.mark.parametrize(
+    "kind", ["parquet", "ods", "jsonl", "gz", "zip", "records", "columns", "split", "table", "index"]
+)
+def test_every_format_gives_the_same_examples(tmp_path, kind):
+    frame, path = pd.DataFrame(ROWS), tmp_path / f"t.{kind}"
+    text = frame.to_json(orient="records", lines=True).encode()
+    if kind == "parquet":
+        frame.to_parquet(path)
+    elif kind == "ods":
+        frame.to_excel(path, index=False, engine="odf")
+    elif kind in ("jsonl", "gz"):
+        path.write_bytes(gzip.compress(text) if kind == "gz" else text)
+    elif kind == "zip":
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("folder/t.jsonl", text)
+    else:
+        frame.to_json(path, orient=kind)
+    assert records(path)[:2] == EXPECTED[:2]
+    assert len(records(path)) == 3
+
+
+def test_titles_blank_rows_and_untidy_headers_change_nothing_and_rows_keep_their_numbers(tmp_path):
+    grid = [["My ratings"], [], [" Prompt ", "CHOSEN", "Rejected "], ["a", "b\nc", "d"], [], ["e", "f", "f"]]
+    with (tmp_path / "t.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(grid)
+    book = openpyxl.Workbook()
+    for row in grid:
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    for name in ("t.csv", "t.xlsx"):
+        audit = read(tmp_path / name)
+        assert [example.rows for example in audit.examples] == [(4,)]
+        assert finding_rows(audit) == {"identical": [6]}
+
+
+def test_json_rows_are_numbered_by_the_editors_lines(tmp_path):
+    (tmp_path / "t.json").write_text(json.dumps(ROWS, indent=1))
+    (tmp_path / "t.jsonl").write_text("\n\n".join(map(json.dumps, ROWS)))
+    assert [list(read_table(tmp_path / name).frame.index) for name in ("t.json", "t.jsonl")] == [[2, 7, 12], [1, 3, 5]]
+
+
+def test_a_workbook_with_several_sheets_asks_which(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        for name in ("First", "Second"):
+            pd.DataFrame([{"prompt": name, "chosen": 7, "rejected": 2.5}]).to_excel(book, sheet_name=name, index=False)
+    with pytest.raises(SheetChoiceError, match="First, Second"):
+        read(tmp_path / "t.xlsx")
+    assert records(tmp_path / "t.xlsx", sheet="second") == [
+        {"prompt": [user("Second")], "chosen": [assistant("7")], "rejected": [assistant("2.5")]}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "empty"),
+        (b"prompt,chosen,rejected\n", "no rows"),
+        (b"prompt,chosen,rejected\na,b,c\nd,e,f,g\n", "Row 3 has 4 cells"),
+        (b'prompt,chosen,rejected\na,b,c\nd,"e,f\ng,h,i\n', "Row 3 has a double quote"),
+        (b"prompt,chosen,Chosen\na,b,c\n", "'chosen' twice"),
+        (b'{"prompt": "a"}\n{"prompt": oops}\n', "Line 2"),
+        ("prompt,chosen,rejected\né,é,à\n".encode() + b"\xe9,b,c\n", "Line 3 is in another encoding"),
+        (pickle.dumps(ROWS), "pickle"),
+        (b"PK\x03\x04 cut short", "damaged"),
+        (b"PAR1 cut short", "damaged"),
+        (b"\x1f\x8b cut short", "damaged"),
+    ],
+)
+def test_a_broken_file_is_refused_with_its_cause(tmp_path, content, words):
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(InputError, match=words):
+        read(tmp_path / "t.csv")
+
+
+def test_data_past_the_limit_is_refused_also_when_compressed(tmp_path, monkeypatch):
+    monkeypatch.setattr(readers, "MAX_BYTES", 2000)
+    (tmp_path / "t.gz").write_bytes(gzip.compress(b"a" * 50_000))
+    with pytest.raises(InputError, match="which is the limit"):
+        read(tmp_path / "t.gz")
+
+
+def test_a_zip_brings_its_images_and_a_missing_one_is_reported(tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
+        archive.writestr(
+            "set/t.csv", "prompt,chosen,rejected,image\nWhat is <image>?,red,blue,pics/a.png\nAnd?,a,b,gone.png\n"
+        )
+        archive.writestr("set/pics/a.png", image_bytes("red"))
+    audit = read(tmp_path / "t.zip")
+    assert [part["type"] for part in audit.examples[0].prompt[0]["content"]] == ["text", "image", "text"]
+    assert audit.examples[0].images[0].startswith("data:image/png;base64,")
+    assert finding_rows(audit) == {"unreadable": [3]}
+
+
+def test_a_hub_dataset_is_read_by_name(hub, tmp_path):
+    shards = [pd.DataFrame(part).to_parquet() for part in (ROWS[:2], ROWS[2:], ROWS[:1])]
+    names = [
+        "data/train-00000-of-00002.parquet",
+        "data/train-00001-of-00002.parquet",
+        "data/test-00000-of-00001.parquet",
+    ]
+    hub.files["datasets/owner/pairs"] = dict(zip(names, shards, strict=True))
+    env = hub.environment(tmp_path)
+    assert list(map(json.loads, cli("data", "convert", "hf://owner/pairs", env=env).stdout.splitlines())) == EXPECTED
+    assert cli("data", "convert", "hf://owner/pairs", "--sheet", "test", env=env).stdout.count("\n") == 1
+    assert "Check the name" in cli("data", "check", "hf://owner/none", env=env, status=2).stderr
+
+
+def test_a_downloaded_spreadsheet_holds_text_and_no_formula(tmp_path):
+    examples = read(write_jsonl(tmp_path / "t.jsonl", ROWS)).examples
+    (tmp_path / "t.xlsx").write_bytes(writers.to_xlsx(examples))
+    assert {cell.data_type for row in openpyxl.load_workbook(tmp_path / "t.xlsx").active for cell in row} == {"s"}
+    assert records(tmp_path / "t.xlsx") == EXPECTED
+
+
+CELL = st.text(st.characters(exclude_categories=["Cs", "Cc"], include_characters='\n\t",;'), min_size=1).filter(
+    str.strip
+)
+
+
+@given(st.lists(st.tuples(CELL, CELL), min_size=1, max_size=6), st.sampled_from(",;\t"))
+def test_any_text_survives_a_csv(cells, separator):
+    writer = csv.writer(buffer := io.StringIO(), delimiter=separator)
+    writer.writerows([("prompt", "answer"), *cells])
+    table = readers._read_bytes(buffer.getvalue().encode(), "t.csv", None)
+    assert [tuple(row.values()) for _, row in table.rows()] == cells
+
+
+@given(
+    st.binary(max_size=60),
+    st.sampled_from([b"", b"[", b'{"a":', b"prompt,chosen\n", b"\xff\xfe"]),
+    st.sampled_from(["t.csv", "t.json"]),
+)
+def test_any_bytes_give_a_table_or_a_clear_refusal(noise, start, name):
+    try:
+        assert len(readers._read_bytes(start + noise, name, None).frame) > 0
+    except InputError as error:
+        assert str(error).endswith(".")

@@ -1,0 +1,199 @@
+import functools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from llm_studio.config import LengthSettings, ModelSettings
+from llm_studio.encoding.chat_format import ChatFormat
+from llm_studio.encoding.encoder import Encoder
+from llm_studio.encoding.preview import inspect, load_encoder
+from tests.support import models
+from tests.support.tables import assistant, image_bytes, read, system, user
+
+tokenizer = functools.cache(models.tokenizer)
+NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no system role') }}{% endif %}" + models.CHATML
+
+
+class Case:
+    def __init__(self, row, template=models.CHATML, frame=None, **limits):
+        self.tokenizer, self.examples = (
+            tokenizer(template, frame),
+            read([{"chosen": "yes", "rejected": "no"} | row]).examples,
+        )
+        self.tokenizer.chat_template = template
+        self.encoder = Encoder(ChatFormat(self.tokenizer, "decoder"), LengthSettings(**limits))
+        self.encoder.chat.adapt_to(self.examples)
+        encoded, findings = self.encoder.encode(self.examples)
+        self.sides, self.findings = encoded[0].sides if encoded else (), [finding.kind for finding in findings]
+        self.prompts = [self.tokenizer.decode(side.prompt) for side in self.sides]
+        self.answers = [self.tokenizer.decode(side.answer) for side in self.sides]
+
+
+def test_only_the_last_answer_is_trained_with_one_end_token_that_is_also_the_pad_token():
+    case = Case({"prompt": [user("a"), assistant("b"), user("c")]})
+    assert (
+        case.prompts
+        == ["<|start|>user\na<|end|>\n<|start|>assistant\nb<|end|>\n<|start|>user\nc<|end|>\n<|start|>assistant\n"] * 2
+    )
+    assert case.answers == ["yes<|end|>", "no<|end|>"]
+    record, start = case.sides[0].record(), len(case.sides[0].prompt)
+    assert record["labels"] == [-100] * start + record["input_ids"][start:]
+    assert record["labels"][-1] == case.tokenizer.pad_token_id
+
+
+def test_the_real_smollm2_tokenizer_gives_what_inference_sends():
+    examples = read([{"prompt": "Hi", "chosen": "Hello!", "rejected": "No."}]).examples
+    encoder = load_encoder(ModelSettings(name=models.SMOL), LengthSettings(), examples)
+    side, real = encoder.encode(examples)[0][0].sides[0], encoder.chat.tokenizer
+    assert side.prompt.tolist() == real.apply_chat_template([user("Hi")], add_generation_prompt=True)["input_ids"]
+    assert (real.decode(side.answer), real.pad_token) == ("Hello!<|im_end|>", "<|im_end|>")
+
+
+def test_a_rejected_prompt_goes_to_the_rejected_side_alone():
+    assert ["other" in prompt for prompt in Case({"prompt": "a", "rejected_prompt": "other"}).prompts] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("template", "frame", "count"), [("<s>" + models.CHATML, "<s> $A", 1), (None, "<s> $A", 1), (None, None, 0)]
+)
+def test_there_is_one_bos_or_none_also_after_a_cut(template, frame, count):
+    prompt = Case({"prompt": "word " * 99}, template, frame, max_length=32).prompts[0]
+    assert prompt.count("<s>") == prompt.startswith("<s>") == count
+
+
+@pytest.mark.parametrize("template", [None, "{% for m in messages %}{{ m.content }}{% endfor %}"])
+def test_both_sides_get_the_same_prompt_tokens_when_the_boundary_merges(template):
+    case = Case({"prompt": "Cost: ", "chosen": "5", "rejected": "$5"}, template)
+    assert case.sides[0].prompt.tolist() == case.sides[1].prompt.tolist()
+    whole = "Cost: {}<|end|>" if template else "User: Cost: \n\nAssistant: {}<|end|>"
+    assert [prompt + answer for prompt, answer in zip(case.prompts, case.answers, strict=True)] == [
+        whole.format("5"),
+        whole.format("$5"),
+    ]
+
+
+def test_a_template_with_no_system_role_gets_the_text_in_the_first_turn_and_the_audit_says_so():
+    case = Case({"system": "Be kind", "prompt": "a"}, NO_SYSTEM)
+    assert case.prompts[0] == "<|start|>user\nBe kind\n\na<|end|>\n<|start|>assistant\n"
+    assert (
+        case.tokenizer.apply_chat_template([system("Be kind"), user("a")], tokenize=False, add_generation_prompt=True)
+        == case.prompts[0]
+    )
+    assert "first user turn" in inspect(case.encoder, case.examples)["findings"][0]["detail"]
+
+
+def test_a_template_that_opens_a_thought_still_gives_the_full_rendering():
+    case = Case(
+        {"prompt": "a", "chosen": "<think>hm</think>yes"}, models.CHATML + "{{ '<think>' if add_generation_prompt }}"
+    )
+    assert case.prompts == ["<|start|>user\na<|end|>\n<|start|>assistant\n"] * 2
+    assert (case.answers, case.findings) == (["<think>hm</think>yes<|end|>", "no<|end|>"], ["template_mismatch"])
+
+
+@pytest.mark.parametrize("template", [models.CHATML, NO_SYSTEM, None])
+def test_tools_are_rendered_even_by_a_template_that_knows_none(template):
+    call = {"role": "assistant", "content": None, "tool_calls": [{"name": "add", "arguments": {"a": 41}}]}
+    case = Case(
+        {
+            "prompt": [user("a"), call, {"role": "tool", "content": "sum 42"}],
+            "chosen": [call],
+            "tools": [{"name": "add", "description": "Adds"}],
+        },
+        template,
+    )
+    assert all(part in case.prompts[0] for part in ("Adds", '"a": 41', "sum 42"))
+    assert case.answers[0].strip() == '<tool_call>{"name": "add", "arguments": {"a": 41}}</tool_call><|end|>'
+
+
+def test_a_template_that_knows_tools_is_left_as_it_is():
+    template = "{{ tools | tojson }}" + models.CHATML.replace(
+        "{{ m.content }}", "{{ m.content }}{{ m.tool_calls | tojson if m.tool_calls }}"
+    )
+    case = Case({"prompt": "a", "tools": [{"name": "add"}]}, template)
+    assert case.tokenizer.chat_template == template and '"add"' in case.prompts[0]
+
+
+def test_template_trouble_is_reported():
+    assert Case(
+        {"prompt": "bad"}, "{{ raise_exception('no') if messages[0].content == 'bad' }}" + models.CHATML
+    ).findings == ["template_error"]
+    assert Case({"prompt": "a <|end|> b"}).findings == ["special_tokens"]
+
+
+def test_the_answer_survives_a_long_prompt():
+    row = {"prompt": "first " + "word " * 600 + "last"}
+    end, start = (Case(row, max_length=128, truncation=keep) for keep in ("keep_end", "keep_start"))
+    assert end.answers == start.answers == ["yes<|end|>", "no<|end|>"]
+    assert end.prompts[0].endswith("last<|end|>\n<|start|>assistant\n") and "first" not in end.prompts[0]
+    assert start.prompts[0].startswith("<|start|>user\nfirst") and start.prompts[0].endswith(
+        "word<|end|>\n<|start|>assistant\n"
+    )
+
+
+def test_a_long_answer_is_cut_by_its_own_length_and_gets_no_end_token():
+    case = Case({"prompt": "a", "rejected": "word " * 400}, max_length=128)
+    assert case.prompts[0] == case.prompts[1] == "<|start|>user\na<|end|>\n<|start|>assistant\n"
+    assert (case.answers[0], len(case.sides[1]), case.findings) == ("yes<|end|>", 128, ["cut"])
+    assert "<|end|>" not in case.answers[1]
+
+
+def test_old_rounds_go_first_and_the_system_text_stays():
+    rounds = [turn for n in range(6) for turn in (user(f"q{n}"), assistant("word " * 10))]
+    case = Case({"prompt": [system("rules"), *rounds, user("last")]}, max_length=90)
+    assert case.prompts[0].startswith("<|start|>system\nrules<|end|>\n<|start|>user\nq4<|end|>")
+    view = inspect(case.encoder, case.examples)["views"][0]["sides"][0]
+    assert [state for state, _ in view] == ["masked", "cut", "masked", "trained"]
+
+
+def test_sides_that_become_identical_when_cut_are_set_aside():
+    case = Case({"prompt": "a", "chosen": "word " * 50 + "yes", "rejected": "word " * 50 + "no"}, max_length=32)
+    assert (case.sides, case.findings) == ((), ["identical_when_cut"])
+
+
+def test_image_tokens_are_never_cut(tiny):
+    examples = read(
+        [
+            {"prompt": text, "chosen": "word " * 40, "rejected": "no", "image": image_bytes("red")}
+            for text in ("a", "word " * 40)
+        ]
+    ).examples
+    encoded, findings = load_encoder(ModelSettings(name=tiny("llava")), LengthSettings(max_length=32), examples).encode(
+        examples
+    )
+    assert [(side.prompt == 3).sum() for each in encoded for side in each.sides] == [4, 4]
+    assert {finding.kind: finding.rows for finding in findings} == {"cut": (1,), "too_long": (2,)}
+
+
+SIZE = st.integers(1, 80)
+
+
+@given(
+    st.lists(SIZE, min_size=1, max_size=4),
+    SIZE,
+    SIZE,
+    st.integers(8, 150),
+    st.none() | st.integers(2, 60),
+    st.none() | st.integers(3, 60),
+    st.booleans(),
+)
+def test_any_cut_fits_keeps_one_context_and_leaves_a_prefix_of_each_answer(
+    rounds, chosen, rejected, most, prompt_most, answer_most, end
+):
+    turns = [turn for size in rounds for turn in (user("word " * size), assistant("ok"))][:-1]
+    row = {"prompt": turns, "chosen": "a" + " word" * chosen, "rejected": "b" + " word" * rejected}
+    case = Case(
+        row,
+        max_length=most,
+        max_prompt_length=prompt_most,
+        max_answer_length=answer_most,
+        truncation="keep_end" if end else "keep_start",
+    )
+    assert case.prompts[0] == case.prompts[1] != ""
+    for side, answer, name in zip(case.sides, case.answers, ("chosen", "rejected"), strict=True):
+        assert (
+            len(side) <= most
+            and len(side.prompt) <= (prompt_most or most)
+            and len(side.answer) <= (answer_most or most)
+        )
+        assert answer and (row[name] + "<|end|>").startswith(answer)

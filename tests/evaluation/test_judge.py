@@ -1,0 +1,30 @@
+import time
+
+import pytest
+
+from llm_studio import RunError
+from llm_studio.evaluation.judge import Comparison, Judge
+from tests.support.stand_ins import JudgeStandIn
+
+ONE = [Comparison("Hi", "rude", "kind")]
+
+
+def tally(decide, **options):
+    with JudgeStandIn(decide) as server:
+        counts = Judge(f"{server.url}/v1", "model", "secret-key", pause=0, **options).tally(ONE)
+    return [name for name, count in counts.items() if count], server.keys
+
+
+def test_a_side_must_win_in_both_orders():
+    assert tally(lambda a, b: "A" if a == "kind" else "Answer B.") == (["tuned"], ["Bearer secret-key"] * 2)
+    assert tally(lambda a, b: "A")[0] == ["tie"]
+    assert tally(lambda a, b: "A or B")[0] == ["unreadable"]
+
+
+def test_passing_faults_are_retried_and_lasting_ones_explained():
+    replies = iter([503, 429, "A", "B"])
+    assert tally(lambda a, b: next(replies))[0] == ["start"]
+    with pytest.raises(RunError, match="status 401"):
+        tally(lambda a, b: 401)
+    with pytest.raises(RunError, match="timed out"):
+        tally(lambda a, b: time.sleep(1), timeout=0.05)

@@ -1,0 +1,86 @@
+import io
+import re
+import zipfile
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from llm_studio import InputError
+from llm_studio.engine.chat import ModelPair
+from llm_studio.export import bundle, weights
+from llm_studio.files import read_lines
+from tests.support.engine import train
+from tests.support.tables import user
+
+CPU = torch.device("cpu")
+
+
+def run_snippet(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    exec(re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1], names := {})
+    return names
+
+
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [("llama", {}), ("gpt2", {}), ("t5", {}), ("llama", {"lora": None}), ("wide", {"model.quantization": "nf4"})],
+)
+def test_the_cards_snippet_answers_as_the_studios_chat_does(config, tmp_path, monkeypatch, capsys, family, changes):
+    run = train(config(changes, family), tmp_path / "run")
+    zipfile.ZipFile(io.BytesIO(b"".join(bundle.zip_stream(run.weights())))).extractall(tmp_path / "out")
+    capsys.readouterr()
+    run_snippet(tmp_path / "out", monkeypatch)
+    assert capsys.readouterr().out.strip() == ModelPair(run).answer("tuned", [user("Hello!")], 64, lambda text: True)
+
+
+def test_the_card_has_the_method_and_results_and_keeps_names_as_text_and_folders_private(config, pairs_file, tmp_path):
+    run = train(config({"name": "<b>x</b> ![](y)"}), tmp_path / "run")
+    card = (run.weights() / "README.md").read_text()
+    assert "arXiv:2305.18290" in card and run.report()["summary"] in card and "| lora.rank | 4 |" in card
+    assert "<b>" not in card and "![" not in card
+    assert str(pairs_file.parent) not in card + (run.weights() / "training_config.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"lora.dora": True}, {"model.quantization": "nf4"}, {"model.quantization": "int8"}]
+)
+def test_a_merged_model_is_verified_and_serves_as_a_base_model(config, tmp_path, changes):
+    run = train(config(changes, "wide"), tmp_path / "run")
+    weights.merge(run, CPU)
+    quantized, check = "model.quantization" in changes, bundle.verification(run.merged)
+    assert {w.dtype for w in load_file(run.merged / "model.safetensors").values()} == {
+        torch.bfloat16 if quantized else torch.float32
+    }
+    assert check["passed"] and f"{check['score_difference']:.2g}" in bundle.describe_verification(check)
+    again = train(config({"model.name": str(run.merged)}), tmp_path / "again")
+    expected = read_lines(run.metrics_file)[-1]["nll_loss"]
+    assert read_lines(again.metrics_file)[0]["nll_loss"] == pytest.approx(expected, abs=0.02 if quantized else 1e-4)
+
+
+@pytest.mark.parametrize("damage", ["template", "weights"])
+def test_an_export_that_behaves_differently_is_not_offered(config, tmp_path, damage):
+    run = train(config(), tmp_path / "run")
+    folder = run.weights()
+    if damage == "template":
+        (folder / "chat_template.jinja").write_text("x" + (folder / "chat_template.jinja").read_text())
+    else:
+        save_file(
+            {name: 0 * w for name, w in load_file(folder / "adapter_model.safetensors").items()},
+            folder / "adapter_model.safetensors",
+        )
+    weights.verify_weights(run, CPU)
+    with pytest.raises(InputError, match="Verification failed"):
+        bundle.require_verified(folder)
+
+
+def test_the_starting_side_of_a_continued_run_is_the_earlier_adapter(config, tmp_path):
+    first = train(config({"objective": "sft", "training.max_steps": 8}), tmp_path / "first")
+    second = ModelPair(
+        train(config({"model.adapter": str(first.weights()), "training.learning_rate": 0.05}), tmp_path / "second")
+    )
+    start, tuned, earlier = (
+        pair.answer(side, [user("Hi")], 12, lambda text: True)
+        for pair, side in ((second, "start"), (second, "tuned"), (ModelPair(first), "tuned"))
+    )
+    assert start == earlier != tuned

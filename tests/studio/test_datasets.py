@@ -1,0 +1,86 @@
+import io
+import json
+
+import pandas as pd
+import pytest
+
+import llm_studio
+from llm_studio import InputError
+from llm_studio.studio.versions import Recipe
+from tests.support.tables import image_bytes, pairs, write_csv
+
+
+def kinds(summary):
+    return {finding["kind"]: finding["rows"] for finding in summary["findings"]}
+
+
+@pytest.fixture
+def flawed(tmp_path):
+    rows = [row | {"id": n, "parent_id": ""} for n, row in enumerate(pairs(12))]
+    rows[0]["rejected"] = " "
+    rows[1]["rejected"] = rows[1]["chosen"]
+    rows[3] |= pairs(3)[2]
+    rows[5] |= {"prompt": rows[4]["prompt"], "chosen": rows[4]["rejected"], "rejected": rows[4]["chosen"]}
+    rows[6]["parent_id"], rows[8]["parent_id"] = 99, 7
+    return write_csv(tmp_path / "flawed.csv", rows)
+
+
+def test_every_planted_fault_is_found_in_the_users_rows_and_its_fix_makes_a_new_version(studio, flawed):
+    first = latest = studio.datasets.add(flawed, validation=pd.DataFrame(pairs(12)[11:]))
+    planted = {
+        "empty": [2],
+        "identical": [3],
+        "duplicate": [5],
+        "contradictory": [6, 7],
+        "orphan": [8],
+        "unused_inner": [9],
+        "shared_prompts": [13],
+    }
+    assert kinds(studio.datasets.audit(first.id)) == planted
+    for kind in planted:
+        latest = studio.datasets.fix(latest.id, kind)
+        assert kind not in kinds(studio.datasets.audit(latest.id))
+    assert (latest.version, latest.findings, latest.examples) == (8, 0, 5)
+    assert kinds(studio.datasets.audit(first.id)) == planted
+
+
+def test_length_bias_and_label_balance_are_found_and_balanced(studio):
+    longer = pd.DataFrame(
+        [{"prompt": f"q{n}", "chosen": "a" * (9 if n < 16 else 1), "rejected": "bbb"} for n in range(20)]
+    )
+    labelled = pd.DataFrame([{"prompt": f"q{n}", "answer": "a", "label": n < 3} for n in range(20)])
+    assert "wins 80% of the time" in llm_studio.check(longer)["findings"][0]["message"]
+    assert (
+        studio.datasets.audit(studio.datasets.fix(studio.datasets.add(longer).id, "length_bias").id)["longer_wins"]
+        == 0.5
+    )
+    assert studio.datasets.audit(studio.datasets.fix(studio.datasets.add(labelled).id, "label_balance").id)[
+        "labels"
+    ] == {"good": 3, "bad": 3}
+
+
+def test_examples_can_be_flipped_and_dropped(studio):
+    dataset = studio.datasets.add(pd.DataFrame(pairs(3)))
+    edited = studio.datasets.edit(dataset.id, flip=["1"], drop=["2"])
+    chosen = [json.loads(line)["chosen"][0]["content"] for line in studio.datasets.export(edited.id).splitlines()]
+    assert chosen == [pairs(3)[0]["rejected"], pairs(3)[2]["chosen"]]
+    with pytest.raises(InputError, match="no example with the key 9"):
+        studio.datasets.edit(dataset.id, drop=["9"])
+
+
+def test_a_dataset_keeps_its_images_when_the_files_are_gone(studio, tmp_path):
+    (tmp_path / "a.png").write_bytes(image_bytes("red"))
+    dataset = studio.datasets.add(write_csv(tmp_path / "t.csv", [row | {"image": "a.png"} for row in pairs(2)]))
+    (tmp_path / "a.png").unlink()
+    assert studio.datasets.export(studio.datasets.clone(dataset.id).id).count(b"data:image/png") == 2
+
+
+def test_an_upload_reaches_no_file_outside_it(studio, tmp_path):
+    (tmp_path / "secret.png").write_bytes(image_bytes("red"))
+    table = f"prompt,chosen,rejected,image\nq,a,b,{tmp_path}/secret.png\nr,a,b,../../../secret.png\n"
+    upload = studio.uploads.receive("../../../escaped.csv", io.BytesIO(table.encode()))
+    assert (studio.uploads.name(upload), list(tmp_path.rglob("escaped.csv"))) == ("escaped.csv", [])
+    with pytest.raises(InputError, match="not found"):
+        studio.uploads.keep(Recipe(studio.uploads.table(upload)), "name")
+    with pytest.raises(InputError, match="upload is gone"):
+        studio.uploads.table("..")

@@ -1,0 +1,71 @@
+import pandas as pd
+import pytest
+
+from llm_studio import InputError, Studio
+from llm_studio.runs import JobFolder
+from tests.support.processes import until
+from tests.support.tables import image_bytes, pairs, user
+
+
+def test_a_notebook_does_the_main_job_with_a_dataframe_and_no_server(studio, tiny, tmp_path):
+    notebook = Studio(studio.home)
+    dataset = notebook.datasets.add(pd.DataFrame(pairs(80)), "pairs")
+    settings = {
+        "model": {"name": tiny()},
+        "data": {"validation_fraction": 0.3},
+        "training": {"learning_rate": 0.01},
+        "evaluation": {"sample_tokens": 3},
+    }
+    experiment = notebook.experiments.wait(notebook.experiments.submit(settings, dataset).id, 120)
+    assert (experiment.name, experiment.status, experiment.verdict) == ("DPO on pairs", "finished", "better")
+    assert list(notebook.results.samples(experiment.id)) == [0, 3, 6, 7]
+    assert (notebook.exports.save(experiment.id, tmp_path / "merged", "merged") / "model.safetensors").is_file()
+
+    studio.chats.idle_seconds = 0.5
+    ticket = studio.chats.ask(experiment.id, {"tuned": [user("Hi")]}, 4)
+    assert until(lambda: (reply := studio.chats.poll(experiment.id, ticket))["done"] and reply)["texts"]["tuned"]
+    until(lambda: not JobFolder(experiment.folder / "tasks/chat").alive(), 30)
+
+    assert studio.housekeeping.disk_use()["spare"] > 0
+    studio.housekeeping.free_space()
+    assert studio.housekeeping.disk_use()["spare"] == 0 and notebook.exports.status(experiment.id)["adapter"]["passed"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "words"),
+    [
+        ([{"prompt": "q", "answer": "a", "label": 1}], {}, "Choose KTO or SFT"),
+        ([{"prompt": "q", "answer": "a", "label": 0}], {"objective": "sft"}, "every answer is labelled bad"),
+        ([pairs(1)[0] | {"image": image_bytes("red")}], {}, "reads no images"),
+        (pairs(9), {"model": {"name": "/no/such/model"}}, "does not exist"),
+        (pairs(9), {"tracking": {"report_to": ["comet"]}}, "needs its extra"),
+        (pairs(9), {"hardware": {"gpus": [99]}}, "GPU"),
+        (pairs(9), {"data": {"columns": {"answer": "rejected"}}}, r"already decides data\.columns"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_it_is_queued(studio, tiny, rows, settings, words):
+    with pytest.raises(InputError, match=words):
+        studio.experiments.submit({"model": {"name": tiny()}} | settings, studio.datasets.add(pd.DataFrame(rows)))
+    assert studio.experiments.list() == []
+
+
+def test_a_tiny_held_out_share_warns_before_queueing(studio, tiny):
+    settings = {"model": {"name": tiny()}, "data": {"validation_fraction": 0.01}}
+    assert (
+        "Only 1 prompt will be held out"
+        in studio.experiments.check(settings, studio.datasets.add(pd.DataFrame(pairs(40))))[0]
+    )
+
+
+def test_a_sweep_is_queued_whole_or_not_at_all_and_methods_suit_the_dataset(studio, tiny):
+    dataset = studio.datasets.add(
+        pd.DataFrame([{"prompt": f"q{n}", "answer": "a", "label": n % 2} for n in range(9)]), "votes"
+    )
+    settings = {"model": {"name": tiny()}, "objective": "kto"}
+    with pytest.raises(InputError, match=r"objective\.beta"):
+        studio.experiments.sweep(settings, {"objective.beta": [0.1, -1]}, dataset)
+    with studio.supervising():
+        assert [(each.id, each.name) for each in studio.experiments.try_methods(settings, dataset)] == [
+            (1, "votes: KTO"),
+            (2, "votes: SFT"),
+        ]

@@ -1,0 +1,51 @@
+"""The real command and the real server."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+
+COMMAND = str(Path(sys.executable).with_name("llm-studio"))
+TOKEN = "test-login-token"
+
+
+def cli(*arguments, status=0, env=None, **options):
+    done = subprocess.run(
+        [COMMAND, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), **options
+    )
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def until(condition, seconds=120, pause=0.03):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(pause)
+    return value
+
+
+class Server:
+    def __init__(self, home, *arguments, command=COMMAND, env=None, cwd=None):
+        variables = os.environ | {"LLM_STUDIO_HOME": str(home), "LLM_STUDIO_TOKEN": TOKEN} | (env or {})
+        line = [command, "serve", "--port", "0", "--no-browser", *arguments]
+        self.process = subprocess.Popen(line, env=variables, stdout=subprocess.PIPE, text=True, cwd=cwd)
+        self.link = re.search(r"http://\S+", self.process.stdout.readline())[0]
+        self.url = self.link.partition("?")[0]
+        self.client = httpx.Client(
+            base_url=self.url, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=60, trust_env=False
+        )
+        self.client.get("healthz").raise_for_status()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.client.close()
+        self.process.kill()
+        self.process.communicate()

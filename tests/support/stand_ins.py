@@ -1,0 +1,126 @@
+"""Local stand-ins for the Hugging Face Hub and for an OpenAI-compatible judge."""
+
+import base64
+import hashlib
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
+COMMIT = "a" * 40
+
+
+class StandIn:
+    def __enter__(self):
+        owner = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def answer(self):
+                body = self.rfile.read(int(self.headers.get("content-length", 0)))
+                status, reply, headers = owner.reply(
+                    self.command, unquote(self.path.partition("?")[0]), self.headers, body
+                )
+                data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+                self.send_response(status)
+                for name, value in {"Content-Length": len(data), **headers}.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(b"" if self.command == "HEAD" else data)
+
+            do_GET = do_HEAD = do_POST = answer
+
+            def log_message(self, *_):
+                pass
+
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.server.handle_error = lambda *_: None  # A client that timed out has hung up.
+        self.url = f"http://127.0.0.1:{self.server.server_port}"
+        threading.Thread(target=self.server.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.server.shutdown()
+        self.server.server_close()
+
+
+class HubStandIn(StandIn):
+    TOKEN = "hf_standinsecret"
+
+    def __init__(self):
+        self.files = {}  # By repository, such as "datasets/owner/name", then by path.
+        self.private = {}
+
+    def environment(self, folder):
+        return {
+            "HF_ENDPOINT": self.url,
+            "HF_HOME": str(folder),
+            "HF_HUB_DISABLE_XET": "1",
+            "HF_HUB_OFFLINE": "0",
+            "NO_PROXY": "127.0.0.1",
+        }
+
+    def reply(self, method, path, headers, body):
+        allowed = headers.get("authorization") == f"Bearer {self.TOKEN}"
+        if "/gated/" in path and not allowed:
+            return 401, {}, {"X-Error-Code": "GatedRepo"}
+        if (match := re.match(r"/api/(?:models/)?(.+)/tree/", path)) and match[1] in self.files:
+            return (
+                200,
+                [
+                    {"type": "file", "path": name, "size": len(data), "oid": COMMIT}
+                    for name, data in self.files[match[1]].items()
+                ],
+                {},
+            )
+        if (match := re.match(r"/(.+)/resolve/\w+/(.+)", path)) and match[1] in self.files:
+            if (data := self.files[match[1]].get(match[2])) is None:
+                return 404, {}, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT}
+            return 200, data, {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha1(data).hexdigest()}
+        if path == "/api/validate-yaml":
+            return 200, {}, {}
+        if method == "POST":
+            return self._write(path, body) if allowed else (401, {}, {})
+        if (name := path.removeprefix("/api/models/")) in self.private:
+            return 200, {"id": name, "private": self.private[name]}, {}
+        return 404, {}, {"X-Error-Code": "RepoNotFound"}
+
+    def _write(self, path, body):
+        if path == "/api/repos/create":
+            request = json.loads(body)
+            name = f"{request['organization']}/{request['name']}"
+            self.private.setdefault(name, bool(request.get("private")) or request.get("visibility") == "private")
+            return 200, {"url": f"{self.url}/{name}"}, {}
+        if "/preupload/" in path:
+            return (
+                200,
+                {
+                    "files": [
+                        {"path": f["path"], "uploadMode": "regular", "shouldIgnore": False}
+                        for f in json.loads(body)["files"]
+                    ]
+                },
+                {},
+            )
+        name = re.match(r"/api/models/(.+)/commit/", path)[1]
+        sent = [line["value"] for line in map(json.loads, body.splitlines()) if line["key"] == "file"]
+        self.files.setdefault(name, {}).update({file["path"]: base64.b64decode(file["content"]) for file in sent})
+        return 200, {"commitUrl": f"{self.url}/{name}/commit/{COMMIT}", "commitOid": COMMIT}, {}
+
+
+class JudgeStandIn(StandIn):
+    """`decide` gets the two answers, and returns a verdict or an HTTP status."""
+
+    def __init__(self, decide):
+        self.decide, self.keys = decide, []
+
+    def reply(self, method, path, headers, body):
+        assert path == "/v1/chat/completions"
+        self.keys.append(headers.get("authorization"))
+        question = json.loads(body)["messages"][0]["content"]
+        verdict = self.decide(*re.findall(r"<answer_[ab]>\n(.*?)\n</answer_[ab]>", question, re.DOTALL))
+        return (
+            (verdict, {}, {})
+            if isinstance(verdict, int)
+            else (200, {"choices": [{"message": {"content": verdict}}]}, {})
+        )
