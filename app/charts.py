@@ -10,7 +10,7 @@ COLOURS = ("#6366f1", "#f59e0b", "#16a34a", "#e5484d", "#06b6d4", "#d946ef", "#8
 Lines = Sequence[Mapping[str, float]]
 
 
-def line_chart(zone: str, title: str, series: Mapping[str, tuple[Lines, str]], colours: Sequence[str] = COLOURS) -> Any:
+def line_chart(zone: str, title: str, series: Mapping[str, tuple[Lines, str]]) -> Any:
     """`series` gives each name its lines and its metric. None when there is nothing to draw."""
     rows = [
         [line["step"], float(f"{line[metric]:.5g}"), name]
@@ -21,7 +21,7 @@ def line_chart(zone: str, title: str, series: Mapping[str, tuple[Lines, str]], c
     if not rows:
         return None
     drawn = {row[2] for row in rows}
-    palette = " ".join(colour for name, colour in zip(series, colours, strict=False) if name in drawn)
+    palette = " ".join(colour for name, colour in zip(series, COLOURS, strict=False) if name in drawn)
     shared: dict[str, Any] = {
         "x": "=step",
         "y": "=value",
@@ -37,9 +37,9 @@ def line_chart(zone: str, title: str, series: Mapping[str, tuple[Lines, str]], c
 
 def histogram(zone: str, title: str, values: Sequence[int]) -> Any:
     counts, edges = np.histogram(values, bins=min(24, max(1, len(set(values)))))
-    rows = [[f"{edge:,.0f}", int(count)] for edge, count in zip(edges[1:], counts, strict=True)]
-    mark = ui.mark(type="interval", x="=up_to", y="=examples", y_min=0, color=COLOURS[0], x_scale="category")
-    return _chart(zone, title, "up_to examples", rows, [mark])
+    rows = [[*edges[n : n + 2].round(1).tolist(), count] for n, count in enumerate(counts.tolist())]
+    mark = ui.mark(type="interval", x1="=from", x2="=to", y="=examples", y_min=0, color=COLOURS[0])
+    return _chart(zone, title, "from to examples", rows, [mark])
 
 
 def _chart(zone: str, title: str, fields: str, rows: list[Any], marks: list[Any]) -> Any:

@@ -128,9 +128,9 @@ class DPO(Smoothed):
 
 class IPO(Objective):
     label, paper, needs_reference = "IPO", "2310.12036", True
-    advice = "Choose it when DPO overfits: it aims for a fixed margin a token, rather than an ever larger one."
+    advice = "Choose it when DPO overfits: it aims for a fixed margin per token, rather than an ever larger one."
     name: Literal["ipo"] = "ipo"
-    beta: float = _beta(0.1, "The margin aimed for is 1 / (2 beta) a token, so higher changes the model less.")
+    beta: float = _beta(0.1, "The margin aimed for is 1 / (2 beta) per token, so higher changes the model less.")
 
 
 class CPO(Smoothed):
@@ -139,14 +139,14 @@ class CPO(Smoothed):
     name: Literal["cpo"] = "cpo"
     beta: float = _beta(0.1, "Scales the gap between the answers' log-probabilities.")
     loss: Literal["sigmoid", "hinge", "ipo"] = setting(
-        "sigmoid", "Loss", "Hinge stops pushing a pair once it is learnt; ipo aims for a fixed margin a token."
+        "sigmoid", "Loss", "Hinge stops pushing a pair once it is learnt; ipo aims for a fixed margin per token."
     )
     alpha: float = _nll_weight(1.0)
 
 
 class SimPO(Smoothed):
     label, paper = "SimPO", "2405.14734"
-    advice = "Choose it when answers differ much in length: it compares them a token, with no reference pass."
+    advice = "Choose it when answers differ much in length: it compares them per token, with no reference pass."
     name: Literal["simpo"] = "simpo"
     beta: float = _beta(2.0, "Scales the gap between the answers' mean log-probabilities.")
     gamma: float = setting(1.0, "Target margin", "How far ahead the chosen answer should be.", ge=0)
@@ -207,7 +207,7 @@ class TrainingSettings(Section):
     max_grad_norm: float = setting(1.0, "Gradient clipping", "The largest gradient norm. 0: no clipping.", ge=0)
     group_by_prompt: bool = setting(
         True,
-        "Keep a prompt's examples together",
+        "Group by prompt",
         "Examples of one prompt share a step, so it is computed once. Steps then hold the batch size on average.",
     )
     seed: int = setting(0, "Seed", "Fixes the order of examples and the adapter's first values.", ge=0, lt=2**32)

@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from llm_studio.config import Config, ConfigSource, flattened, load_config
 from llm_studio.errors import InputError, RunError, explain, listed, without_secrets
 from llm_studio.files import read_json
@@ -21,6 +23,7 @@ from llm_studio.runs import JobFolder, RunFolder
 
 log = logging.getLogger("llm_studio")
 
+_LAUNCHER = "LLM_STUDIO_LAUNCHER_PID"
 # These may differ when a run is resumed: they do not change what is learnt.
 _FREE_ON_RESUME = ("name", "hardware.", "tracking.", "training.checkpoint_", "training.keep_checkpoints")
 
@@ -33,6 +36,9 @@ def train(config: ConfigSource, folder: str | Path, *, resume: bool = False) -> 
     settings, run = with_adapter_settings(load_config(config)), RunFolder(Path(folder).expanduser().resolve())
     check_trackers(settings)
     in_torchrun = "RANK" in os.environ
+    launched = ("1", os.environ.get("WORLD_SIZE"), os.environ.get("LOCAL_WORLD_SIZE"))
+    if in_torchrun and (settings.hardware.gpus or str(settings.hardware.processes) not in launched):
+        raise InputError("torchrun decides the processes and their GPUs. Remove hardware.processes and hardware.gpus.")
     if in_torchrun and os.environ["RANK"] != "0":
         _run_rank(settings, run)
         return run.report()
@@ -82,7 +88,8 @@ def _train(config: Config, run: RunFolder, environment: dict[str, str]) -> None:
     with run.log.open("ab") as output:
         subprocess.run(
             [sys.executable, "-P", "-m", *launcher, "-m", "llm_studio.worker", "rank", str(run.path)],
-            env=os.environ | environment | {"OMP_NUM_THREADS": threads, "PYTHONSAFEPATH": "1"},
+            start_new_session=True,  # Ctrl-C must reach this process alone, which then asks the ranks to stop.
+            env=os.environ | environment | {"OMP_NUM_THREADS": threads, "PYTHONSAFEPATH": "1", _LAUNCHER: str(os.getpid())},
             stdout=output,
             stderr=output,
             check=False,
@@ -155,14 +162,21 @@ def _experiment(path: Path) -> None:
 
 def _rank(path: Path) -> None:
     """torchrun gives each rank a session of its own, so a rank must notice for itself that its launcher is gone."""
-    parent = os.getppid()
+    launcher = int(os.environ[_LAUNCHER])
 
-    def leave_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
+    def leave_if_orphaned() -> None:
+        with suppress(psutil.Error):
+            if psutil.Process(os.getppid()).ppid() == launcher:
+                return
         os._exit(1)
 
-    threading.Thread(target=leave_with_parent, daemon=True).start()
+    def watch() -> None:
+        while True:
+            time.sleep(0.2)
+            leave_if_orphaned()
+
+    leave_if_orphaned()
+    threading.Thread(target=watch, daemon=True).start()
     run = RunFolder(path)
     with run.joined():
         _run_rank(run.config(), run)

@@ -8,7 +8,7 @@ from llm_studio.config import OBJECTIVES
 from llm_studio.export.bundle import describe_verification
 from llm_studio.runs import RunFolder
 
-from ..charts import COLOURS, line_chart
+from ..charts import line_chart
 from ..html import action, bar, block, card, empty, html, joined, link, muted, notice, stats, table, tabs, tag, title
 from ..phrases import duration, progress_share, size, status_text
 from .base import Cards, Context
@@ -114,11 +114,6 @@ class ChartsPage(ExperimentPage):
         def both(metric: str) -> dict[str, Any]:
             return {"Training": (train, metric), "Held-out": (held_out, metric)}
 
-        rewards = {
-            f"{side.capitalize()}{suffix}": (lines, f"rewards/{side}")
-            for suffix, lines in (("", train), (", held-out", held_out))
-            for side in ("chosen", "rejected")
-        }
         advice = [notice(text, "warning") for text in self.studio.results.advice(self.id)]
         notes = [notice(text) for text in self.run.facts().get("notes", [])]
         waiting = empty("No steps yet", "The charts appear with the first step." if self.experiment.active else "")
@@ -128,8 +123,8 @@ class ChartsPage(ExperimentPage):
             "loss": line_chart("row1", "Loss", both("loss")),
             "accuracy": line_chart("row1", "Accuracy", both("rewards/accuracies")),
             "margin": line_chart("row1", "Reward margin", both("rewards/margins")),
-            "rewards": line_chart("row2", "Rewards", rewards, ("#6fcf97", "#f3a0a3", COLOURS[2], COLOURS[3])),
-            "nll": line_chart("row2", "Loss on chosen answers (NLL)", both("nll_loss")),
+            "chosen": line_chart("row2", "Chosen reward", both("rewards/chosen")),
+            "rejected": line_chart("row2", "Rejected reward", both("rewards/rejected")),
             "rate": line_chart("row2", "Learning rate", {"Training": (train, "learning_rate")}),
             "notes": card("bottom", joined(notes)) if notes else None,
         }

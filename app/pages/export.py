@@ -29,7 +29,7 @@ class ExportPage(ExperimentPage):
         about = "A standard PEFT adapter" if is_adapter else "The whole model in safetensors"
         merging = status["merge"] and status["merge"]["status"] in ("queued", "running")
         merged = card(
-            ui.box("row1", size="1"),
+            "row1",
             heading(
                 "Merged model", "One safetensors model with the adapter built in, for tools that take no adapters."
             ),
@@ -54,7 +54,7 @@ class ExportPage(ExperimentPage):
         ]
         return {
             "adapter": card(
-                ui.box("row1", size="1"),
+                "row1",
                 heading(
                     weights.name.capitalize(), f"{about}, with its tokenizer, chat template, settings and model card."
                 ),

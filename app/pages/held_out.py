@@ -61,7 +61,7 @@ class HeldOutPage(ExperimentPage):
         )
         aside = [
             tag(_STATUSES[result["status"]], result["status"]),
-            muted(f"moved {result['margin']:+.1f} toward its label"),
+            muted(f"moved {abs(result['margin']):.1f} {'toward' if result['margin'] >= 0 else 'away from'} its label"),
             joined(chip(verb.capitalize(), f"{verb}:{key}", self.edits.get(key) == verb) for verb in verbs),
         ]
         return conversation(Example.restored(result["example"]), joined(aside, " &nbsp; "))

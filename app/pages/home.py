@@ -16,7 +16,7 @@ class HomePage(Page):
     def cards(self) -> Cards:
         recent = self.studio.experiments.list(limit=5)
         upload = card(
-            ui.box("row1", size="3"),
+            "row1",
             heading(
                 "Upload your table",
                 "CSV, TSV, Excel, ods, JSON, JSON Lines or Parquet; gzipped, or zipped with its images.",
@@ -24,7 +24,7 @@ class HomePage(Page):
             ui.file_upload("upload", "Upload", max_file_size=MAX_BYTES / 2**20, height="250px"),
         )
         others = card(
-            ui.box("row1", size="2"),
+            "row1",
             heading(
                 "No data yet?", "Take 300 model-written pairs that prefer a warm, useful reply to a dismissive one."
             ),

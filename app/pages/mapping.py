@@ -76,7 +76,7 @@ class MappingPage(Page):
             "mapping": card(
                 "top",
                 title("Check the columns", "These are our guesses. The conversations below follow every change."),
-                *(ui.inline(controls[start : start + 4], align="end") for start in range(0, len(controls), 4)),
+                *(ui.inline(controls[start : start + 4], align="start") for start in range(0, len(controls), 4)),
                 ui.inline([name, ui.buttons(buttons)], justify="between", align="end"),
                 self._validation(),
             ),
@@ -211,7 +211,7 @@ class MappingPage(Page):
         first = {example.key: example for example in [*audit.examples[:3], *chained]}
         return joined(
             [
-                heading(headline, f"Suits {methods}."),
+                heading(headline, f"Suits {methods}. Row numbers are {audit.numbering}."),
                 *map(notice, audit.notes),
                 *map(finding_notice, audit.findings),
                 *map(conversation, first.values()),

@@ -158,8 +158,8 @@ class SetupPage(Page):
         for section, label in _SECTIONS.items():
             own = [WEIGHTS] * (section == "model") + [key for key in keys if key.startswith(f"{section}.")]
             controls = [self.form.control(key, _QUARTER) for key in own]
-            items += [html("<h2>{}</h2>", label)] * bool(own)
-            items += [ui.inline(controls[start : start + 4], align="end") for start in range(0, len(controls), 4)]
+            items += [html('<h2 class="group">{}</h2>', label)] * bool(own)
+            items += [ui.inline(controls[start : start + 4], align="start") for start in range(0, len(controls), 4)]
         return card("top", *items)
 
     def _launch(self) -> Any:

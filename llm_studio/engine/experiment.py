@@ -2,6 +2,7 @@
 
 import gc
 import time
+from importlib.metadata import version
 from typing import Any
 
 import torch
@@ -66,13 +67,12 @@ def _train(config: Config, data: Prepared, runtime: Runtime, journal: Journal) -
         journal.progress("reference", share=share, **({"seconds_left": left} if wanted else {}))
         return not run.stop_requested()
 
+    conditions = [data.identity, runtime.precision, runtime.device.type, bool(config.lora), version("transformers")]
     reference, known = reference_scores(
         budget,
         wanted + (held_out.sequences if held_out else []),
         run.path / "reference.json",
-        default_home()
-        / "cache"
-        / fingerprint([data.identity, runtime.precision, runtime.device.type, bool(config.lora)]),
+        default_home() / "cache" / fingerprint(conditions),
         go_on,
         fresh_adapter=bool(config.lora and not config.model.adapter),
     )

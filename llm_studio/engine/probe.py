@@ -25,11 +25,12 @@ def tune(scorer: Scorer, layout: str, sample: Tokens, *, exact: bool) -> list[st
 
     def fault() -> str | None:
         try:
-            if not (_per_token(scorer, batch) - stock).abs().max() <= tolerance:
+            scores = _per_token(scorer, batch)
+            if not (scores - stock).abs().max() <= tolerance:
                 return "its scores differ from the stock model's"
             return (
                 "one answer's tokens reach another's score"
-                if scorer.layout == "shared" and _leaks(scorer, batch)
+                if scorer.layout == "shared" and _leaks(scorer, batch, scores)
                 else None
             )
         except Exception as error:  # Any model code may run here; the stock path has already worked.
@@ -87,9 +88,8 @@ def _per_token(scorer: Scorer, batch: Sequence[Tokens]) -> Tensor:
     return scorer(batch).logp.cpu() / torch.tensor([len(tokens.answer) for tokens in batch])
 
 
-def _leaks(scorer: Scorer, batch: list[Tokens]) -> bool:
+def _leaks(scorer: Scorer, batch: list[Tokens], before: Tensor) -> bool:
     """Changes the answers' middle tokens, which keeps the row's shape and order, and so its rounding."""
-    before = _per_token(scorer, batch)
     limit = 0.05 if scorer.aux_weight else 1e-3  # Experts round by how many tokens they get.
     for index in (0, 1):
         answer = batch[index].answer.copy()

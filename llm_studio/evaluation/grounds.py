@@ -28,7 +28,7 @@ def grounds(report: dict[str, Any]) -> list[Ground]:
     ]
     if ranking := report["ranking_accuracy"]:
         meaning = (
-            "How often the model itself finds the better answer more likely, a token, before and after. "
+            "How often the model itself finds the better answer more likely per token, before and after. "
             "It can lag far behind reward accuracy: a push in the right direction need not overturn the ranking."
         )
         found.append(Ground("Model's own ranking", _change(ranking, ".0%"), meaning))
@@ -46,7 +46,7 @@ def grounds(report: dict[str, Any]) -> list[Ground]:
     for name, key in zip(names, ("chosen_likelihood", "rejected_likelihood"), strict=True):
         if likelihood := report[key]:
             perplexity = f"{likelihood['perplexity_before']:.3g} → {likelihood['perplexity_after']:.3g}"
-            meaning = f"Log-probability a token; higher is more likely. Perplexity: {perplexity}."
+            meaning = f"Log-probability per token; higher is more likely. Perplexity: {perplexity}."
             found.append(Ground(f"{name} answers' likelihood", _change(likelihood, ".2f"), meaning))
     if length := report["generated_length"]:
         cut = f"; {length['cut']} of {2 * length['samples']} reached the sample length" if length["cut"] else ""

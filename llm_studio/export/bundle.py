@@ -26,7 +26,7 @@ def describe_verification(result: dict[str, Any] | None) -> str:
     difference = "an undefined amount" if result["score_difference"] is None else f"{result['score_difference']:.2g}"
     return (
         f"{'Verified' if result['passed'] else 'Verification failed'}: reloaded with plain transformers and peft, it "
-        f"gives {ids} token ids, and its scores differ from the studio's by {difference} a token "
+        f"gives {ids} token ids, and its scores differ from the studio's by {difference} per token "
         f"(tolerance {result['tolerance']:g})."
     )
 

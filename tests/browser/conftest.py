@@ -8,7 +8,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.processes import Server
 
-expect.set_options(timeout=120_000)
+WAIT = int(os.environ.get("BROWSER_WAIT_MS", "120000"))
+expect.set_options(timeout=WAIT)
 
 
 class Tab:
@@ -37,7 +38,7 @@ class Tab:
 
     def choose(self, dropdown, option):
         self[dropdown].click()
-        self.page.get_by_role("option", name=option, exact=True).click()
+        self.page.locator(".ms-Dropdown-items").get_by_text(option, exact=True).click()
 
     def upload(self, path):
         self.page.locator("input[type=file]").set_input_files(path)
@@ -70,7 +71,7 @@ def open_tab():
         @contextmanager
         def opened(link):
             with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
-                context.set_default_timeout(120_000)
+                context.set_default_timeout(WAIT)
                 tab = Tab(context.new_page(), link)
                 yield tab
                 assert tab.errors == []

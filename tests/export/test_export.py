@@ -75,7 +75,7 @@ def test_an_export_that_behaves_differently_is_not_offered(config, tmp_path, dam
 
 
 def test_the_starting_side_of_a_continued_run_is_the_earlier_adapter(config, tmp_path):
-    first = train(config({"objective": "sft", "training.max_steps": 8}), tmp_path / "first")
+    first = train(config({"objective": "sft", "training.max_steps": 2}), tmp_path / "first")
     second = ModelPair(
         train(config({"model.adapter": str(first.weights()), "training.learning_rate": 0.05}), tmp_path / "second")
     )
