@@ -17,7 +17,7 @@ LLAVA = (
     "{% endfor %}{{ eos_token if m.role == 'assistant' }}{{ '\\n' }}{% endfor %}"
     "{{ 'assistant:' if add_generation_prompt }}"
 )
-VOCABULARY = 1500
+VOCABULARY = 384
 SIZES = {
     "vocab_size": VOCABULARY,
     "hidden_size": 32,
@@ -122,14 +122,14 @@ def _vision(family):
         options = {"patch_size": 8, "vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
         reader = tf.LlavaProcessor(pixels, tokenizer(None, "<s> $A", **marks), chat_template=LLAVA, **options)
         return tf.LlavaForConditionalGeneration(config), reader
-    text = tf.GemmaConfig(**SIZES, head_dim=8).to_dict()
+    text = tf.GemmaConfig(**SIZES | {"vocab_size": 1600}, head_dim=8).to_dict()  # Its processor adds many tokens.
     config = tf.PaliGemmaConfig(
         vision_config=EYES | {"model_type": "siglip_vision_model"},
         text_config=text,
         image_token_index=3,
         projection_dim=32,
         hidden_size=32,
-        vocab_size=VOCABULARY,
+        vocab_size=1600,
     )
     pixels = tf.SiglipImageProcessorPil(size={"height": 16, "width": 16})
     pixels.image_seq_length = 4
