@@ -1,5 +1,6 @@
 """The llm-studio command. Exit status: 0 for success, 2 for a mistake in the input, 1 otherwise."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -37,6 +38,8 @@ def _options(
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For a terminal that cannot show every letter.
     try:
         app()
     except (InputError, RunError, OSError) as error:

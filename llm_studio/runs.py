@@ -149,7 +149,9 @@ class RunFolder(JobFolder):
         """Paths inside `home` are written as relative ones, so that a workspace can be moved."""
         paths = {f"{section}.{key}": getattr(getattr(config, section), key) for section, key in PATH_KEYS}
         inside = {key: path for key, path in paths.items() if home and path and Path(path).is_relative_to(home)}
-        relative = {key: f"./{os.path.relpath(path, self.path)}".replace("./..", "..", 1) for key, path in inside.items()}
+        relative = {
+            key: f"./{os.path.relpath(path, self.path)}".replace("./..", "..", 1) for key, path in inside.items()
+        }
         with replacing(self.config_file) as file:
             file.write(config.to_yaml(relative).encode())
 

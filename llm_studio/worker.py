@@ -89,7 +89,9 @@ def _train(config: Config, run: RunFolder, environment: dict[str, str]) -> None:
         subprocess.run(
             [sys.executable, "-P", "-m", *launcher, "-m", "llm_studio.worker", "rank", str(run.path)],
             start_new_session=True,  # Ctrl-C must reach this process alone, which then asks the ranks to stop.
-            env=os.environ | environment | {"OMP_NUM_THREADS": threads, "PYTHONSAFEPATH": "1", _LAUNCHER: str(os.getpid())},
+            env=os.environ
+            | environment
+            | {"OMP_NUM_THREADS": threads, "PYTHONSAFEPATH": "1", _LAUNCHER: str(os.getpid())},
             stdout=output,
             stderr=output,
             check=False,

@@ -121,7 +121,10 @@ class MappingPage(Page):
         assert self.upload is not None
         self.recipe = None
         try:
-            self._start(Recipe(self.studio.uploads.table(self.upload, self.typed("sheet") or None)))
+            table = self.studio.uploads.table(self.upload, self.typed("sheet") or None)
+            if len(table.sheets) > 1:
+                self.sheets, self.draft["sheet"] = list(table.sheets), table.sheet
+            self._start(Recipe(table))
         except SheetChoiceError as choice:
             self.sheets, self.draft["sheet"] = choice.sheets, choice.sheets[0]
             self._read_upload()

@@ -57,8 +57,8 @@ class SettingsPage(Page):
                 html("<h2>Disk</h2>{}", stats({label: size(disk[key]) for key, label in names.items()})),
                 muted(
                     "Finished runs' checkpoints, merged models and cached reference scores can go; "
-                    "adapters and results stay. Downloaded models are shared with other programs: `hf "
-                    "cache rm` deletes them."
+                    "adapters and results stay. Downloaded models are shared with other programs: "
+                    "the command 'hf cache rm' deletes them."
                 ),
                 ui.buttons([ui.button("free", f"Free {size(disk['spare'])}", disabled=not disk["spare"])]),
             ),

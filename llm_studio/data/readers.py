@@ -15,6 +15,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from llm_studio.config import HUB_PREFIX
 from llm_studio.data import hub
+from llm_studio.data.roles import is_known_header
 from llm_studio.data.table import MAX_ROWS, Table, from_frame, from_grid, from_records, is_blank
 from llm_studio.data.text_files import read_text
 from llm_studio.errors import InputError, listed, nearest
@@ -90,10 +91,18 @@ def _read_workbook(data: bytes, sheet: str | None) -> Table:
     filled = {name: page for name in book.sheet_names if (page := book.get_sheet_by_name(name)).height > 1}
     if not filled:
         raise InputError("The workbook has no sheet with a header and rows.")
-    page = filled[_choose(list(filled), sheet, "The workbook")]
+    tables = [name for name, page in filled.items() if _has_known_header(page)]
+    is_obvious = sheet is None and len(filled) > 1 and len(tables) == 1
+    page = filled[chosen := tables[0] if is_obvious else _choose(list(filled), sheet, "The workbook")]
     if (page.total_height + 1) * (page.total_width + 1) > 20 * MAX_ROWS:
         raise InputError("The sheet spans too many cells. Delete stray cells far below or beside the table.")
-    return from_grid([[_shown(cell) for cell in cells] for cells in page.to_python(skip_empty_area=False)])
+    table = from_grid([[_shown(cell) for cell in cells] for cells in page.to_python(skip_empty_area=False)])
+    notes = (f"The sheet '{tables[0]}' was read: no other has known column names.",) if is_obvious else ()
+    return replace(table, notes=notes, sheets=tuple(filled), sheet=chosen)
+
+
+def _has_known_header(page: Any) -> bool:
+    return any(sum(is_known_header(str(cell)) for cell in cells) >= 2 for cells in page.to_python(nrows=30))
 
 
 def _shown(cell: Any) -> Any:
@@ -118,7 +127,8 @@ def _read_hub(name: str, split: str | None, token: str | None) -> Table:
     _check_size(sum(splits[chosen].values()))
     parts = [_read_bytes(hub.download(name, file, token), file, None) for file in splits[chosen]]
     records = (row for part in parts for _, row in part.rows())
-    return from_records(enumerate(records, 1), f"positions in the split '{chosen}', from 1")
+    table = from_records(enumerate(records, 1), f"positions in the split '{chosen}', from 1")
+    return replace(table, sheets=tuple(splits), sheet=chosen)
 
 
 def _choose(names: list[str], wanted: str | None, holder: str) -> str:

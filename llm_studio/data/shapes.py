@@ -10,7 +10,7 @@ from typing import Any
 from llm_studio.config import ReadingSettings
 from llm_studio.data.cells import CellReader, SetAside, Side
 from llm_studio.data.chains import Forest, link
-from llm_studio.data.examples import Example, Message
+from llm_studio.data.examples import Example, Message, text_of
 from llm_studio.data.judgements import read_label, read_score, read_winners
 from llm_studio.data.mapping import SHAPES, Columns, resolve
 from llm_studio.data.messages import SPEAKERS, CellError, holds_messages, parse_messages, structured
@@ -164,8 +164,13 @@ class _Builder:
         for row in cells.rows:
             with self._attempt(str(row), row):
                 side = cells.side(row, "answer")
-                key = fingerprint([side.context, *(cells.cell(row, role) for role in ("system", "tools", "images"))])
-                prompts[key].append(_Candidate(str(row), row, side, self._score(row)))
+                # Prompts that differ only in their spaces are one prompt, spelled as in its first row.
+                words = [(message["role"], text_of(message).split()) for message in side.context]
+                pictures = [message["content"] for message in side.context if not isinstance(message["content"], str)]
+                others = [as_text(cells.cell(row, role)).split() for role in ("system", "tools", "images")]
+                score, group = self._score(row), prompts[fingerprint([words, pictures, others])]
+                context = group[0].side.context if group else side.context
+                group.append(_Candidate(str(row), row, Side(context, side.answer), score))
         if prompts and self.reading.shape == "scored" and all(len(group) == 1 for group in prompts.values()):
             raise InputError(
                 "Each prompt has one scored answer, so no pair can be made. Set a threshold on "

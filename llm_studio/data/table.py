@@ -33,6 +33,8 @@ class Table:
     notes: tuple[str, ...] = ()  # What was assumed while reading.
     attachments: dict[str, bytes] = field(default_factory=dict)  # Image files, by the name in their cells.
     folder: Path | None = None  # Where other image files may be looked up; None for an upload.
+    sheets: tuple[str, ...] = ()  # The source's tables, and the one that this is.
+    sheet: str | None = None
 
     @property
     def columns(self) -> list[str]:

@@ -31,7 +31,8 @@ def read_text(data: bytes, suffix: str) -> Table:
     # Line ends inside cells follow the file's, so a Windows file gives the same examples as any other.
     text = text.lstrip("\ufeff").rstrip("\x1a\x00").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     if "\x00" in text:
-        raise InputError("This is not a table: it holds binary data. Use CSV, xlsx, ods, JSON, JSON Lines or Parquet.")
+        line = text.count("\n", 0, text.index("\x00")) + 1
+        raise InputError(f"Line {line} holds a NUL character, which is not text. Remove it, or use a table's format.")
     is_json = suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text)
     table = _read_json(text) if is_json else _read_delimited(text)
     if encoding:

@@ -56,7 +56,9 @@ class Experiment:
 
 def describe(kind: type[T], row: Any, **rest: Any) -> T:
     values = {field.name: getattr(row, field.name) for field in dataclasses.fields(kind) if field.name not in rest}
-    times: dict[str, Any] = {name: value.replace(tzinfo=UTC) for name, value in values.items() if isinstance(value, datetime)}
+    times: dict[str, Any] = {
+        name: value.replace(tzinfo=UTC) for name, value in values.items() if isinstance(value, datetime)
+    }
     return kind(**values | times | rest)
 
 

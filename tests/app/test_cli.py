@@ -24,6 +24,9 @@ def test_check_convert_and_preview(tmp_path, tiny):
     mapping = ["--map", "prompt=a", "--map", "prompt=b"]
     summary = json.loads(cli("data", "check", table, *mapping, "--json").stdout)
     assert (summary["rows"], summary["examples"], summary["findings"][0]["rows"]) == (2, 1, [3])
+    accented = write_csv(tmp_path / "e.csv", [{"été": "x", "chosen": "a", "rejected": "b"}])
+    ascii_only = {"PYTHONIOENCODING": "ascii"}
+    assert "\\xe9t" in cli("data", "check", accented, "--map", "prompt=été", env=ascii_only).stdout
     converted = cli("data", "convert", table, *mapping)
     assert json.loads(converted.stdout) == {
         "prompt": [user("x\n\ny")],

@@ -113,6 +113,7 @@ def test_a_workbook_with_several_sheets_asks_which(tmp_path):
         (b"prompt,chosen,Chosen\na,b,c\n", "'chosen' twice"),
         (b'{"prompt": "a"}\n{"prompt": oops}\n', "Line 2"),
         ("prompt,chosen,rejected\né,é,à\n".encode() + b"\xe9,b,c\n", "Line 3 is in another encoding"),
+        (b"prompt,chosen,rejected\na\x00,b,c\n", "Line 2 holds a NUL"),
         (pickle.dumps(ROWS), "pickle"),
         (b"PK\x03\x04 cut short", "damaged"),
         (b"PAR1 cut short", "damaged"),
@@ -123,6 +124,13 @@ def test_a_broken_file_is_refused_with_its_cause(tmp_path, content, words):
     (tmp_path / "t.csv").write_bytes(content)
     with pytest.raises(InputError, match=words):
         read(tmp_path / "t.csv")
+
+
+def test_a_sheet_of_notes_beside_the_table_is_passed_over_with_a_note(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"Read me": ["Some notes"]}).to_excel(book, sheet_name="Notes", index=False)
+        pd.DataFrame(ROWS[:1]).to_excel(book, sheet_name="Pairs", index=False)
+    assert records(tmp_path / "t.xlsx") == EXPECTED[:1] and "'Pairs' was read" in read(tmp_path / "t.xlsx").notes[0]
 
 
 def test_data_past_the_limit_is_refused_also_when_compressed(tmp_path, monkeypatch):

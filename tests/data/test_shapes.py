@@ -110,6 +110,11 @@ def test_scores_make_pairs_with_a_least_gap_or_labels_with_a_threshold():
     ]
 
 
+def test_scored_prompts_that_differ_only_in_spaces_are_one_prompt():
+    rows = [{"prompt": "Hi", "answer": "bad", "score": 1}, {"prompt": " Hi\u00a0", "answer": "good", "score": 2}]
+    assert records(rows) == [PAIR]
+
+
 def test_one_message_a_row_pairs_ranked_siblings_and_accounts_for_the_rest():
     cells = [
         ("q", None, "prompter", None),

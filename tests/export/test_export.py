@@ -31,7 +31,9 @@ def test_the_cards_snippet_answers_as_the_studios_chat_does(config, tmp_path, mo
     zipfile.ZipFile(io.BytesIO(b"".join(bundle.zip_stream(run.weights())))).extractall(tmp_path / "out")
     capsys.readouterr()
     run_snippet(tmp_path / "out", monkeypatch)
-    assert capsys.readouterr().out.strip() == ModelPair(run).answer("tuned", [user("Hello!")], 64, lambda text: True) != ""
+    assert (
+        capsys.readouterr().out.strip() == ModelPair(run).answer("tuned", [user("Hello!")], 64, lambda text: True) != ""
+    )
 
 
 def test_the_card_has_the_method_and_results_and_keeps_names_as_text_and_folders_private(config, pairs_file, tmp_path):
