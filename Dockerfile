@@ -2,7 +2,6 @@
 FROM python:3.11-slim-bookworm
 
 # Triton compiles a small launcher the first time that it runs a kernel.
-# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*

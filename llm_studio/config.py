@@ -145,7 +145,7 @@ class CPO(Smoothed):
 
 
 class SimPO(Smoothed):
-    label, paper = "SimPO", "2405.14734"
+    label, paper, rate = "SimPO", "2405.14734", 5e-4
     advice = "Choose it when answers differ much in length: it compares them per token, with no reference pass."
     name: Literal["simpo"] = "simpo"
     beta: float = _beta(2.0, "Scales the gap between the answers' mean log-probabilities.")
