@@ -43,7 +43,7 @@ def add_dataset(
     file: UploadFile,
     validation: UploadFile | None = None,
     name: Annotated[str | None, Form()] = None,
-    reading: Annotated[str, Form(description="JSON with columns, sheet, inner_rows, min_gap or threshold.")] = "{}",
+    reading: Annotated[str, Form(description="JSON with data settings, such as columns and sheet.")] = "{}",
 ) -> Dataset:
     """Upload a table. Columns that are not given are guessed."""
     try:
@@ -53,7 +53,10 @@ def add_dataset(
     uploads = studio.uploads
     ids = [uploads.receive(each.filename or "", each.file) for each in (file, validation) if each]
     try:
-        recipe = Recipe(uploads.table(ids[0], settings.sheet), uploads.table(ids[1]) if validation else None, settings)
+        held_out = (
+            uploads.table(ids[-1], settings.validation_sheet) if validation or settings.validation_sheet else None
+        )
+        recipe = Recipe(uploads.table(ids[0], settings.sheet), held_out, settings)
         return uploads.keep(recipe, name or uploads.name(ids[0]))
     finally:
         for upload_id in ids:

@@ -4,8 +4,8 @@ from typing import Any
 
 from h2o_wave import ui
 
-from .html import action, block
-from .pages.base import Page
+from .html import action, bar, block
+from .pages.base import Context, Page
 
 _THEMES = [
     ui.theme(name="studio-light", primary="#4f46e5", text="#1b1e2b", card="#ffffff", page="#f3f4f8"),
@@ -33,14 +33,6 @@ def around(page: Page) -> dict[str, dict[str, Any]]:
             cards[key] = card.dump() | {"box": f'{box[:-1]}, "order": {order}}}'}
     theme = page.studio.housekeeping.theme()
     other = "dark" if theme == "light" else "light"
-    meta = ui.meta_card(
-        "",
-        f"{page.title} · Preference Studio",
-        layouts=[_LAYOUT],
-        themes=_THEMES,
-        theme=f"studio-{theme}",
-        dialog=page.dialog,
-    )
     navigation = ui.nav_card(
         box=ui.box("side", size="1"),
         color="card",
@@ -50,4 +42,15 @@ def around(page: Page) -> dict[str, dict[str, Any]]:
         items=[ui.nav_group("", [ui.nav_item(f"#{name}", label, icon) for name, label, icon in _PLACES])],
         secondary_items=[block(action(f"Switch to the {other} theme", f"theme:{other}"))],
     )
-    return {"meta": meta.dump(), "navigation": navigation.dump(), **cards}
+    return {"meta": _meta(theme, page.title, page.dialog), "navigation": navigation.dump(), **cards}
+
+
+def busy(context: Context, stage: str, share: float | None) -> dict[str, Any]:
+    """The meta card while an import is under way."""
+    dialog = ui.dialog("Importing", [block(stage, bar(share), name="importing")], width="420px", blocking=True)
+    return _meta(context.studio.housekeeping.theme(), "Importing", dialog)
+
+
+def _meta(theme: str, title: str, dialog: Any) -> dict[str, Any]:
+    looks: dict[str, Any] = {"layouts": [_LAYOUT], "themes": _THEMES, "theme": f"studio-{theme}"}
+    return ui.meta_card("", f"{title} · Preference Studio", dialog=dialog, **looks).dump()

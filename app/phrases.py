@@ -29,6 +29,8 @@ def size(count: float) -> str:
 
 def progress_text(progress: dict[str, Any]) -> str:
     phase = progress.get("phase", "")
+    if progress.get("interrupted"):
+        return "Interrupted. It goes on when the studio starts, or with 'llm-studio resume'"
     if progress.get("stopping"):
         return "Stopping: saving a checkpoint and the weights"
     text = (

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from fastapi import WebSocket, WebSocketDisconnect
 from h2o_lightwave import Q, expando_to_dict, wave_serve
 
+from llm_studio.data.progress import watching
 from llm_studio.errors import InputError, RunError, explain
 from llm_studio.studio import ServedStudio
 
@@ -71,7 +73,14 @@ class _Tab:
     async def _update(self, q: Q, change: Callable[[], None]) -> None:
         """Pages are blocking code, so they run in a thread, where they stall no other tab."""
         async with self._turn:
-            await asyncio.to_thread(change)
+            progress: deque[tuple[str, float | None]] = deque(maxlen=1)
+            with watching(lambda stage, share: progress.append((stage, share))):
+                work = asyncio.ensure_future(asyncio.to_thread(change))
+            while not (await asyncio.wait([work], timeout=0.4))[0]:
+                if progress:
+                    self._send(q, self._shown | {"meta": frame.busy(self._context, *progress[0])})
+                    await q.page.save()
+            work.result()
             await asyncio.to_thread(self._draw, q)
             await q.page.save()
 
@@ -108,6 +117,9 @@ class _Tab:
         except Exception as error:
             self._page = ProblemPage(self._context, _message(error))
             cards = frame.around(self._page)
+        self._send(q, cards)
+
+    def _send(self, q: Q, cards: dict[str, dict[str, Any]]) -> None:
         if not self._shown:
             q.page.drop()  # After a lost connection, the browser still has the old cards.
         for key in self._shown.keys() - cards.keys():

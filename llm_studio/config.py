@@ -45,6 +45,9 @@ class ReadingSettings(Section):
         {}, "Columns", "The column for each role. Roles that are not given are guessed; null unsets one."
     )
     sheet: str | None = setting(None, "Sheet", "The sheet of a workbook, table of a zip or split of a Hub dataset.")
+    validation_sheet: str | None = setting(
+        None, "Validation sheet", "The sheet or split to evaluate on, in the validation file or else the training file."
+    )
     inner_rows: bool = setting(
         False, "Train inner rows", "Also make an example of each inner row of a chain that has a rejected answer."
     )
@@ -286,7 +289,7 @@ class Config(Section):
         if self.lora is None and self.model.quantization != "none":
             raise ValueError("Quantized weights cannot be trained. Use LoRA, or set model.quantization to none")
         judged = self.evaluation.keep_best or self.evaluation.patience or self.evaluation.every
-        if judged and not (self.data.validation or self.data.validation_fraction):
+        if judged and not (self.data.validation or self.data.validation_sheet or self.data.validation_fraction):
             raise ValueError("evaluation.every, keep_best and patience need held-out data: set a held-out share")
         return self
 

@@ -29,8 +29,11 @@ def find_gpus() -> list[Gpu]:
     except pynvml.NVMLError:
         return []
     try:
-        handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
-        uuids = [pynvml.nvmlDeviceGetUUID(handle) for handle in handles]
+        uuids, handles = [], []
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            with suppress(pynvml.NVMLError):  # One lost card must not hide the others.
+                uuids.append(pynvml.nvmlDeviceGetUUID(handle := pynvml.nvmlDeviceGetHandleByIndex(index)))
+                handles.append(handle)
         places = visible(uuids, os.environ.get("CUDA_VISIBLE_DEVICES"))
         return [_describe(index, uuids[place], handles[place]) for index, place in enumerate(places)]
     except pynvml.NVMLError:

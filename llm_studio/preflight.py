@@ -116,7 +116,12 @@ def check_model(config: Config, description: dict[str, Any], gpus: Sequence[Gpu]
     half = config.hardware.precision in ("bf16", "fp16") or (on_gpu and config.hardware.precision == "auto")
     # Training all weights holds fp32 weights, gradients and two moments.
     size = {"nf4": 0.6, "int8": 1.1}.get(config.model.quantization, 2 if half else 4) if config.lora else 16
-    if (needed := size * _parameters(description)) > 0.9 * memory:
+    dense, experts = _parameters(description)
+    expert_size = size
+    if experts and config.model.quantization != "none":
+        expert_size = 2 if half else 4
+        warnings.append(f"bitsandbytes does not quantize the experts of {name}, so quantization saves little memory.")
+    if (needed := size * dense + expert_size * experts) > 0.9 * memory:
         warnings.append(
             f"The weights alone need about {needed / GIB:.0f} GiB, and the device has {memory / GIB:.0f} GiB. "
             "Use LoRA with nf4 quantization, or a smaller model."
@@ -124,8 +129,8 @@ def check_model(config: Config, description: dict[str, Any], gpus: Sequence[Gpu]
     return warnings
 
 
-def _parameters(description: dict[str, Any]) -> float:
-    """An estimate from the layer sizes, which costs no download."""
+def _parameters(description: dict[str, Any]) -> tuple[float, float]:
+    """Those outside and inside experts. An estimate from the layer sizes, which costs no download."""
     text = description.get("text_config") or description
 
     def size(*keys: str) -> int:
@@ -133,9 +138,10 @@ def _parameters(description: dict[str, Any]) -> float:
 
     width = size("hidden_size", "n_embd", "d_model")
     inner = size("moe_intermediate_size", "intermediate_size", "d_ff") or 8 * width / 3
-    experts = size("num_local_experts", "num_experts", "n_routed_experts") or 1
+    experts = size("num_local_experts", "num_experts", "n_routed_experts")
     layers = size("num_hidden_layers", "n_layer", "num_layers") + size("num_decoder_layers")
-    return layers * (3 * width**2 + 3 * width * inner * experts) + width * size("vocab_size")
+    feed_forward, rest = layers * 3 * width * inner, layers * 3 * width**2 + width * size("vocab_size")
+    return (rest, feed_forward * experts) if experts else (rest + feed_forward, 0)
 
 
 def check_data(config: Config, split: Split, description: dict[str, Any]) -> list[str]:

@@ -72,6 +72,9 @@ class JobFolder:
         """The job's process group. A pid can be reused, so it counts only while the lock is held."""
         return read_json(self.path / "pid.json") if self.alive() else None
 
+    def was_interrupted(self) -> bool:
+        return (self.path / "pid.json").exists() and not self.alive() and self.outcome() is None
+
     def request_stop(self) -> None:
         (self.path / "stop").touch()
 

@@ -37,6 +37,7 @@ def check(
     min_gap: MinGap = 0.0,
     threshold: Threshold = None,
     validation: Annotated[str | None, typer.Option(help="A separate validation table.")] = None,
+    validation_sheet: Annotated[str | None, typer.Option(help="The sheet or split to evaluate on.")] = None,
     model: Annotated[str | None, typer.Option(help="Also check cuts and the chat template for this model.")] = None,
     max_length: MaxLength = None,
     trust_remote_code: Trust = False,
@@ -49,7 +50,16 @@ def check(
 
     if model is None and (max_length or trust_remote_code):
         raise typer.BadParameter("--max-length and --trust-remote-code need --model.")
-    audit = _audit(file, validation, columns, sheet=sheet, inner_rows=inner_rows, min_gap=min_gap, threshold=threshold)
+    audit = _audit(
+        file,
+        validation,
+        columns,
+        sheet=sheet,
+        validation_sheet=validation_sheet,
+        inner_rows=inner_rows,
+        min_gap=min_gap,
+        threshold=threshold,
+    )
     summary = audit.summary()
     if model:
         from llm_studio.encoding.preview import inspect
@@ -126,13 +136,20 @@ def preview(
 
 
 def _audit(file: str, validation: str | None, columns: list[str] | None, **reading: Any) -> "Audit":
+    from rich.console import Console
+    from rich.progress import Progress
+
     from llm_studio.config import ReadingSettings, validated
     from llm_studio.data.audit import audit_sources
     from llm_studio.data.mapping import parse_assignments
+    from llm_studio.data.progress import watching
 
-    audit = audit_sources(
-        file, validation, validated(ReadingSettings, {"columns": parse_assignments(columns or []), **reading})
-    )
+    settings = validated(ReadingSettings, {"columns": parse_assignments(columns or []), **reading})
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Reading", total=1)
+        with watching(lambda stage, share: bar.update(task, description=stage, completed=share)):
+            audit = audit_sources(file, validation, settings)
     for note in audit.notes:
         warn(note)
     return audit

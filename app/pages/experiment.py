@@ -90,6 +90,10 @@ class ExperimentPage(ManagingPage):
             and not ((check := self.studio.exports.status(self.id)["adapter"]) or {}).get("passed")
         ):
             parts.append(notice(f"{describe_verification(check)} The files are in {self.run.weights()}.", "error"))
+        if each.status == "failed" and self.run.weights():
+            parts.append(
+                notice(f"The download and the chat use the weights saved after step {facts['trained_steps']:,}.")
+            )
         if "layout" in facts and self.tab == "charts":
             took = (each.ended_at - each.started_at).total_seconds() if each.ended_at and each.started_at else None
             figures = {

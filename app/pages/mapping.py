@@ -20,6 +20,7 @@ from .base import Cards, Context, Page
 from .dataset import finding_notice
 
 _NONE = "(none)"
+_FRESH_START = "The new version starts again from the whole table: earlier fixes were made for the old columns."
 _WIDTH = "calc(25% - 8px)"
 
 
@@ -38,8 +39,10 @@ class MappingPage(Page):
         self.audit: Audit | None = None
         self.problem = ""
         self.adding_validation = False
+        self.original: Recipe | None = None
         if self.parent:
-            self._start(self.studio.uploads.version(self.parent.id).recipe())
+            self.original = self.studio.uploads.version(self.parent.id).recipe()
+            self._start(self.original)
         else:
             self._read_upload()
 
@@ -79,6 +82,7 @@ class MappingPage(Page):
                 *(ui.inline(controls[start : start + 4], align="start") for start in range(0, len(controls), 4)),
                 ui.inline([name, ui.buttons(buttons)], justify="between", align="end"),
                 self._validation(),
+                notice(_FRESH_START) if self.original and (self.original.dropped or self.original.flipped) else None,
             ),
             "preview": card("bottom", self._preview()),
         }
@@ -96,6 +100,10 @@ class MappingPage(Page):
 
     def on_validation(self) -> None:
         self._set_validation(self.studio.uploads.table(self.draft["validation"][0]))
+
+    def on_validation_sheet(self, place: str) -> None:
+        assert self.upload is not None
+        self._set_validation(self.studio.uploads.table(self.upload, self.sheets[int(place)]))
 
     def on_remove_validation(self) -> None:
         self._set_validation(None)
@@ -119,12 +127,12 @@ class MappingPage(Page):
 
     def _read_upload(self) -> None:
         assert self.upload is not None
-        self.recipe = None
+        validation, self.recipe = self.recipe.validation if self.recipe else None, None
         try:
             table = self.studio.uploads.table(self.upload, self.typed("sheet") or None)
             if len(table.sheets) > 1:
                 self.sheets, self.draft["sheet"] = list(table.sheets), table.sheet
-            self._start(Recipe(table))
+            self._start(Recipe(table, validation))
         except SheetChoiceError as choice:
             self.sheets, self.draft["sheet"] = choice.sheets, choice.sheets[0]
             self._read_upload()
@@ -191,8 +199,9 @@ class MappingPage(Page):
             if missing := [ROLES[role].title for role in SHAPES[self.draft["shape"]].needs if role not in picked]:
                 raise InputError(f"Choose a column for: {listed(missing)}. Or choose another table shape.")
             reading = validated(ReadingSettings, {"columns": dict.fromkeys(ROLES) | picked, **options})
-            self.recipe = replace(self.recipe, reading=reading)
-            self.audit = self.recipe.audit()
+            if reading != self.recipe.reading or self.recipe is self.original:  # A recipe keeps its audit.
+                self.recipe = replace(self.recipe, reading=reading, dropped=frozenset(), flipped=frozenset())
+            self.audit = self.recipe.audit
         except InputError as error:
             self.problem = str(error)
 
@@ -201,7 +210,9 @@ class MappingPage(Page):
         if self.adding_validation:
             return ui.file_upload("validation", "Upload the validation file", height="200px")
         if self.recipe.validation is None:
-            return action("Add a separate validation file", "add_validation")
+            others = [(place, name) for place, name in enumerate(self.sheets) if name != self.draft["sheet"]]
+            sheets = [action(f"Validate on '{name}'", f"validation_sheet:{place}") for place, name in others[:6]]
+            return joined([action("Add a separate validation file", "add_validation"), *sheets])
         rows = counted(len(self.recipe.validation.frame), "row")
         return html("The validation file has {}. {}", rows, action("Remove it", "remove_validation"))
 

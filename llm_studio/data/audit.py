@@ -1,6 +1,6 @@
 """Read a dataset and say what is wrong with it, before any model is loaded."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +9,8 @@ from llm_studio.config import DataSettings, ReadingSettings, validated
 from llm_studio.data.examples import Example, kind_of, text_of
 from llm_studio.data.findings import KINDS, Finding
 from llm_studio.data.mapping import guess
-from llm_studio.data.readers import Source, read_table
+from llm_studio.data.progress import tracked
+from llm_studio.data.readers import SheetChoiceError, Source, read_table
 from llm_studio.data.shapes import Reading, Remark, read_examples
 from llm_studio.data.table import Table
 from llm_studio.errors import InputError, listed
@@ -47,7 +48,7 @@ class Audit:
 
 
 def check(data: Source, *, validation: Source | None = None, **reading: Any) -> dict[str, Any]:
-    """Audit a file or DataFrame. `reading` takes columns, sheet, inner_rows, min_gap and threshold."""
+    """Audit a file or DataFrame. `reading` takes the data settings from `columns` to `threshold`."""
     return audit_sources(data, validation, validated(ReadingSettings, reading)).summary()
 
 
@@ -56,8 +57,22 @@ def audit_data(settings: DataSettings) -> Audit:
 
 
 def audit_sources(train: Source, validation: Source | None, settings: ReadingSettings) -> Audit:
-    held_out = None if validation is None else read_table(validation)
-    return audit(read_table(train, settings.sheet), held_out, settings)
+    return audit(*read_tables(train, validation, settings), settings)
+
+
+def read_tables(
+    train: Source, validation: Source | None, settings: ReadingSettings, token: str | None = None
+) -> tuple[Table, Table | None]:
+    """A validation sheet with no source of its own is a sheet of the training source."""
+    table = read_table(train, settings.sheet, token)
+    if validation is None and settings.validation_sheet is None:
+        return table, None
+    try:
+        return table, read_table(train if validation is None else validation, settings.validation_sheet, token)
+    except SheetChoiceError as choice:
+        raise InputError(
+            f"The validation file holds several tables. Set validation_sheet to one of: {listed(choice.sheets)}."
+        ) from None
 
 
 def audit(
@@ -96,7 +111,7 @@ def audit(
         validation=held_out,
         findings=sorted((f for f in findings if f.count), key=lambda finding: order.index(finding.severity)),
         numbering=table.numbering,
-        notes=table.notes + (validation.notes if validation else ()),
+        notes=(*table.notes, *(validation.notes if validation else ()), *reading.notes),
     )
 
 
@@ -144,7 +159,7 @@ def _repeats(examples: Sequence[Example]) -> Iterator[Finding]:
             [example.prompt_key, example.answer, example.rejected, example.rejected_prompt, example.label]
         )
 
-    identities = [identity(example) for example in examples]
+    identities = [identity(example) for example in tracked(examples, "Looking for repeats", len(examples))]
     first: dict[str, Example] = {}
     repeats = [
         (e, first[key]) for e, key in zip(examples, identities, strict=True) if first.setdefault(key, e) is not e
@@ -153,7 +168,9 @@ def _repeats(examples: Sequence[Example]) -> Iterator[Finding]:
         detail = f"Row {repeats[0][0].rows[0]} repeats row {repeats[0][1].rows[0]}."
         yield Finding.about("duplicate", (example for example, _ in repeats), detail)
     if kind_of(examples[0]) != "answers":
-        yield Finding.about("contradictory", (e for e in examples if identity(e.flipped()) in first))
+        prompts = Counter(example.prompt_key for example in examples)
+        checked = (e for e in examples if prompts[e.prompt_key] > 1 or e.rejected_prompt)
+        yield Finding.about("contradictory", (e for e in checked if identity(e.flipped()) in first))
 
 
 def _by_length(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:

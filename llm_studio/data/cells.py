@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from llm_studio.data.examples import Example, Message, text_of
 from llm_studio.data.images import place_images
 from llm_studio.data.mapping import Columns, cell_format
-from llm_studio.data.messages import CellError, parse_history, parse_messages, parse_tools, parse_transcript, structured
-from llm_studio.data.table import Row, Table, as_text, is_blank
+from llm_studio.data.messages import parse_history, parse_messages, parse_tools, parse_transcript, structured
+from llm_studio.data.table import CellError, Row, Table, as_text, is_blank
 
 _SPOKEN = ("prompt", "rejected_prompt", "answer", "rejected_answer", "answer_a", "answer_b")
 
@@ -33,8 +34,12 @@ class CellReader:
         self.table, self.columns = table, columns
         self.rows: dict[int, Row] = dict(table.rows())
         self.formats = {name: cell_format(table, name) for role in _SPOKEN for name in columns.get(role, [])}
-        if self.formats.get(self.name("prompt")) == "text":  # Beside a plain prompt, "Human: ..." is just an answer.
-            self.formats = {name: "text" if kind == "transcript" else kind for name, kind in self.formats.items()}
+        if self.formats.get(prompt := self.name("prompt")) == "text":
+            # Beside a plain prompt that it does not quote, "Human: ..." is just an answer.
+            first = list(islice(self.rows.values(), 50))
+            for name in [name for name, kind in self.formats.items() if kind == "transcript"]:
+                if 2 * sum(as_text(row[prompt]).strip() in as_text(row[name]) for row in first) <= len(first):
+                    self.formats[name] = "text"
 
     def name(self, role: str) -> str:
         return self.columns.get(role, [""])[0]
@@ -59,17 +64,13 @@ class CellReader:
         prompt = self.prompt(row)
         turns = self._messages(row, self.name(role), "assistant") if answer is None else answer
         own_prompt = self.prompt(row, "rejected_prompt") if role == "rejected_answer" else []
-        if own_prompt and self.formats[self.name("rejected_prompt")] != "text" and len(own_prompt) > 1:
-            prompt = own_prompt
-        elif own_prompt:
-            prompt = _with_last_prompt(prompt, own_prompt)
         if not turns or turns[-1]["role"] != "assistant" or not text_of(turns[-1]).strip():
             raise SetAside("empty", f"Row {row} has no answer in the column '{self.name(role)}'.")
         if not isinstance(turns[-1]["content"], str):
             raise SetAside("unreadable", f"Row {row}, column '{self.name(role)}', has an image in the answer.")
         context = _joined(prompt, turns[:-1])
-        if own_prompt and not self.prompt(row):
-            context = _with_last_prompt(turns[:-1], own_prompt) if len(own_prompt) == 1 else own_prompt
+        if own_prompt:
+            context = _with_last_prompt(context, own_prompt) if len(own_prompt) == 1 else own_prompt
         if not any(message["role"] != "system" and text_of(message).strip() for message in context):
             raise SetAside(
                 "empty", f"Row {row} has no prompt in the column '{self.name('prompt') or self.name(role)}'."
@@ -77,6 +78,8 @@ class CellReader:
         with self.reading(row, self.name("history")):
             history = parse_history(self.cell(row, "history"))
         opening = int(context[0]["role"] == "system")
+        if history[-1:] == context[opening : opening + 1]:  # The history already ends with the prompt.
+            history.pop()
         return Side([*context[:opening], *history, *context[opening:]], turns[-1])
 
     def example(

@@ -9,8 +9,8 @@ from typing import Any
 from PIL import Image, ImageOps
 
 from llm_studio.data.examples import Conversation, Message
-from llm_studio.data.messages import CellError, structured
-from llm_studio.data.table import Table, as_text, is_blank
+from llm_studio.data.messages import structured
+from llm_studio.data.table import CellError, Table, as_text, is_blank
 
 PLACEHOLDER = "<image>"
 
@@ -62,7 +62,8 @@ def _load(source: Any, table: Table) -> str:
 def _file(name: str, table: Table) -> bytes:
     key = posixpath.normpath(name.replace("\\", "/"))
     if key not in table.attachments:
-        if table.folder is None or "://" in name or not (table.folder / key).is_file():
-            raise CellError(f"names the image {name[:80]!r}, which was not found. Zip the table with its images")
-        table.attachments[key] = (table.folder / key).read_bytes()
+        path = None if table.folder is None or "://" in name or "\0" in name else (table.folder / key).resolve()
+        if not (path and table.folder and path.is_relative_to(table.folder.resolve()) and path.is_file()):
+            raise CellError(f"names the image {name[:80]!r}, which was not found in the table's folder or zip")
+        table.attachments[key] = path.read_bytes()
     return table.attachments[key]

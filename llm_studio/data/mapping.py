@@ -28,7 +28,7 @@ SHAPES = {
     "pairs": Shape("Pairs", ("answer", "rejected_answer"), (*_CONTEXT, *_CHAIN, "rejected_prompt")),
     "messages": Shape("One message a row", ("role", "text", *_CHAIN), ("rank", "score")),
     "winner": Shape("Two answers and a winner", ("answer_a", "answer_b", "winner"), _CONTEXT),
-    "list": Shape("A list of answers", ("answers",), (*_CONTEXT, "scores")),
+    "list": Shape("A list of answers", ("answers",), (*_CONTEXT, "scores", "ranks")),
     "labelled": Shape("Labelled answers", ("answer", "label"), (*_CONTEXT, *_CHAIN)),
     "scored": Shape("Scored answers", ("answer", "score"), _CONTEXT),
     "ranked": Shape("Ranked answers", ("answer", "rank"), _CONTEXT),
@@ -68,7 +68,8 @@ def resolve(table: Table, given: Given) -> tuple[str, Columns]:
         fitting = [s for s in SHAPES.values() if set(roles) - {"id"} <= {*s.needs, *s.may_have}]
         if not fitting:
             raise InputError(f"The roles {listed(roles)} belong to different table shapes. Unset those not needed.")
-        missing = min(([role for role in s.needs if role not in columns] for s in fitting), key=len)
+        closest = max(fitting, key=lambda each: sum(role in columns for role in each.needs))
+        missing = [role for role in closest.needs if role not in columns]
         raise InputError(f"No column was found for {listed(missing)}. {have} Map it, as in {missing[0]}=COLUMN.")
     if "parent_id" in columns and "id" not in columns:
         raise InputError(f"Parent ids need an id column. {have} Map one, as in id=COLUMN, or unset parent_id.")
@@ -113,12 +114,25 @@ def _fill(table: Table, fixed: Columns, roles: Iterable[str]) -> Columns:
             if name in free and _suits(table, role, free[name]):
                 columns[role] = [free.pop(name)]
                 break
+    answer = (columns.get("answer") or columns.get("answer_a") or [""])[0]
+    answers_are_text = not answer or cell_format(table, answer) == "text"
+    if "prompt" in wanted and not answers_are_text and list(map(normal, columns.get("prompt", []))) == ["source"]:
+        del columns["prompt"]  # Beside whole conversations, it says where they came from.
     if "prompt" in wanted and "prompt" in columns and cell_format(table, columns["prompt"][0]) == "text":
         # Alpaca's `input` follows the instruction; a passage comes before its question.
         if "input" in free and cell_format(table, free["input"]) == "text":
             columns["prompt"].append(free.pop("input"))
         if "context" in free and cell_format(table, free["context"]) == "text":
             columns["prompt"].insert(0, free.pop("context"))
+        earlier = [free[name] for name in ("context", "messages", "conversation", "conversations") if name in free]
+        if (
+            answer
+            and answers_are_text
+            and "history" in wanted
+            and earlier
+            and cell_format(table, earlier[0]) == "messages"
+        ):
+            columns.setdefault("history", earlier[:1])
     if "answer" in wanted and "answer" not in columns:
         # A whole conversation ends with its own answer.
         for name in [*(columns.get("prompt", []) if "prompt" in wanted else []), *free.values()]:
@@ -134,7 +148,7 @@ def _fill(table: Table, fixed: Columns, roles: Iterable[str]) -> Columns:
 
 
 def _suits(table: Table, role: str, column: str) -> bool:
-    if role in ("answers", "scores"):
+    if role in ("answers", "scores", "ranks"):
         return _mostly(table, column, lambda cell: isinstance(structured(cell), list))
     if role == "role":
         return _mostly(table, column, lambda cell: as_text(cell).strip().lower() in SPEAKERS)

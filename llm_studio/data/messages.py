@@ -3,11 +3,12 @@
 import ast
 import json
 import re
-import warnings
+from contextlib import suppress
 from typing import Any
+from warnings import catch_warnings
 
 from llm_studio.data.examples import Message
-from llm_studio.data.table import as_text, is_blank
+from llm_studio.data.table import CellError, as_text, is_blank, plain
 
 SPEAKERS = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -19,23 +20,16 @@ _TURN = re.compile(r"(?:\A\s*|\n\n)(Human|User|Assistant|System): ?")
 _LINE_TURN = re.compile(r"(?:\A\s*|\n)(Human|User|Assistant|System): ?")
 
 
-class CellError(ValueError):
-    """A cell cannot be read. The message goes on from the cell's name: "... is not valid JSON"."""
-
-
 def structured(cell: Any) -> Any:
-    """The list or object that a cell spells in JSON (or as Python prints it), or else the cell itself."""
+    """The list or object that a cell spells in JSON (or as Python or NumPy prints it), or else the cell itself."""
     if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")):
         return cell
-    try:
-        return json.loads(cell, strict=False)
-    except (ValueError, RecursionError):
-        pass
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return json.loads(json.dumps(ast.literal_eval(cell.strip())))
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return cell
+    with suppress(ValueError, RecursionError):
+        return plain(json.loads(cell, strict=False))
+    for text in (cell, re.sub(r"\}\s+\{'", "}, {'", cell)):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), catch_warnings(action="ignore"):
+            return plain(ast.literal_eval(text.strip()))
+    return cell
 
 
 def holds_messages(cell: Any) -> bool:

@@ -15,6 +15,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from llm_studio.config import HUB_PREFIX
 from llm_studio.data import hub
+from llm_studio.data.progress import report, tracked
 from llm_studio.data.roles import is_known_header
 from llm_studio.data.table import MAX_ROWS, Table, from_frame, from_grid, from_records, is_blank
 from llm_studio.data.text_files import read_text
@@ -35,6 +36,7 @@ class SheetChoiceError(InputError):
 
 
 def read_table(source: Source, sheet: str | None = None, token: str | None = None) -> Table:
+    report("Opening the file")
     if isinstance(source, pd.DataFrame):
         _refuse_sheet(sheet)
         return replace(from_frame(source), folder=Path.cwd())
@@ -117,7 +119,8 @@ def _shown(cell: Any) -> Any:
 def _read_parquet(data: bytes) -> Table:
     file = pq.ParquetFile(io.BytesIO(data))
     _check_size(sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)) // 4)
-    rows = (row for batch in file.iter_batches(4096) for row in batch.to_pylist())
+    listed_rows = (row for batch in file.iter_batches(4096) for row in batch.to_pylist())
+    rows = tracked(listed_rows, "Reading the file", file.metadata.num_rows)
     return from_records(enumerate(rows, 1), "positions in the file, from 1")
 
 

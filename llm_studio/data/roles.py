@@ -28,7 +28,7 @@ ROLES = {
         "Rejected answer",
         "The worse answer.",
         "rejected rejected_answer rejected_response non_preferred_output non_preferred dispreferred "
-        "response_rejected bad_answer bad_response worse bad negative response_k",
+        "response_rejected bad_answer bad_response worse bad negative response_k reject rejected_1",
     ),
     "system": Role("System", "Instructions that open the conversation.", "system system_prompt system_message"),
     "rejected_prompt": Role("Rejected prompt", "Replaces the last prompt on the rejected side.", "rejected_prompt"),
@@ -65,6 +65,7 @@ ROLES = {
         "answers responses completions ranked_answers ranked_responses ranked candidates outputs generations",
     ),
     "scores": Role("List of scores", "A score for each answer in the list.", "scores ratings rewards"),
+    "ranks": Role("List of ranks", "A rank for each answer in the list; lower is better.", "ranks ranking rankings"),
     "role": Role("Speaker", "Who wrote the message, when each row is one message.", "role speaker from sender author"),
     "text": Role("Message", "The message, when each row is one message.", "text content message value body"),
     "tools": Role("Tools", "Tool definitions, as JSON.", "tools functions"),

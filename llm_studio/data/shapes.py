@@ -1,6 +1,7 @@
 """A mapped table -> examples, with an account of every row that gives none."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,12 +14,15 @@ from llm_studio.data.chains import Forest, link
 from llm_studio.data.examples import Example, Message, text_of
 from llm_studio.data.judgements import read_label, read_score, read_winners
 from llm_studio.data.mapping import SHAPES, Columns, resolve
-from llm_studio.data.messages import SPEAKERS, CellError, holds_messages, parse_messages, structured
-from llm_studio.data.table import Table, as_text, is_blank
-from llm_studio.errors import InputError
+from llm_studio.data.messages import SPEAKERS, holds_messages, parse_messages, structured
+from llm_studio.data.progress import tracked
+from llm_studio.data.roles import ROLES, normal
+from llm_studio.data.table import CellError, Table, as_text, is_blank
+from llm_studio.errors import InputError, listed
 from llm_studio.files import fingerprint
 
 MAX_ANSWERS = 64  # For one prompt: they make 2,016 pairs.
+_SCORE_FIELD = re.compile(r"(^rank|score|rating|reward)$")
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Reading:
     columns: Columns
     examples: list[Example] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)  # What was assumed, each said once.
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,20 @@ def read_examples(table: Table, settings: ReadingSettings) -> Reading:
         raise InputError("inner_rows is for rounds chained by id and parent id, and this table has none. Clear it.")
     builder = _Builder(CellReader(table, columns), settings, Reading(shape, columns))
     builder.build()
+    builder.reading.notes |= dict.fromkeys(_unused_columns(table, shape, columns))
     return builder.reading
+
+
+def _unused_columns(table: Table, shape: str, columns: Columns) -> Iterator[str]:
+    """Notes on columns that are left out, where that is likely to be a surprise."""
+    unused = [name for name in table.columns if not any(name in names for names in columns.values())]
+    if unused and shape == "answers":
+        yield f"No rejected answer or label is mapped, so this suits only SFT. Unused columns: {listed(unused)}."
+    for name in unused:
+        if normal(name) in map(normal, ROLES["parent_id"].names.split()) and table.sample(name):
+            yield f"The column '{name}' is not used, so each row stands alone, without its earlier rounds."
+        elif normal(name).startswith("reject") and shape == "pairs":
+            yield f"The column '{name}' is not used. For several rejected answers, use a list of answers."
 
 
 class _Builder:
@@ -89,7 +107,7 @@ class _Builder:
         cells, forest = self.cells, self._forest()
         inner = set(forest.parent.values())
         trees = {forest.root[row] for row in inner}
-        for row in cells.rows:
+        for row in self._rows():
             if row in inner and not self._inner_row_is_trained(row):
                 continue
             with self._attempt(str(row), row):
@@ -128,7 +146,7 @@ class _Builder:
     def _winners(self) -> None:
         cells = self.cells
         winners = read_winners(cells.table, cells.name("winner"), cells.name("answer_a"), cells.name("answer_b"))
-        for row in cells.rows:
+        for row in self._rows():
             with self._attempt(str(row), row):
                 if row not in winners:
                     raise SetAside("empty", f"Row {row} has no winner in the column '{cells.name('winner')}'.")
@@ -138,30 +156,47 @@ class _Builder:
                 self.reading.examples.append(cells.example(str(row), [row], sides[:: -1 if winners[row] else 1]))
 
     def _lists(self) -> None:
-        cells = self.cells
-        for row in cells.rows:
-            with self._attempt(str(row), row), cells.reading(row, cells.name("answers")):
-                answers, scores = structured(cells.cell(row, "answers")), structured(cells.cell(row, "scores"))
+        cells, column = self.cells, self.cells.name("answers")
+        for row in self._rows():
+            with self._attempt(str(row), row), cells.reading(row, column):
+                answers = structured(cells.cell(row, "answers"))
                 if is_blank(answers):
-                    raise SetAside("empty", f"Row {row} has no answers in the column '{cells.name('answers')}'.")
+                    raise SetAside("empty", f"Row {row} has no answers in the column '{column}'.")
                 if not isinstance(answers, list):
                     raise CellError("is not a JSON list of answers")
-                if "scores" in cells.columns and not (isinstance(scores, list) and len(scores) == len(answers)):
-                    raise CellError(f"has {len(answers)} answers, but '{cells.name('scores')}' has not as many scores")
                 candidates = []
-                for place, answer in enumerate(answers):
-                    with self._attempt(key := f"{row}.{place + 1}", row):
-                        turns, score = _listed_answer(answer, -place)
-                        score = read_score(scores[place] if scores else score, row, cells.name("answers"))
+                for place, (answer, score) in enumerate(zip(answers, self._list_scores(row, answers), strict=True), 1):
+                    with self._attempt(key := f"{row}.{place}", row):
                         if score is None:
-                            raise SetAside("unpaired", f"Answer {place + 1} of row {row} has no score.")
-                        candidates.append(_Candidate(key, row, cells.side(row, "answers", turns), score))
+                            raise SetAside("unpaired", f"Answer {place} of row {row} has no score.")
+                        candidates.append(
+                            _Candidate(key, row, cells.side(row, "answers", _listed_turns(answer)), score)
+                        )
                 self._pair_up(candidates)
+
+    def _list_scores(self, row: int, answers: list[Any]) -> list[float | None]:
+        """From a column beside the list, else from the answers' own fields, else from their order."""
+        cells = self.cells
+        role = next((role for role in ("scores", "ranks") if role in cells.columns), "answers")
+        if role != "answers":
+            values, is_rank = structured(cells.cell(row, role)), role == "ranks"
+            if not isinstance(values, list) or len(values) != len(answers):
+                raise CellError(f"has {len(answers)} answers, but '{cells.name(role)}' has not as many numbers")
+        elif fields := sorted(
+            {k for a in answers if isinstance(a, dict) for k in a if _SCORE_FIELD.search(k)}, key=lambda k: (len(k), k)
+        ):
+            values, is_rank = [a.get(fields[0]) if isinstance(a, dict) else None for a in answers], fields[0] == "rank"
+            self.reading.notes[f"Listed answers are ordered by their field '{fields[0]}'."] = None
+        else:
+            values, is_rank = list(range(len(answers))), True
+            self.reading.notes["Listed answers with no scores are taken to be in order, best first."] = None
+        scores = [read_score(value, row, cells.name(role)) for value in values]
+        return [-score if is_rank and score is not None else score for score in scores]
 
     def _scored(self) -> None:
         cells = self.cells
         prompts: dict[str, list[_Candidate]] = defaultdict(list)
-        for row in cells.rows:
+        for row in self._rows():
             with self._attempt(str(row), row):
                 side = cells.side(row, "answer")
                 # Prompts that differ only in their spaces are one prompt, spelled as in its first row.
@@ -230,6 +265,9 @@ class _Builder:
                 example = self.cells.example(key, [better.row, worse.row], [better.side, worse.side], tree=tree)
                 self.reading.examples.append(example)
 
+    def _rows(self) -> Iterator[int]:
+        return tracked(self.cells.rows, "Making examples", len(self.cells.rows))
+
     def _forest(self) -> Forest:
         cells = self.cells
         if "parent_id" not in cells.columns:
@@ -254,17 +292,13 @@ class _Builder:
             self.reading.remarks.append(Remark(reason.kind, key, rows, reason.detail))
 
 
-def _listed_answer(answer: Any, score: Any) -> tuple[list[Message], Any]:
-    """An entry of a list of answers: text, messages, or an object with the text and its own score or rank."""
-    if isinstance(answer, dict):
-        rank = answer.get("rank")
-        own = next((answer[key] for key in ("score", "overall_score", "rating", "reward") if key in answer), score)
-        score = -rank if isinstance(rank, int | float) else own
+def _listed_turns(answer: Any) -> list[Message]:
+    """An entry of a list of answers: text, messages, or an object with the text."""
     if not isinstance(answer, str) and holds_messages(answer):
-        return parse_messages(answer), score
+        return parse_messages(answer)
     if isinstance(answer, dict):
         names = [key for key in ("text", "answer", "response", "content", "completion", "output") if key in answer]
         if not names:
             raise CellError("has an answer with no 'text' field")
         answer = answer[names[0]]
-    return [{"role": "assistant", "content": as_text(answer)}], score
+    return [{"role": "assistant", "content": as_text(answer)}]

@@ -6,9 +6,12 @@ import decimal
 import io
 import json
 import math
+import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +19,23 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from llm_studio.data.progress import tracked
 from llm_studio.data.roles import is_known_header
 from llm_studio.errors import InputError
 
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 2_000
+MAX_CELL = 30_000_000  # Characters. An embedded photograph fits.
+MAX_NESTING = 50
 _HEADER_SEARCH = 30
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
 Row = dict[str, Any]
+
+
+class CellError(ValueError):
+    """A cell cannot be read. The message goes on from the cell's name: "... is not valid JSON"."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +59,18 @@ class Table:
 
     def sample(self, column: str, size: int = 200) -> list[Any]:
         """Filled cells from all through a column."""
-        filled = [cell for cell in self.frame[column] if not is_blank(cell)]
-        return filled[:: max(1, len(filled) // size)]
+        cells = self.frame[column]
+        spread = [cell for cell in cells.iloc[:: max(1, len(cells) // size)] if not is_blank(cell)]
+        return spread or list(islice((cell for cell in cells if not is_blank(cell)), size))
 
-    def snapshot(self) -> dict[str, Any]:
+    def snapshot(self) -> Iterator[bytes]:
+        """The table as one JSON object, a row at a time."""
         attachments = {name: base64.b64encode(data).decode() for name, data in self.attachments.items()}
-        return {"rows": list(self.rows()), "numbering": self.numbering, "notes": self.notes, "attachments": attachments}
+        facts = {"numbering": self.numbering, "notes": self.notes, "attachments": attachments}
+        yield json.dumps(facts).removesuffix("}").encode() + b', "rows": ['
+        for place, row in enumerate(tracked(self.rows(), "Saving the table", len(self.frame))):
+            yield b"," * bool(place) + json.dumps(row).encode()
+        yield b"]}"
 
     @classmethod
     def restored(cls, snapshot: dict[str, Any]) -> "Table":
@@ -80,7 +98,12 @@ def from_records(records: Iterable[tuple[int, Any]], numbering: str = "positions
             )
         if len(rows) == MAX_ROWS:
             raise InputError(f"The table has more than {MAX_ROWS:,} rows, which is the limit. Split it.")
-        row = {" ".join(str(name).split()): _plain(cell) for name, cell in record.items()}
+        row = {}
+        for name, cell in record.items():
+            try:
+                row[sys.intern(" ".join(str(name).split()))] = plain(cell)
+            except CellError as error:
+                raise InputError(f"Row {number}, column '{str(name)[:60]}', {error}. Shorten or remove it.") from None
         if not all(map(is_blank, row.values())):
             numbers.append(number)
             rows.append(row)
@@ -114,17 +137,22 @@ def from_grid(grid: Sequence[Sequence[Any]]) -> Table:
     spelled = [as_text(cell).strip() for cell in header]
 
     def records() -> Iterator[tuple[int, Row]]:
-        for number, cells in enumerate(grid[top + 1 :], top + 2):
+        for number, cells in enumerate(tracked(grid[top + 1 :], "Reading the rows", len(grid)), top + 2):
             if not all(map(is_blank, cells[len(names) :])):
                 raise InputError(
                     f"Row {number} has {len(cells)} cells, but the header has {len(names)}. "
                     "Put double quotes around a cell that holds the separator, or name the extra column."
                 )
-            if [as_text(_plain(cell)).strip() for cell in cells] != spelled:  # Joined files repeat their header.
+            if [
+                cell.strip() if isinstance(cell, str) else cell for cell in cells
+            ] != spelled:  # Joined files repeat their header.
                 named = zip(names, spelled, [*cells, *[None] * len(names)], strict=False)
                 yield number, {name: cell for name, title, cell in named if title or not is_blank(cell)}
 
-    return from_records(records(), "spreadsheet rows")
+    table = from_records(records(), "spreadsheet rows")
+    if any(sum(not is_blank(cell) for cell in cells) > 1 for cells in grid[:top]):
+        return replace(table, notes=(f"Row {top + 1} was taken as the header, so the rows above it are left out.",))
+    return table
 
 
 def find_header(grid: Sequence[Sequence[Any]]) -> int | None:
@@ -136,34 +164,42 @@ def find_header(grid: Sequence[Sequence[Any]]) -> int | None:
     usual = max(widths, key=lambda width: (widths[width], width))
     known = [sum(isinstance(cell, str) and is_known_header(cell) for cell in cells) for cells in head]
     full = next(index for index, cells in enumerate(head) if len(cells) >= usual)
-    return full if known[full] >= 2 else next((index for index, count in enumerate(known) if count >= 2), full)
+    named = next((index for index, count in enumerate(known) if count >= 2), full)
+    # Under an unbroken run of full rows, known names are only data that looks like a header.
+    is_data = named > full and all(len(cells) >= len(head[named]) for cells in head[full:named])
+    return full if is_data else named
 
 
 def _names(header: list[Any], where: str) -> list[str]:
-    names = [" ".join(as_text(_plain(cell)).split()) or f"column {n}" for n, cell in enumerate(header, 1)]
+    names = [" ".join(as_text(plain(cell)).split()) or f"column {n}" for n, cell in enumerate(header, 1)]
     if repeated := [name for name, count in Counter(name.casefold() for name in names).items() if count > 1]:
         raise InputError(f"{where} names the column '{repeated[0][:60]}' twice. Give each column a name of its own.")
     return names
 
 
-def _plain(cell: Any) -> Any:
+def plain(cell: Any, depth: int = 0) -> Any:
     """A cell as JSON values. Image bytes become data: URIs."""
+    if depth > MAX_NESTING:
+        raise CellError(f"is nested more than {MAX_NESTING} levels deep, which is the limit")
+    if isinstance(cell, str | bytes) and len(cell) > MAX_CELL:
+        raise CellError(f"is longer than {MAX_CELL:,} characters, which is the limit")
     match cell:
         case str():  # Half an emoji, as cut JSON has, can be neither saved nor tokenised.
-            return cell if cell.isascii() else cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            is_whole = cell.isascii() or not _SURROGATE.search(cell)
+            return cell if is_whole else cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         case None | bool() | int():
             return cell
         case float():
             return cell if math.isfinite(cell) else None
         case dict():
-            return {str(key): _plain(value) for key, value in cell.items()}
+            return {str(key): plain(value, depth + 1) for key, value in cell.items()}
         case list() | tuple() | np.ndarray():
-            return [_plain(value) for value in cell]
+            return [plain(value, depth + 1) for value in cell]
         case np.generic():
-            return _plain(cell.item())
+            return plain(cell.item())
         case Image.Image():
             cell.convert("RGB").save(buffer := io.BytesIO(), "PNG")
-            return _plain(buffer.getvalue())
+            return plain(buffer.getvalue())
         case bytes():
             try:
                 return cell.decode()

@@ -1,6 +1,5 @@
-"""Tables in text files: CSV and TSV, JSON and JSON Lines, in any usual encoding."""
+"""Tables in text files: CSV and TSV, JSON and JSON Lines."""
 
-import codecs
 import csv
 import io
 import json
@@ -8,81 +7,50 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
-import charset_normalizer
-
+from llm_studio.data.decoding import Text
 from llm_studio.data.roles import is_known_header
 from llm_studio.data.table import Table, find_header, from_grid, from_records
 from llm_studio.errors import InputError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_LEGACY = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "gb18030", "big5", "cp949"]
 _GAP = re.compile(r"[\s,]*")
 
 
 def read_text(data: bytes, suffix: str) -> Table:
-    text, encoding = _decode(data)
-    # Line ends inside cells follow the file's, so a Windows file gives the same examples as any other.
-    text = text.lstrip("\ufeff").rstrip("\x1a\x00").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    if "\x00" in text:
-        line = text.count("\n", 0, text.index("\x00")) + 1
-        raise InputError(f"Line {line} holds a NUL character, which is not text. Remove it, or use a table's format.")
-    is_json = suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text)
-    table = _read_json(text) if is_json else _read_delimited(text)
-    if encoding:
-        note = f"The file is not UTF-8, and was read as {encoding}. If letters look wrong, save it as UTF-8."
-        return replace(table, notes=(note,))
-    return table
+    text = Text.of(data)
+    head = next(text.pieces(), "")[:200_000]
+    is_json = suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', head)
+    table = _read_json(text, head) if is_json else _read_delimited(text, head)
+    note = f"The file is not UTF-8, and was read as {text.encoding}. If letters look wrong, save it as UTF-8."
+    return replace(table, notes=(*table.notes, note)) if text.guessed else table
 
 
-def _decode(data: bytes) -> tuple[str, str | None]:
-    """The text, and its encoding if that had to be guessed."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and data[:200].count(0) > len(data[:200]) / 4:
-        encoding = "utf-16-le" if data[1:200:2].count(0) > data[:200:2].count(0) else "utf-16-be"
-    try:
-        return data.decode(encoding), None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-    damaged = InputError(f"Line {line} is in another encoding than the rest, or damaged. Save the file as UTF-8.")
-    letters = re.findall(r"[^\x00-\x7f]", data.decode("utf-8", "replace"))
-    if encoding != "utf-8" or letters.count("\ufffd") <= len(letters) / 2:
-        raise damaged
-    # Detectors misjudge text with few accents, so Western text is recognised by its own letters first.
-    western, mac = data.decode("cp1252", "replace"), data.decode("mac_roman")
-    for name, text in (("cp1252", western), ("mac_roman", mac)):
-        if not re.search(r"[\ufffdŽžŸƒ†‡ˆ‰‹›˜¤¦¨¬¯¸]|[a-z][³¹¾¼ŠŒÀ-Þ]|[À-ÿ]{4}|[^\x00-\x7f]{6}|[a-z][š‚„][a-z]", text):
-            return text, name
-    if best := charset_normalizer.from_bytes(data, cp_isolation=_LEGACY).best():
-        return str(best), best.encoding
-    raise damaged
-
-
-def _read_delimited(text: str) -> Table:
-    csv.field_size_limit(2**31 - 1)
-    if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's hint, which it does not show as a row.
-        text, separator = text[declared.end() :], declared[1]
-    else:
-        separator = max(",\t;|", key=lambda candidate: _fit(text[:200_000], candidate))
-    head = list(csv.reader(io.StringIO(text[:200_000]), delimiter=separator))
-    header = head[find_header(head) or 0] if head else []
+def _read_delimited(text: Text, head: str) -> Table:
+    csv.field_size_limit(2**31 - 1)  # The table has a limit of its own, whose error names the cell.
+    declared = re.match(r'"?sep=(.)"?\n', head)  # Excel's hint, which it does not show as a row.
+    separator = declared[1] if declared else max(",\t;|", key=lambda candidate: _fit(head, candidate))
+    top = list(csv.reader(io.StringIO(head[declared.end() if declared else 0 :]), delimiter=separator))
+    header = top[find_header(top) or 0] if top else []
     spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:]) and not header[0].startswith(" ")
     grid: list[list[str]] = []
+    reader = csv.reader(
+        islice(text.lines(), bool(declared), None), delimiter=separator, strict=True, skipinitialspace=spaced
+    )
     try:
-        grid.extend(csv.reader(io.StringIO(text), delimiter=separator, strict=True, skipinitialspace=spaced))
+        grid.extend(reader)
     except csv.Error as error:
         if separator != "\t":
             raise InputError(
                 f"Row {len(grid) + 1} has a double quote that is not closed or not doubled ({error}). "
                 'Inside a quoted cell, write each " as "".'
             ) from None
-        grid = [line.split("\t") for line in text.split("\n")]  # Plain TSV has no quoting.
+        grid = []
+    # Plain TSV has no quoting: when every line is a whole row, a quote that spans lines is only a letter.
+    is_plain = separator == "\t" and len(grid) < reader.line_num
+    if is_plain and (not grid or all(line.count("\t") + 1 == len(header) for line in text.lines() if line.strip())):
+        grid = [line.removesuffix("\n").split("\t") for line in islice(text.lines(), bool(declared), None)]
     return from_grid(grid)
 
 
@@ -96,31 +64,47 @@ def _fit(text: str, separator: str) -> tuple[int, float, int]:
     return sum(map(is_known_header, grid[top])), widths[len(grid[top])] / widths.total(), len(grid[top])
 
 
-def _read_json(text: str) -> Table:
-    try:
-        values = list(_json_values(text, 0, ""))
-        if len(values) == 1 and isinstance(values[0][1], list):
-            values = list(_json_values(text, text.index("[") + 1, "]"))
-        elif len(values) == 1 and isinstance(values[0][1], dict) and (rows := _unwrapped(values[0][1])):
-            return from_records(enumerate(rows, 1))
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"Line {error.lineno}, character {error.colno}, is not valid JSON: {error.msg}. Correct or remove it."
-        ) from None
-    except RecursionError:
-        raise InputError("The JSON is nested too deeply to be a table.") from None
+def _read_json(text: Text, head: str) -> Table:
+    is_list = head.lstrip().startswith("[")
+    values = list(_json_values(text, is_list))
+    if len(values) == 1 and not is_list and isinstance(values[0][1], dict) and (rows := _unwrapped(values[0][1])):
+        return from_records(enumerate(rows, 1))
     if len({line for line, _ in values}) < len(values):
         return from_records(enumerate((value for _, value in values), 1))
     return from_records(values, "the lines on which the records start")
 
 
-def _json_values(text: str, position: int, closer: str) -> Iterator[tuple[int, Any]]:
-    """Consecutive JSON values, each with the line on which it starts."""
-    decoder, line, counted = json.JSONDecoder(strict=False), 1, 0
-    while (gap := _GAP.match(text, position)) and text[gap.end() : gap.end() + 1] != closer:
-        line, counted = line + text.count("\n", counted, gap.end()), gap.end()
-        value, position = decoder.raw_decode(text, gap.end())
-        yield line, value
+def _json_values(text: Text, is_list: bool) -> Iterator[tuple[int, Any]]:
+    """The items of a list, or else consecutive values, each with the line on which it starts."""
+    decoder, pieces = json.JSONDecoder(strict=False), text.pieces()
+    buffer, position, line = "", 0, 1
+    expected = "[" if is_list else ""  # The bracket that must come next at this level.
+
+    def read_more() -> bool:
+        """At least doubles what is unread, so that a large value is not parsed again many times."""
+        nonlocal buffer, position
+        more = "".join(islice(pieces, 1 + (len(buffer) - position) // 2**20))
+        buffer, position = buffer[position:] + more, 0
+        return bool(more)
+
+    while position < len(buffer) or read_more():
+        if (gap := _GAP.match(buffer, position)) and gap[0]:
+            end = gap.end()
+        elif buffer[position] == expected:
+            end, expected = position + 1, "]" if expected == "[" else "["
+        else:
+            try:
+                value, end = decoder.raw_decode(buffer, position)
+            except (ValueError, RecursionError) as error:
+                place = line + buffer.count("\n", position, getattr(error, "pos", position))
+                if isinstance(error, json.JSONDecodeError) and read_more():
+                    continue
+                problem = getattr(error, "msg", "it is nested too deeply, or has an endless number")
+                raise InputError(f"Line {place} is not valid JSON: {problem}. Correct or remove it.") from None
+            yield line, value
+        line, position = line + buffer.count("\n", position, end), end
+    if expected == "]":
+        raise InputError(f"The JSON list ends at line {line} with no closing bracket. The file may be cut short.")
 
 
 def _unwrapped(document: dict[str, Any]) -> list[Any] | None:

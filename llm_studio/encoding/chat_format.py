@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ class ChatFormat:
         self.processor, self.kind = processor, kind
         self.tokenizer = getattr(processor, "tokenizer", processor)
         self.notes: list[str] = []
+        self.today = date.today()
         if self.tokenizer.eos_token_id is None:
             raise InputError("The model's tokenizer has no end token, so answers could not end. Choose another model.")
         # PaliGemma's processor frames the prompt itself, and attends to all of it at once.
@@ -70,10 +72,19 @@ class ChatFormat:
     def render(self, messages: Sequence[Message], tools: Tools = (), *, open_turn: bool) -> str:
         try:
             return self.processor.apply_chat_template(
-                self.spelled(messages), tools=list(tools) or None, add_generation_prompt=open_turn, tokenize=False
+                self.spelled(messages),
+                tools=list(tools) or None,
+                add_generation_prompt=open_turn,
+                tokenize=False,
+                **self.clock,
             )
         except Exception as error:  # A template is a program, and can raise anything.
             raise TemplateError(str(error)) from error
+
+    @property
+    def clock(self) -> dict[str, Any]:
+        """Some templates print the date. A run keeps its first day's, so that it resumes and verifies on any other."""
+        return {"strftime_now": self.today.strftime} if "strftime_now" in str(self.processor.chat_template) else {}
 
     def spelled(self, messages: Sequence[Message]) -> list[Message]:
         """Processors' templates take lists of parts, also for text."""

@@ -1,6 +1,5 @@
 """An experiment from end to end, in one run folder."""
 
-import gc
 import time
 from importlib.metadata import version
 from typing import Any
@@ -36,8 +35,7 @@ def run_experiment(config: Config, run: RunFolder) -> tuple[str, str]:
         status, message, saved = _train(config, prepare(config, journal), runtime, journal)
     if saved:
         journal.progress("verifying")
-        gc.collect()  # The trained model must be gone before its export is loaded.
-        torch.cuda.empty_cache()
+        runtime.accelerator.free_memory()  # The trained model must be gone before its export is loaded.
         verify_weights(run, runtime.device)
     return status, message
 

@@ -62,6 +62,10 @@ class Loop:
             figures = self.stepper.step(step, units, self.config.learning_rate * self.plan.learning_rate_factor(step))
             busy += time.monotonic() - before
             self.at.step = step
+            if "grad_norm" not in figures:
+                self.journal.note(
+                    "Some updates were skipped because fp16 overflowed. They have no grad_norm in the metrics."
+                )
             self.journal.metrics(step, "train", figures | {"epoch": step / self.plan.steps_per_epoch})
             tokens += sum(len(sequence) for unit in units for sequence in unit.trained)
             computed += self.stepper.tokens_computed

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,8 @@ def prepare(config: Config, journal: Journal) -> Prepared:
     everything = [*split.train, *split.validation]
     source = Pretrained.find(model, images=any(example.images for example in everything))
     encoder = encoder_for(source, config.data, everything)
+    if "date" in earlier:
+        encoder.chat.today = date.fromisoformat(earlier["date"])
     started = time.perf_counter()
     (train, cuts), (validation, held_out_cuts) = encoder.encode(split.train), encoder.encode(split.validation)
     if not train:
@@ -70,6 +73,7 @@ def prepare(config: Config, journal: Journal) -> Prepared:
         **facts,
         held_out_hash=fingerprint(sorted(fingerprint(example.record()) for example in split.validation)),
         revision=model.revision,
+        date=encoder.chat.today.isoformat(),
         model_kind=source.kind,
         data_kind=kind_of(split.train[0]),
         train_examples=len(train),

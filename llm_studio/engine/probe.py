@@ -90,7 +90,9 @@ def _per_token(scorer: Scorer, batch: Sequence[Tokens]) -> Tensor:
 
 def _leaks(scorer: Scorer, batch: list[Tokens], before: Tensor) -> bool:
     """Changes the answers' middle tokens, which keeps the row's shape and order, and so its rounding."""
-    limit = 0.05 if scorer.aux_weight else 1e-3  # Experts round by how many tokens they get.
+    # Experts round by how many tokens they get, and 8-bit layers pick their outliers over the whole row.
+    is_int8 = getattr(unwrapped(scorer.model), "is_loaded_in_8bit", False)
+    limit = 0.25 if is_int8 else 0.05 if scorer.aux_weight else 1e-3
     for index in (0, 1):
         answer = batch[index].answer.copy()
         answer[1] = batch[index].prompt[0]

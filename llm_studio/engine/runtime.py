@@ -5,13 +5,14 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
 import torch
 import torch.distributed as distributed
-from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState
 
 from llm_studio.config import HardwareSettings
@@ -57,9 +58,11 @@ class Runtime:
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, DTYPES[self.precision], enabled=self.precision != "fp32")
 
-    def share(self, items: Sequence[T]) -> Sequence[T]:
-        """This process's part. Neighbours stay together, since they share prompts."""
+    def share(self, items: Sequence[T], layout: str) -> Sequence[T]:
+        """This process's part. Shared: neighbours stay together. Padded: they are dealt out, being sorted by length."""
         rank, size = self.accelerator.process_index, len(items)
+        if layout == "padded":
+            return items[rank :: self.processes]
         return items[rank * size // self.processes : (rank + 1) * size // self.processes]
 
     def gather(self, value: T) -> list[T]:
@@ -85,10 +88,12 @@ class Runtime:
 @contextmanager
 def start_runtime(hardware: HardwareSettings, **tracking: Any) -> Iterator[Runtime]:
     device = pick_device(hardware)
+    # Ranks wait for the slowest through a long reference pass. A dead rank is torchrun's to notice.
+    group = {"backend": "nccl" if device == "cuda" else "gloo", "timeout": timedelta(hours=12)}
     accelerator = Accelerator(
         cpu=device == "cpu",
         mixed_precision="no",  # The scorer casts for itself, so that wrapped and bare calls agree.
-        kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False)],
+        kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False), InitProcessGroupKwargs(**group)],
         **tracking,
     )
     if device == "cpu":

@@ -36,7 +36,7 @@ def score_all(
 ) -> ScoreTable:
     """`go_on` hears the share done after each micro-batch, and can end the pass early, with a partial table."""
     scorer, runtime = budget.scorer, budget.runtime
-    mine = runtime.share(in_sharing_order(distinct(sequences), alone, scorer.layout))
+    mine = runtime.share(in_sharing_order(distinct(sequences), alone, scorer.layout), scorer.layout)
     table: ScoreTable = {}
 
     def score_the_rest() -> None:

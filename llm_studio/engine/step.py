@@ -38,9 +38,10 @@ class Stepper:
         limit = self.config.training.max_grad_norm or math.inf
         norm = torch.nn.utils.clip_grad_norm_(self.weights.values(), limit).item()
         # In fp16 a gradient overflows now and then; the scaler skips that update and lowers its scale.
+        # Once the scale is under 1, scaling is not the cause.
         if math.isfinite(norm) or not self.scaler.is_enabled():
             found["grad_norm"] = norm
-        require_finite(found, f"at step {number}")
+        require_finite(found | ({"grad_norm": norm} if self.scaler.get_scale() < 1 else {}), f"at step {number}")
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
         self.scaler.step(self.optimizer)
@@ -62,7 +63,7 @@ class Stepper:
                 return tabulate([self._micro_batch(units, units, None)])
             if together:  # Memory ran out, and there is only this process.
                 table.update(score_all(self.budget, mismatched))
-            mine = self.runtime.share(in_sharing_order(units, _trained, self.scorer.layout))
+            mine = self.runtime.share(in_sharing_order(units, _trained, self.scorer.layout), self.scorer.layout)
             return tabulate([self._micro_batch(batch, units, table) for batch in self.budget.batches(mine, _trained)])
 
         # Real micro-batches never synchronise, so ranks may run different numbers of them, and one may redo its own

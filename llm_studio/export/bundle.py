@@ -91,6 +91,9 @@ def push(folder: Path, repository: str, *, private: bool) -> str:
         # Creating a repository that exists leaves its visibility as it is.
         if private and not api.model_info(address.repo_id).private:
             raise InputError(f"{address.repo_id} already exists and is public. Choose another name, or push in public.")
+        other = "config.json" if (folder / "adapter_config.json").exists() else "adapter_config.json"
+        if api.file_exists(address.repo_id, other):  # Loading the two together would apply the adapter twice.
+            raise InputError(f"An adapter and a whole model cannot share {address.repo_id}. Choose another name.")
         api.upload_folder(repo_id=address.repo_id, folder_path=require_verified(folder))
     except errors.HfHubHTTPError as error:
         raise RunError(

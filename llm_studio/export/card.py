@@ -55,7 +55,7 @@ def _shareable(config: Config) -> dict[str, Any]:
 
 
 def _results(report: dict[str, Any] | None, steps: int) -> list[str]:
-    if report is None:
+    if report is None or report["step"] > steps:  # A resumed run may have gone on, and failed before it saved.
         return ["These weights were not evaluated on held-out data."]
     earlier = "" if report["step"] == steps else f" Measured at step {report['step']}, before the run was stopped."
     rows = [f"| {name} | {value} | {meaning} |" for name, value, meaning in grounds(report)]

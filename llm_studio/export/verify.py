@@ -1,6 +1,7 @@
 """An export is checked by using it as a stranger would: it must give the studio's token ids and scores."""
 
 import math
+from datetime import date
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ def make_probe(encoder: Encoder, example: Example, tokens: Tokens, score: float)
         "prompt_ids": tokens.prompt.tolist(),
         "answer_ids": tokens.answer.tolist(),
         "score": score,
+        "date": encoder.chat.today.isoformat(),
     }
 
 
@@ -32,7 +34,8 @@ def verify(model: Any, processor: Any, kind: str, probes: list[dict[str, Any]], 
     """`model` and `processor` were freshly loaded from the export."""
     chat, same_ids, difference = ChatFormat(processor, kind), True, 0.0
     for probe in probes:
-        options = {"tools": probe["tools"] or None, "add_generation_prompt": True}
+        chat.today = date.fromisoformat(probe.get("date", chat.today.isoformat()))
+        options = {"tools": probe["tools"] or None, "add_generation_prompt": True, **chat.clock}
         pictures = None
         if probe["images"]:
             text = processor.apply_chat_template(probe["messages"], tokenize=False, **options)

@@ -10,7 +10,7 @@ from llm_studio.errors import InputError, explain
 from llm_studio.files import write_json
 from llm_studio.hardware import Gpu
 from llm_studio.jobs import processes
-from llm_studio.jobs.slots import Needs, assign
+from llm_studio.jobs.slots import Needs, assign, usable_by
 from llm_studio.mailbox import Mailbox
 from llm_studio.store.tables import ACTIVE, ExperimentRow, Job, TaskRow, now
 from llm_studio.store.workspace import Workspace, fetch
@@ -42,8 +42,8 @@ class Queue:
                 else:
                     self.workspace.job_folder(job).reset()
                     job.status, job.devices, job.started_at = "running", devices, job.started_at or now()
-            if len(assigned) < len(waiting):
-                self._dismiss_idle_chats(session)
+            blocked = (Needs(**job.needs) for place, job in enumerate(waiting) if place not in assigned)
+            self._dismiss_idle_chats(session, {device for needs in blocked for device in usable_by(needs, gpus)[0]})
         # The devices are on record before a process exists, so a crash in between cannot hand them out twice.
         for place in assigned:
             self._launch(waiting[place])
@@ -123,11 +123,12 @@ class Queue:
         with self.workspace.read() as session:
             return _task(session, experiment_id, kind)
 
-    def _dismiss_idle_chats(self, session: Session) -> None:
-        """A chat keeps its model loaded between messages, but not while other work waits for a device."""
+    def _dismiss_idle_chats(self, session: Session, wanted: set[str]) -> None:
+        """A chat keeps its model loaded between messages, but not while other work waits for its device."""
         for task in session.scalars(select(TaskRow).where(TaskRow.kind == "chat", TaskRow.status == "running")):
             mailbox = Mailbox(self.workspace.job_folder(task).path)
-            if mailbox.progress().get("phase") == "ready" and not any(mailbox.unanswered()):
+            is_ready = mailbox.progress().get("phase") == "ready"
+            if wanted.intersection(task.devices) and is_ready and not any(mailbox.unanswered()):
                 mailbox.request_stop()
 
     def _end_tasks(self, session: Session, experiment_id: int) -> None:

@@ -30,7 +30,7 @@ def assign(waiting: Sequence[Needs], busy: Collection[str], gpus: Sequence[Gpu])
     taken = set(busy)
     assigned: dict[int, list[str] | None] = {}
     for place, needs in enumerate(waiting):
-        usable, count = _usable(needs, gpus)
+        usable, count = usable_by(needs, gpus)
         free = [device for device in usable if device not in taken]
         if len(usable) < count:
             assigned[place] = None
@@ -42,7 +42,7 @@ def assign(waiting: Sequence[Needs], busy: Collection[str], gpus: Sequence[Gpu])
     return assigned
 
 
-def _usable(needs: Needs, gpus: Sequence[Gpu]) -> tuple[list[str], int]:
+def usable_by(needs: Needs, gpus: Sequence[Gpu]) -> tuple[list[str], int]:
     if needs.device == "none":
         return [], 0
     if needs.device in ("cpu", "mps") or (needs.device == "auto" and not gpus and not needs.gpus):

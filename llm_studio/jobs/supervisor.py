@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 class Supervisor:
     def __init__(self, workspace: Workspace, gpus: Callable[[], Sequence[Gpu]] = find_gpus) -> None:
         self.workspace, self.queue, self.gpus = workspace, Queue(workspace), gpus
+        self._known: Sequence[Gpu] = []
         self._serving = False
         self._summoned = 0.0
         self._lock = FileLock(workspace.home / "supervisor.lock", thread_local=False)
@@ -69,7 +70,8 @@ class Supervisor:
         try:
             if not self.queue.has_work():
                 return False
-            self.queue.advance(self.gpus())
+            self._known = self.gpus() or self._known  # A passing NVML error must not fail every waiting job.
+            self.queue.advance(self._known)
         except Exception:  # A full disk, say. The next tick starts again from what is on record.
             log.exception("The queue could not advance")
         return True

@@ -13,9 +13,10 @@ from sqlalchemy import select
 
 from llm_studio.config import LengthSettings, ModelSettings, ReadingSettings, validated
 from llm_studio.data import example, writers
+from llm_studio.data.audit import read_tables
 from llm_studio.data.examples import kind_of
 from llm_studio.data.findings import KINDS
-from llm_studio.data.readers import Source, read_table
+from llm_studio.data.readers import Source
 from llm_studio.errors import InputError, RunError, counted, listed
 from llm_studio.files import fingerprint, read_json, write_json
 from llm_studio.jobs import processes
@@ -33,7 +34,7 @@ class Datasets:
     def add(
         self, data: Source, name: str | None = None, *, validation: Source | None = None, **reading: Any
     ) -> Dataset:
-        """Import a file, a DataFrame or hf://OWNER/NAME. `reading`: columns, sheet, inner_rows, min_gap, threshold."""
+        """Import a file, a DataFrame or hf://OWNER/NAME. `reading` is as for `llm_studio.check`."""
         return self._import(data, name, validation, validated(ReadingSettings, reading), reuse=False)
 
     def add_example(self) -> Dataset:
@@ -134,12 +135,9 @@ class Datasets:
     def _import(
         self, data: Source, name: str | None, validation: Source | None, reading: ReadingSettings, *, reuse: bool
     ) -> Dataset:
-        token = self._workspace.secret("hub_token")
-        held_out = None if validation is None else read_table(validation, None, token)
+        tables = read_tables(data, validation, reading, self._workspace.secret("hub_token"))
         default = Path(data).name[:MAX_NAME] if isinstance(data, str | Path) else "DataFrame"
-        return self._store(
-            Recipe(read_table(data, reading.sheet, token), held_out, reading), name or default, reuse=reuse
-        )
+        return self._store(Recipe(*tables, reading), name or default, reuse=reuse)
 
     def _derive(self, parent_id: int, recipe: Recipe, change: str) -> Dataset:
         parent = self.get(parent_id)
@@ -148,7 +146,7 @@ class Datasets:
     def _store(
         self, recipe: Recipe, name: str, parent: Dataset | None = None, change: str = "", *, reuse: bool = False
     ) -> Dataset:
-        name, result = checked_name(name), recipe.audit()
+        name, result = checked_name(name), recipe.audit
         content = fingerprint(
             [[fingerprint(e.stored()) for e in part or []] for part in (result.examples, result.validation)]
         )

@@ -111,7 +111,9 @@ class Experiments:
     def continuation(self, experiment_id: int) -> dict[str, Any]:
         """Settings for DPO that start from this experiment's weights, which are then also the reference."""
         values, weights = self.config(experiment_id), self._run(experiment_id).require_weights()
-        start = {"model.adapter": str(weights)} if values["lora"] else {"model": {"name": str(weights)}}
+        revision = self._run(experiment_id).facts()["revision"]
+        adapter: dict[str, Any] = {"model.adapter": str(weights), "model.revision": revision}
+        start = adapter if values["lora"] else {"model": {"name": str(weights)}}
         kind = self._datasets.get(self.get(experiment_id).dataset_id).kind
         return with_values(
             values, {**start, "objective": {"name": objectives_for(kind)[0]}, "training.learning_rate": None}
@@ -123,8 +125,9 @@ class Experiments:
         self._supervisor.summon()
 
     def resume(self, experiment_id: int) -> None:
-        self._queue.settle_ended()
-        self._queue.resume(experiment_id)
+        """Also wakes the queue after a power cut, when an experiment is on record as running and is not."""
+        if not self.get(experiment_id).progress.get("interrupted"):
+            self._queue.resume(experiment_id)
         self._supervisor.summon()
 
     def move(self, experiment_id: int, place: int) -> None:
@@ -146,7 +149,11 @@ class Experiments:
 
     def _described(self, row: ExperimentRow) -> Experiment:
         run = self._workspace.run_folder(row.id)
-        progress = run.progress() | {"stopping": run.stop_requested()} if row.status == "running" else {}
+        progress = (
+            run.progress() | {"stopping": run.stop_requested(), "interrupted": run.was_interrupted()}
+            if row.status == "running"
+            else {}
+        )
         return describe(Experiment, row, folder=run.path, progress=progress)
 
     def _planned(

@@ -3,7 +3,8 @@
 import gzip
 import json
 from dataclasses import asdict, dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from llm_studio.config import ReadingSettings
 from llm_studio.data.audit import Audit, audit
 from llm_studio.data.examples import Example
 from llm_studio.data.findings import Finding
+from llm_studio.data.progress import tracked
 from llm_studio.data.table import Table
 from llm_studio.files import read_json, read_lines, replacing, write_json, write_lines
 
@@ -25,6 +27,7 @@ class Recipe:
     dropped: frozenset[str] = frozenset()
     flipped: frozenset[str] = frozenset()
 
+    @cached_property
     def audit(self) -> Audit:
         return audit(self.table, self.validation, self.reading, self.dropped, self.flipped)
 
@@ -42,12 +45,13 @@ class Version:
         return path if (path := self.path / "validation.jsonl").exists() else None
 
     def write(self, recipe: Recipe, result: Audit) -> None:
-        write_lines(self.train_file, (example.stored() for example in result.examples))
+        examples = tracked(result.examples, "Saving the examples", len(result.examples))
+        write_lines(self.train_file, (example.stored() for example in examples))
         if result.validation is not None:
             write_lines(self.path / "validation.jsonl", (example.stored() for example in result.validation))
-        tables = [table and table.snapshot() for table in (recipe.table, recipe.validation)]
-        with replacing(self.path / "tables.json.gz") as file:
-            file.write(gzip.compress(json.dumps(tables).encode(), compresslevel=1))
+        validation = recipe.validation.snapshot() if recipe.validation else [b"null"]
+        with replacing(self.path / "tables.json.gz") as file, gzip.GzipFile("", "wb", 1, file) as packed:
+            packed.writelines(chain([b"["], recipe.table.snapshot(), [b","], validation, [b"]"]))
         description = {
             "format": FORMAT_VERSION,
             "reading": recipe.reading.model_dump(),

@@ -85,6 +85,9 @@ def test_chat_votes_a_judge_and_each_export(tab, studio, config, hub, tmp_path):
     tab.click("merge")
     assert "model.safetensors" in zipfile.ZipFile(tab.download("download_merged")).namelist()
     expect(tab["merged"]).to_contain_text("Verified")
+    tab.choose("format", "Merged model")
+    tab.click("push")
+    tab.sees("cannot share owner/tuned")
 
     written = [path.read_bytes() for path in (studio.home / "experiments").rglob("*") if path.is_file()]
     everything = b"".join([*written, *hub.files["owner/tuned"].values(), "".join(tab.received).encode()])

@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llm_studio import InputError
-from llm_studio.data import readers, writers
+from llm_studio.data import decoding, readers, table, writers
+from llm_studio.data.progress import watching
 from llm_studio.data.readers import SheetChoiceError, read_table
 from tests.support.processes import cli
 from tests.support.tables import assistant, finding_rows, image_bytes, read, records, user, write_csv, write_jsonl
@@ -98,6 +99,7 @@ def test_a_workbook_with_several_sheets_asks_which(tmp_path):
             pd.DataFrame([{"prompt": name, "chosen": 7, "rejected": 2.5}]).to_excel(book, sheet_name=name, index=False)
     with pytest.raises(SheetChoiceError, match="First, Second"):
         read(tmp_path / "t.xlsx")
+    assert read(tmp_path / "t.xlsx", sheet="First", validation_sheet="Second").validation[0].prompt == (user("Second"),)
     assert records(tmp_path / "t.xlsx", sheet="second") == [
         {"prompt": [user("Second")], "chosen": [assistant("7")], "rejected": [assistant("2.5")]}
     ]
@@ -114,6 +116,9 @@ def test_a_workbook_with_several_sheets_asks_which(tmp_path):
         (b'{"prompt": "a"}\n{"prompt": oops}\n', "Line 2"),
         ("prompt,chosen,rejected\né,é,à\n".encode() + b"\xe9,b,c\n", "Line 3 is in another encoding"),
         (b"prompt,chosen,rejected\na\x00,b,c\n", "Line 2 holds a NUL"),
+        (b'[{"prompt": "a"},\n', "no closing bracket"),
+        (b'{"prompt": ' + b"9" * 5000 + b"}", "endless number"),
+        (b'{"prompt": ' + b"[" * 60 + b"]" * 60 + b"}", "Row 1, column 'prompt', is nested more than 50"),
         (pickle.dumps(ROWS), "pickle"),
         (b"PK\x03\x04 cut short", "damaged"),
         (b"PAR1 cut short", "damaged"),
@@ -131,6 +136,49 @@ def test_a_sheet_of_notes_beside_the_table_is_passed_over_with_a_note(tmp_path):
         pd.DataFrame({"Read me": ["Some notes"]}).to_excel(book, sheet_name="Notes", index=False)
         pd.DataFrame(ROWS[:1]).to_excel(book, sheet_name="Pairs", index=False)
     assert records(tmp_path / "t.xlsx") == EXPECTED[:1] and "'Pairs' was read" in read(tmp_path / "t.xlsx").notes[0]
+
+
+def test_a_row_that_looks_like_a_header_is_data_and_quotes_in_plain_tsv_are_letters(tmp_path):
+    (tmp_path / "t.tsv").write_text('Frage\tGut\tSchlecht\nq\ta\t"b\nquestion\tgood\tbad\nr\tc\t5"\n')
+    assert list(read_table(tmp_path / "t.tsv").frame["Schlecht"]) == ['"b', "bad", '5"']
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "json"])
+def test_a_file_read_in_many_pieces_gives_the_same_rows_and_reports_progress(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(decoding, "PIECE", 41)
+    path, heard = tmp_path / f"t.{kind}", []
+    {"csv": write_csv, "jsonl": write_jsonl}.get(kind, lambda path, rows: path.write_text(json.dumps(rows, indent=1)))(
+        path, ROWS
+    )
+    with watching(lambda stage, share: heard.append((stage, share))):
+        assert records(path) == EXPECTED
+    assert {("Reading the file", 1.0), ("Making examples", 0.0)} <= set(heard)
+
+
+def test_a_cell_past_the_limit_is_named(monkeypatch):
+    monkeypatch.setattr(table, "MAX_CELL", 20)
+    with pytest.raises(InputError, match="Row 1, column 'prompt', is longer than 20"):
+        read(ROWS)
+
+
+def test_half_an_emoji_and_infinity_inside_json_text_can_be_saved(tmp_path):
+    row = {
+        "prompt": '[{"role": "user", "content": "a\\ud83d"}]',
+        "answer": "b",
+        "tools": '[{"name": "t", "x": Infinity}]',
+    }
+    examples = read([row]).examples
+    assert "a\ufffd" in writers.to_jsonl(examples).decode() and writers.to_xlsx(examples).startswith(b"PK")
+
+
+def test_an_image_path_stays_inside_the_tables_folder(tmp_path):
+    (tmp_path / "set").mkdir()
+    for name in ("outside.png", "set/inside.png"):
+        (tmp_path / name).write_bytes(image_bytes("red"))
+    names = ["inside.png", "../outside.png", str(tmp_path / "outside.png"), "http://127.0.0.1:9/a.png"]
+    assert finding_rows(read(write_csv(tmp_path / "set/t.csv", [ROWS[0] | {"image": name} for name in names]))) == {
+        "unreadable": [3, 4, 5]
+    }
 
 
 def test_data_past_the_limit_is_refused_also_when_compressed(tmp_path, monkeypatch):
@@ -182,8 +230,8 @@ CELL = st.text(st.characters(exclude_categories=["Cs", "Cc"], include_characters
 def test_any_text_survives_a_csv(cells, separator):
     writer = csv.writer(buffer := io.StringIO(), delimiter=separator)
     writer.writerows([("prompt", "answer"), *cells])
-    table = readers._read_bytes(buffer.getvalue().encode(), "t.csv", None)
-    assert [tuple(row.values()) for _, row in table.rows()] == cells
+    found = readers._read_bytes(buffer.getvalue().encode(), "t.csv", None)
+    assert [tuple(row.values()) for _, row in found.rows()] == cells
 
 
 @given(

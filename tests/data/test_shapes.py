@@ -43,6 +43,15 @@ def texts(rows, **reading):
         {"prompt": "Hi", "answers": ["good", "bad"]},
         {"prompt": "Hi", "responses": '["bad", "good"]', "scores": "[1, 5]"},
         {"prompt": "Hi", "completions": [{"text": "bad", "score": 1}, {"text": "good", "score": 2}]},
+        {
+            "prompt": "Hi",
+            "answers": [{"text": "bad", "pm_score": -2}, {"text": "none"}, {"text": "good", "pm_score": -1}],
+        },
+        {"prompt": "Hi", "answers": [{"text": "bad", "rank": "2"}, {"text": "good", "rank": "1"}]},
+        {"prompt": "Hi", "responses": ["bad", "good"], "ranking": [2, 1]},
+        {"source": "web", "chosen": [user("Hi"), assistant("good")], "rejected": [user("Hi"), assistant("bad")]},
+        {"prompt": "Hi", "chosen": "Human: Hi\n\nAssistant: good", "rejected": "Human: Hi\n\nAssistant: bad"},
+        {name: f"[{user('Hi')}\n {assistant(text)}]" for name, text in (("chosen", "good"), ("rejected", "bad"))},
     ],
 )
 def test_each_shape_is_recognised_with_no_mapping(row):
@@ -59,6 +68,29 @@ def test_alpaca_history_system_and_input():
         "rejected": "4",
     }
     assert records([row])[0]["prompt"] == [system("Be kind"), user("a"), assistant("b"), user("Add\n\n1 2")]
+
+
+@pytest.mark.parametrize("repeated", [[], [user("c")]])
+def test_earlier_messages_beside_a_plain_prompt_are_its_history(repeated):
+    row = {"context": [user("a"), assistant("b"), *repeated], "prompt": "c", "chosen": "1", "rejected": "2"}
+    assert records([row])[0]["prompt"] == [user("a"), assistant("b"), user("c")]
+
+
+def test_a_rejected_prompt_replaces_the_prompt_inside_a_whole_conversation():
+    sides = {name: [user("Hi"), assistant(name)] for name in ("chosen", "rejected")}
+    assert records([{"prompt": "Hi", "rejected_prompt": "Yo", **sides}])[0]["rejected_prompt"] == [user("Yo")]
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ({"prompt": "q", "chosen": "a", "loser": "b"}, "Unused columns: loser"),
+        ({"prompt": "q", "answer_a": "a", "answer_b": "b", "winner": "A", "parent_id": 1}, "'parent_id' is not used"),
+        ({"prompt": "q", "answers": ["a", "b"]}, "best first"),
+    ],
+)
+def test_a_surprising_assumption_is_told(row, words):
+    assert words in read([row]).notes[0]
 
 
 def test_a_given_mapping_wins_and_a_role_can_be_unset():

@@ -1,12 +1,16 @@
 import io
 import re
+import shutil
 import zipfile
+from datetime import date
+from types import SimpleNamespace
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 from llm_studio import InputError
+from llm_studio.encoding import chat_format
 from llm_studio.engine.chat import ModelPair
 from llm_studio.export import bundle, weights
 from llm_studio.files import read_lines
@@ -74,6 +78,17 @@ def test_an_export_that_behaves_differently_is_not_offered(config, tmp_path, dam
     weights.verify_weights(run, CPU)
     with pytest.raises(InputError, match="Verification failed"):
         bundle.require_verified(folder)
+
+
+def test_a_template_that_prints_the_date_resumes_and_verifies_on_a_later_day(config, tiny, tmp_path, monkeypatch):
+    template = shutil.copytree(tiny(), tmp_path / "model") / "chat_template.jinja"
+    template.write_text("{{ strftime_now('%d %b %Y') }}" + template.read_text())
+    settings = config({"model.name": str(template.parent)})
+    with monkeypatch.context() as earlier:
+        earlier.setattr(chat_format, "date", SimpleNamespace(today=lambda: date(2001, 2, 3)))
+        train(settings, tmp_path / "run")
+    weights.merge(run := train(settings, tmp_path / "run", resume=True), CPU)
+    assert run.facts()["date"] == "2001-02-03" and bundle.verification(run.merged)["passed"]
 
 
 def test_the_starting_side_of_a_continued_run_is_the_earlier_adapter(config, tmp_path):

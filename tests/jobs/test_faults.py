@@ -70,6 +70,8 @@ def test_a_run_killed_while_it_writes_a_checkpoint_and_then_by_a_power_cut_equal
         os.killpg(run.pid(), signal.SIGKILL)
     with run.metrics_file.open("ab") as file:
         file.write(b'{"step": 99, "spl')
+    until(lambda: studio.experiments.get(experiment.id).progress["interrupted"])
+    studio.experiments.resume(experiment.id)
     ended = studio.experiments.wait(experiment.id, 200)
     assert (ended.status, ended.restarts) == ("finished", 2)
     assert losses(run) == losses(train(settings, tmp_path / "whole"))
