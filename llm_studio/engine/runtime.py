@@ -89,11 +89,12 @@ class Runtime:
 def start_runtime(hardware: HardwareSettings, **tracking: Any) -> Iterator[Runtime]:
     device = pick_device(hardware)
     # Ranks wait for the slowest through a long reference pass. A dead rank is torchrun's to notice.
-    group = {"backend": "nccl" if device == "cuda" else "gloo", "timeout": timedelta(hours=12)}
+    group = InitProcessGroupKwargs(backend="nccl" if device == "cuda" else "gloo", timeout=timedelta(hours=12))
+    handlers = [DistributedDataParallelKwargs(broadcast_buffers=False), group]
     accelerator = Accelerator(
         cpu=device == "cpu",
         mixed_precision="no",  # The scorer casts for itself, so that wrapped and bare calls agree.
-        kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False), InitProcessGroupKwargs(**group)],
+        kwargs_handlers=handlers if int(os.environ.get("WORLD_SIZE", "1")) > 1 else None,
         **tracking,
     )
     if device == "cpu":
