@@ -20,3 +20,10 @@ document.addEventListener("keydown", (event) => {
     }
   }
 });
+
+// A new page starts at its top.
+window.addEventListener("hashchange", () => {
+  for (let box = document.querySelector('[data-test="main"]'); box; box = box.parentElement) {
+    box.scrollTop = 0;
+  }
+});

@@ -74,7 +74,7 @@ class SetupPage(Page):
                     form.control("name", _HALF),
                 ]
             ),
-            ui.inline([form.control("model.name", _HALF), form.control("objective.name", _HALF)]),
+            ui.inline([form.control("model.name", _HALF), form.control("objective.name", _HALF)], align="start"),
             html(
                 '<div class="columns small"><div>{} {}</div>{}</div>',
                 muted(f"{summary(self.gpus)}. These suit it:"),

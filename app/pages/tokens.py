@@ -41,7 +41,7 @@ def _view(view: dict[str, Any]) -> Any:
     sides = (
         answer(
             name,
-            html('<div class="code text">{}</div>', joined(html('<span class="{}">{}</span>', *run) for run in runs)),
+            html('<div class="code">{}</div>', joined(html('<span class="{}">{}</span>', *run) for run in runs)),
         )
         for name, runs in zip(("Answer", "Rejected"), view["sides"], strict=False)
     )
