@@ -185,7 +185,7 @@ def _imbalances(examples: Sequence[Example]) -> Iterator[Finding]:
         yield _surplus("length_bias", longer, shorter, f"The longer answer wins {share:.0%} of the time.")
     good, bad = ([e for e in examples if e.label is label] for label in (True, False))
     if max(len(good), len(bad)) > 1.5 * min(len(good), len(bad)):
-        yield _surplus("label_balance", good, bad, f"{len(good):,} answers are good and {len(bad):,} are bad.")
+        yield _surplus("label_balance", good, bad, f"Good answers: {len(good):,}; bad ones: {len(bad):,}.")
 
 
 def _surplus(kind: str, first: list[Example], second: list[Example], detail: str) -> Finding:

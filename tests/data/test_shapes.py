@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -219,3 +221,15 @@ def test_converted_and_stored_examples_read_back_the_same(tmp_path):
         each.record() for each in examples
     ]
     assert read(write_jsonl(tmp_path / "b.jsonl", [each.stored() for each in examples])).examples == examples
+
+
+def test_every_example_in_the_manual_imports_with_no_mapping(tmp_path):
+    manual = (Path(__file__).parents[2] / "documentation/data.md").read_text()
+    shapes = set()
+    for kind, block in re.findall(r"```(jsonl|csv)\n(.*?)```", manual, re.DOTALL):
+        for text in block.splitlines() if kind == "jsonl" else [block]:
+            (tmp_path / f"t.{kind}").write_text(text)
+            audit = read(tmp_path / f"t.{kind}")
+            assert not any(finding.sets_aside for finding in audit.findings)
+            shapes.add(audit.shape)
+    assert shapes == {"pairs", "winner", "list", "scored", "messages", "labelled", "answers"}
