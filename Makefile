@@ -10,7 +10,7 @@ run: setup
 setup: .venv/.installed
 
 test: .venv/.dev browser
-	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 test-gpu: .venv/.dev
 	$(BIN)/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'These tests need CUDA.')"

@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from llm_studio.files import read_json, read_lines
+from llm_studio.pretrained import DTYPES
 
 BATCH, RATE, BETA, MAX_LENGTH = 8, 2e-4, 0.1, 2048
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 @dataclass(frozen=True)

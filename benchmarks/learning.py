@@ -5,7 +5,8 @@ import tempfile
 from pathlib import Path
 
 import llm_studio
-from llm_studio.config import OBJECTIVES, load_config
+from llm_studio.config import OBJECTIVES
+from llm_studio.config_loading import load_config
 from llm_studio.evaluation.grounds import accuracy_text
 from llm_studio.files import read_lines
 

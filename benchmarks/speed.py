@@ -15,7 +15,7 @@ from statistics import median
 import torch
 
 from benchmarks import workloads
-from benchmarks.contenders import BATCH, DTYPES, MAX_LENGTH, Trial
+from benchmarks.contenders import BATCH, MAX_LENGTH, Trial
 from llm_studio.config import OBJECTIVES, HardwareSettings, LengthSettings, ModelSettings, TrainingSettings
 from llm_studio.data.writers import to_jsonl
 from llm_studio.encoding.preview import encoder_for
@@ -23,7 +23,7 @@ from llm_studio.engine.batching import cost, distinct
 from llm_studio.engine.plan import Plan, make_units
 from llm_studio.engine.runtime import pick_device, pick_precision
 from llm_studio.files import read_json
-from llm_studio.pretrained import Pretrained
+from llm_studio.pretrained import DTYPES, Pretrained
 
 
 def product_rate(device: str, precision: str) -> float:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from llm_studio.config import PATH_KEYS, Config, load_config
+from llm_studio.config import PATH_KEYS, Config
+from llm_studio.config_loading import load_config
 from llm_studio.errors import InputError
 from llm_studio.files import read_json, read_lines, replacing, write_json, write_lines
 

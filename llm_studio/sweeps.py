@@ -9,9 +9,10 @@ from llm_studio.config import OBJECTIVES, with_values
 from llm_studio.errors import InputError
 
 MAX_RUNS = 32
+Grid = Mapping[str, Sequence[Any]]
 
 
-def expand(values: Mapping[str, Any], grid: Mapping[str, Sequence[Any]]) -> list[tuple[dict[str, Any], str]]:
+def expand(values: Mapping[str, Any], grid: Grid) -> list[tuple[dict[str, Any], str]]:
     """Each run's settings, and a label that tells it from the others."""
     count = math.prod(len(choices) for choices in grid.values())
     if count == 0:
@@ -32,6 +33,12 @@ def expand(values: Mapping[str, Any], grid: Mapping[str, Sequence[Any]]) -> list
         if all(run != earlier for earlier, _ in runs):
             runs.append((run, ", ".join(_label(key, value) for key, value in changes.items())))
     return runs
+
+
+def over_methods(values: Mapping[str, Any], grid: Grid, names: Sequence[str]) -> tuple[dict[str, Any], Grid]:
+    """The same sweep over several objectives, each with its own defaults and learning rate."""
+    others = {key: each for key, each in grid.items() if not key.startswith(("objective.", "training.learning_rate"))}
+    return with_values(values, {"objective": {}, "training.learning_rate": None}), others | {"objective.name": names}
 
 
 def _label(key: str, value: Any) -> str:

@@ -13,7 +13,8 @@ from typing import Any
 
 import psutil
 
-from llm_studio.config import Config, ConfigSource, flattened, load_config
+from llm_studio.config import Config, flattened
+from llm_studio.config_loading import ConfigSource, load_config
 from llm_studio.errors import InputError, RunError, explain, listed, without_secrets
 from llm_studio.files import read_json
 from llm_studio.hardware import find_gpus

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from llm_studio import InputError
-from llm_studio.config import OBJECTIVES, SECTIONS, load_config, with_values
+from llm_studio.config import OBJECTIVES, SECTIONS, with_values
+from llm_studio.config_loading import load_config
 from llm_studio.hardware import Gpu, suggested_models, visible
 from llm_studio.preflight import check_devices, check_model
 from llm_studio.sweeps import expand

@@ -139,7 +139,8 @@ def _audit(file: str, validation: str | None, columns: list[str] | None, **readi
     from rich.console import Console
     from rich.progress import Progress
 
-    from llm_studio.config import ReadingSettings, validated
+    from llm_studio.config import ReadingSettings
+    from llm_studio.config_loading import validated
     from llm_studio.data.audit import audit_sources
     from llm_studio.data.mapping import parse_assignments
     from llm_studio.data.progress import watching
@@ -156,7 +157,8 @@ def _audit(file: str, validation: str | None, columns: list[str] | None, **readi
 
 
 def _encoder(model: str, trust: bool, max_length: int | None, examples: list[Any]) -> Any:
-    from llm_studio.config import LengthSettings, ModelSettings, validated
+    from llm_studio.config import LengthSettings, ModelSettings
+    from llm_studio.config_loading import validated
     from llm_studio.preflight import describe_model
 
     settings = validated(ModelSettings, {"name": model, "trust_remote_code": trust})

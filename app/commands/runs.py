@@ -38,7 +38,7 @@ def train(
 ) -> None:
     """Run an experiment here and now, with no database and no server. Ctrl-C saves a checkpoint and stops."""
     import llm_studio
-    from llm_studio.config import load_config
+    from llm_studio.config_loading import load_config
     from llm_studio.evaluation.grounds import grounds
     from llm_studio.export.bundle import describe_verification, verification
     from llm_studio.runs import RunFolder

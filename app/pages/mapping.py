@@ -5,7 +5,8 @@ from typing import Any
 
 from h2o_wave import ui
 
-from llm_studio.config import OBJECTIVES, ReadingSettings, objectives_for, validated
+from llm_studio.config import OBJECTIVES, ReadingSettings, objectives_for
+from llm_studio.config_loading import validated
 from llm_studio.data.audit import Audit
 from llm_studio.data.examples import kind_of
 from llm_studio.data.mapping import SHAPES, Columns, guess

@@ -5,7 +5,7 @@ from typing import Any
 from h2o_wave import ui
 
 from llm_studio import sweeps
-from llm_studio.config import OBJECTIVES, LengthSettings, objectives_for, with_values
+from llm_studio.config import OBJECTIVES, LengthSettings, objectives_for
 from llm_studio.errors import InputError, counted
 from llm_studio.hardware import suggested_models, summary
 
@@ -126,12 +126,7 @@ class SetupPage(Page):
         self._queue(*self.form.read())
 
     def on_methods(self) -> None:
-        values, grid = self.form.read()
-        own = ("objective.", "training.learning_rate")
-        values = with_values(values, {"objective": {}, "training.learning_rate": None})
-        grid = {key: options for key, options in grid.items() if not key.startswith(own)} | {
-            "objective.name": self.form.objectives
-        }
+        values, grid = sweeps.over_methods(*self.form.read(), self.form.objectives)
         names = ", ".join(OBJECTIVES[name].label for name in self.form.objectives)
         self._queue(
             values,
@@ -139,7 +134,7 @@ class SetupPage(Page):
             f"This queues {names}, each with its own defaults and learning rate, on the same held-out data.",
         )
 
-    def _queue(self, values: dict[str, Any], grid: dict[str, list[Any]], remark: str = "") -> None:
+    def _queue(self, values: dict[str, Any], grid: sweeps.Grid, remark: str = "") -> None:
         def queue() -> None:
             queued = self.studio.experiments.sweep(values, grid, self.dataset)
             self.destination = f"experiment/{queued[0].id}" if len(queued) == 1 else "experiments"

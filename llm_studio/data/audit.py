@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from llm_studio.config import DataSettings, ReadingSettings, validated
+from llm_studio.config import DataSettings, ReadingSettings
+from llm_studio.config_loading import validated
 from llm_studio.data.examples import Example, kind_of, text_of
 from llm_studio.data.findings import KINDS, Finding
 from llm_studio.data.mapping import guess

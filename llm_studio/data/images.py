@@ -9,8 +9,7 @@ from typing import Any
 from PIL import Image, ImageOps
 
 from llm_studio.data.examples import Conversation, Message
-from llm_studio.data.messages import structured
-from llm_studio.data.table import CellError, Table, as_text, is_blank
+from llm_studio.data.table import CellError, Table, as_text
 
 PLACEHOLDER = "<image>"
 
@@ -19,10 +18,9 @@ def open_image(uri: str) -> Image.Image:
     return ImageOps.exif_transpose(Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))).convert("RGB")
 
 
-def place_images(prompt: list[Message], cell: Any, table: Table) -> tuple[Conversation, tuple[str, ...]]:
+def place_images(prompt: list[Message], sources: list[Any], table: Table) -> tuple[Conversation, tuple[str, ...]]:
     """Images fill the prompt's image parts or <image> marks; with neither, they open the first user turn."""
-    value = structured(cell)
-    spare = [] if is_blank(value) else list(value) if isinstance(value, list) else [value]
+    spare = list(sources)
     if not spare and all(isinstance(message["content"], str) for message in prompt):
         return tuple(prompt), ()
     marked = [{**message, "content": _parts(message["content"])} for message in prompt]

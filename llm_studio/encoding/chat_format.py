@@ -15,6 +15,7 @@ from llm_studio.errors import InputError
 
 Tools = Sequence[dict[str, Any]]
 
+_NOW = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _MARK = "Qzmark"
 _USER: Message = {"role": "user", "content": f"{_MARK}user"}
 _TOOL = {"name": f"{_MARK}tool", "description": "d", "parameters": {"type": "object", "properties": {}, "required": []}}
@@ -84,7 +85,9 @@ class ChatFormat:
     @property
     def clock(self) -> dict[str, Any]:
         """Some templates print the date. A run keeps its first day's, so that it resumes and verifies on any other."""
-        return {"strftime_now": self.today.strftime} if "strftime_now" in str(self.processor.chat_template) else {}
+        template = str(self.processor.chat_template)
+        dated, calls = _NOW.subn(lambda call: json.dumps(self.today.strftime(call[2])), template)
+        return {"chat_template": dated} if calls else {}
 
     def spelled(self, messages: Sequence[Message]) -> list[Message]:
         """Processors' templates take lists of parts, also for text."""

@@ -11,7 +11,8 @@ from typing import Any
 
 from sqlalchemy import select
 
-from llm_studio.config import LengthSettings, ModelSettings, ReadingSettings, validated
+from llm_studio.config import LengthSettings, ModelSettings, ReadingSettings
+from llm_studio.config_loading import validated
 from llm_studio.data import example, writers
 from llm_studio.data.audit import read_tables
 from llm_studio.data.examples import kind_of

@@ -4,7 +4,6 @@ import builtins
 import os
 import shutil
 import time
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +11,8 @@ from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
 from llm_studio import preflight, sweeps
-from llm_studio.config import (
-    DATASET_KEYS,
-    Config,
-    ConfigSource,
-    ReadingSettings,
-    config_values,
-    load_config,
-    objectives_for,
-    with_values,
-)
+from llm_studio.config import DATASET_KEYS, Config, ReadingSettings, objectives_for, with_values
+from llm_studio.config_loading import ConfigSource, config_values, load_config
 from llm_studio.data.split import split_examples
 from llm_studio.errors import InputError, listed
 from llm_studio.jobs.queue import next_position
@@ -32,8 +23,8 @@ from llm_studio.store.tables import DatasetRow, ExperimentRow
 from llm_studio.store.workspace import Workspace, fetch
 from llm_studio.studio.datasets import Datasets
 from llm_studio.studio.records import MAX_NAME, Dataset, Experiment, checked_name, describe
+from llm_studio.sweeps import Grid
 
-Grid = Mapping[str, Sequence[Any]]
 DatasetChoice = Dataset | int | None
 
 
@@ -68,9 +59,8 @@ class Experiments:
 
     def try_methods(self, config: ConfigSource, dataset: Dataset | int) -> builtins.list[Experiment]:
         """Queue every objective that suits the dataset, each on its own defaults, on one split."""
-        values = with_values(config_values(config), {"objective": {}, "training.learning_rate": None})
-        kind = self._datasets.get(_id(dataset)).kind
-        return self.sweep(values, {"objective.name": objectives_for(kind)}, dataset)
+        names = objectives_for(self._datasets.get(_id(dataset)).kind)
+        return self.sweep(*sweeps.over_methods(config_values(config), {}, names), dataset)
 
     def get(self, experiment_id: int) -> Experiment:
         self._queue.settle_ended()

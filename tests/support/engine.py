@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import torch
 
 import llm_studio
-from llm_studio.config import load_config
+from llm_studio.config_loading import load_config
 from llm_studio.engine.journal import Journal
 from llm_studio.engine.memory import Budget
 from llm_studio.engine.models import build_model, trainable
