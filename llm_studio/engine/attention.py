@@ -5,7 +5,6 @@ checkpointed layer sees it again when it is recomputed.
 """
 
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +14,10 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from llm_studio.engine.packing import Branch, Tree
+from llm_studio.engine.blocked import blocked_attention
+from llm_studio.engine.packing import Tree
 
 NAME = "prefix_tree"
-BLOCK = 96  # Query rows at a time on a CPU: their scores then stay in the cache.
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ def tree_attention(
     query, key = query.to(value.dtype), key.to(value.dtype)
     is_plain = options.get("softcap") is None and options.get("s_aux") is None
     if is_plain and window is None and uses_blocks(query.device):
-        return _Blocked.apply(query, key, value, tree, scale), None
+        return blocked_attention(query, key, value, tree, scale), None
     queries = query.split([branch.size for branch in tree.branches], dim=2)
     keys, values = (states.index_select(2, tree.paths).split(tree.path_sizes, dim=2) for states in (key, value))
     outputs = [
@@ -80,64 +79,6 @@ def _visible(query: Tensor, key: Tensor, window: int | None) -> Tensor:
     positions = torch.arange(key.shape[2], device=key.device)
     distance = positions[-query.shape[2] :, None] - positions
     return (distance >= 0) & (distance < (window or key.shape[2]))
-
-
-class _Blocked(torch.autograd.Function):
-    """Causal attention as matrix products over blocks of queries, which skips the masked half and keeps no scores.
-
-    Query heads that share a key head are folded into the rows: (key heads, tokens * group, width).
-    """
-
-    @staticmethod
-    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, tree: Tree, scale: float) -> Tensor:
-        heads, length = key.shape[1], key.shape[2]
-        rows = query.new_empty(heads, length, query.shape[1] // heads, query.shape[3])
-        torch.mul(query[0].unflatten(0, (heads, -1)).transpose(1, 2), scale, out=rows)
-        key, value = key[0].contiguous(), value[0].contiguous()
-        output = value.new_empty(length, heads, rows.shape[2], value.shape[2])
-        for branch, path in zip(tree.branches, tree.paths.split(tree.path_sizes), strict=True):
-            keys, values = _along(key, branch, path), _along(value, branch, path)
-            for block, seen, weights in _weights(rows, keys, branch):
-                output[block] = (weights @ values[:, :seen]).unflatten(1, (-1, rows.shape[2])).transpose(0, 1)
-        ctx.save_for_backward(rows, key, value)
-        ctx.tree, ctx.scale = tree, scale
-        return output.flatten(1, 2)[None]
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
-        rows, key, value = ctx.saved_tensors
-        heads, _, group, _ = rows.shape
-        gradient = gradient[0].unflatten(1, (heads, group)).transpose(0, 1).contiguous()
-        d_rows = torch.empty_like(rows)
-        d_key, d_value = torch.zeros_like(key, dtype=torch.float32), torch.zeros_like(value, dtype=torch.float32)
-        for branch, path in zip(ctx.tree.branches, ctx.tree.paths.split(ctx.tree.path_sizes), strict=True):
-            keys, values = _along(key, branch, path), _along(value, branch, path)
-            d_keys, d_values = (torch.zeros_like(states, dtype=torch.float32) for states in (keys, values))
-            for block, seen, weights in _weights(rows, keys, branch):
-                d_output = gradient[:, block].flatten(1, 2)
-                d_values[:, :seen] += weights.mT @ d_output
-                d_scores = torch._softmax_backward_data(d_output @ values[:, :seen].mT, weights, -1, weights.dtype)
-                d_rows[:, block] = (d_scores @ keys[:, :seen]).unflatten(1, (-1, group))
-                d_keys[:, :seen] += d_scores.mT @ rows[:, block].flatten(1, 2)
-            d_key.index_add_(1, path, d_keys)
-            d_value.index_add_(1, path, d_values)
-        d_query = d_rows.mul_(ctx.scale).transpose(1, 2).flatten(0, 1)
-        return d_query[None], d_key[None].to(key.dtype), d_value[None].to(value.dtype), None, None
-
-
-def _along(states: Tensor, branch: Branch, path: Tensor) -> Tensor:
-    return states.index_select(1, path) if branch.inherited else states[:, branch.start : branch.start + branch.size]
-
-
-def _weights(rows: Tensor, keys: Tensor, branch: Branch) -> Iterator[tuple[slice, int, Tensor]]:
-    """For each block of a branch's queries: its place in the row, how many keys it sees, and its attention weights."""
-    future = rows.new_full((BLOCK, BLOCK), -torch.inf).triu_(1)[:, None]
-    for offset in range(0, branch.size, BLOCK):
-        size = min(BLOCK, branch.size - offset)
-        block, seen = slice(branch.start + offset, branch.start + offset + size), branch.inherited + offset + size
-        scores = rows[:, block].flatten(1, 2) @ keys[:, :seen].mT
-        scores.unflatten(1, (size, -1))[..., -size:].add_(future[:size, :, :size])
-        yield block, seen, scores.softmax(-1)
 
 
 AttentionInterface.register(NAME, tree_attention)

@@ -125,16 +125,19 @@ class _Lora(torch.autograd.Function):
 
 
 class _Norm(torch.autograd.Function):
+    """Casts are made once and by hand: an operation on mixed types makes a hidden copy each time."""
+
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-        size = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True, dtype=torch.float32)
-        inverse = (size.square_() / inputs.shape[-1] + epsilon).rsqrt_()
+        wide = inputs.to(torch.float32, copy=True)
+        size = torch.linalg.vector_norm(wide, dim=-1, keepdim=True)
+        inverse = size.square_().div_(inputs.shape[-1]).add_(epsilon).rsqrt_()
         ctx.save_for_backward(inputs, weight, inverse)
-        return (inputs * inverse).to(inputs.dtype).mul_(weight)
+        return wide.mul_(inverse).to(inputs.dtype).mul_(weight)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         inputs, weight, inverse = ctx.saved_tensors
-        scaled = (gradient * weight).float()
-        along = (scaled * inputs).mean(-1, keepdim=True) * inverse.square()
-        return scaled.addcmul_(inputs, along, value=-1).mul_(inverse).to(inputs.dtype), None, None
+        scaled, wide = (gradient * weight).float(), inputs.float()
+        along = (scaled * wide).mean(-1, keepdim=True).mul_(inverse.square())
+        return scaled.addcmul_(wide, along, value=-1).mul_(inverse).to(inputs.dtype), None, None

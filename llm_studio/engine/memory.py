@@ -21,7 +21,7 @@ from llm_studio.errors import InputError, RunError, is_out_of_memory, listed
 T = TypeVar("T")
 
 # Larger micro-batches than these are no faster.
-_TARGET = {"cpu": 640, "mps": 2048, "cuda": 16_384}
+_TARGET = {"cpu": 1280, "mps": 2048, "cuda": 16_384}
 _LIMIT = {"cpu": 4096, "mps": 4096, "cuda": 32_768}
 _HEADROOM = 0.7
 
@@ -99,14 +99,13 @@ class Budget:
         sample = replace(
             sample, prompt=sample.prompt if sample.pictures else sample.prompt[-26:], answer=sample.answer[:13]
         )
-        return self._trial(self.take([sample], lambda tokens: [tokens]))
+        return self._trial(self.take([sample], lambda tokens: [tokens]), backward=False)
 
-    def _trial(self, batch: list[Tokens]) -> tuple[float, float]:
-        """A forward and backward pass that changes nothing: bytes held and seconds taken, a token."""
+    def _trial(self, batch: list[Tokens], *, backward: bool = True) -> tuple[float, float]:
+        """A pass that changes nothing: bytes held and seconds of training, a token."""
         weights = {weight.untyped_storage().data_ptr() for weight in self.scorer.parameters()}
-        shapes = {
-            weight.shape for weight in self.scorer.parameters()
-        }  # Their casts do not grow with the tokens either.
+        # Their casts do not grow with the tokens either.
+        shapes = {weight.shape for weight in self.scorer.parameters()}
         sizes: dict[int, int] = {}
         tokens = cost(batch, self.scorer.layout)
 
@@ -120,14 +119,16 @@ class Budget:
         try:
             with torch.autograd.graph.saved_tensors_hooks(count, lambda saved: saved):
                 logp = self.scorer(batch).logp.sum()
-            logp.backward()
+            if backward:
+                logp.backward()
             logp.item()
         finally:
             self.scorer.zero_grad(set_to_none=True)
         # A checkpointed model saves only each layer's input, and rebuilds a layer's worth of some 25 such tensors.
         layers = getattr(unwrapped(self.scorer.model).config.get_text_config(), "num_hidden_layers", 24)
         factor = 1.2 * (1 + (25 if self.checkpointing else 1) / layers)
-        return max(1.0, factor * sum(sizes.values()) / tokens), (time.perf_counter() - started) / tokens
+        seconds = (time.perf_counter() - started) * (1 if backward else 2)
+        return max(1.0, factor * sum(sizes.values()) / tokens), seconds / tokens
 
     def _economise(self) -> None:
         tokens = cost(self._in_hand, self.scorer.layout)

@@ -9,6 +9,7 @@ from llm_studio.encoding.tokens import Tokens, as_ids
 from llm_studio.engine.fused import fuse, unfuse
 from llm_studio.engine.head import Head
 from llm_studio.engine.models import unwrapped
+from llm_studio.engine.packing import sort_key
 from llm_studio.engine.scorer import Scorer
 from llm_studio.errors import InputError, is_out_of_memory, listed
 
@@ -89,16 +90,14 @@ def _per_token(scorer: Scorer, batch: Sequence[Tokens]) -> Tensor:
 
 
 def _leaks(scorer: Scorer, batch: list[Tokens], before: Tensor) -> bool:
-    """Changes the answers' middle tokens, which keeps the row's shape and order, and so its rounding."""
+    """Changes a middle token of the earlier answer, which keeps the row's shape and order, and so its rounding."""
     # Experts round by how many tokens they get, and 8-bit layers pick their outliers over the whole row.
     is_int8 = getattr(unwrapped(scorer.model), "is_loaded_in_8bit", False)
     limit = 0.25 if is_int8 else 0.05 if scorer.aux_weight else 1e-3
-    for index in (0, 1):
-        answer = batch[index].answer.copy()
-        answer[1] = batch[index].prompt[0]
-        changed = [Tokens(t.prompt, answer) if place == index else t for place, t in enumerate(batch)]
-        drift = (_per_token(scorer, changed) - before).abs()
-        drift[index] = 0
-        if not drift.max() <= limit:
-            return True
-    return False
+    index = min((0, 1), key=lambda index: sort_key(batch[index].ids))
+    answer = batch[index].answer.copy()
+    answer[1] = batch[index].prompt[0]
+    changed = [Tokens(t.prompt, answer) if place == index else t for place, t in enumerate(batch)]
+    drift = (_per_token(scorer, changed) - before).abs()
+    drift[index] = 0
+    return not drift.max() <= limit

@@ -118,7 +118,8 @@ class Scorer(nn.Module):
 
         def catch(_: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor]:
             caught.append(arguments[0])
-            return (arguments[0][:, :1].detach(),)
+            # With the whole row's strides, torch would copy the head's weights for a batched product.
+            return (arguments[0][:, :1].detach().clone(memory_format=torch.contiguous_format),)
 
         with self.head.layer.register_forward_pre_hook(catch) if self.head else nullcontext():
             yield caught

@@ -105,7 +105,7 @@ class Stepper:
         trained = cost((tokens for unit in units for tokens in unit.trained), layout)
         apart = cost((unit.mismatched for unit in units if unit.mismatched is not None), layout)
         has_dropout = self.config.lora and self.config.lora.dropout
-        fits = self.runtime.processes == 1 and len(units) > 1 and joint <= self.budget.target
+        fits = self.runtime.processes == 1 and len(units) > 1 and joint <= self.budget.limit
         return fits and not has_dropout and 2 * joint < 2 * trained + apart
 
     def state(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from llm_studio import InputError
 from llm_studio.encoding.tokens import Tokens, as_ids
-from llm_studio.engine import attention, fused, head
+from llm_studio.engine import attention, blocked, fused, head
 from llm_studio.engine.batching import cost, in_sharing_order, micro_batches
 from llm_studio.engine.models import unwrapped
 from llm_studio.engine.packing import pack
@@ -58,6 +58,7 @@ def assert_equal_to_stock(settings, layout, tolerance=1e-4):
 def test_scores_and_gradients_equal_the_stock_models(config, monkeypatch, family, layout, checkpointing):
     monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 1)
     monkeypatch.setattr(head, "CHUNK_ROWS", 16)
+    monkeypatch.setattr(blocked, "BLOCK", 16)
     assert_equal_to_stock(
         config({"hardware.layout": layout, "hardware.activation_checkpointing": checkpointing}, family), layout
     )
@@ -150,6 +151,14 @@ def test_the_head_keeps_nothing_as_wide_as_the_vocabulary():
     ):
         head.Head(layer).score(torch.randn(600, 8, requires_grad=True), torch.randint(5000, (600,)))
     assert sum(saved) == 600 * 8
+
+
+def test_no_pass_copies_the_heads_weights(config):
+    with rig(config({"hardware.precision": "bf16"})) as made, torch.profiler.profile(record_shapes=True) as profile:
+        made.scorer(branching_batch())
+        size = made.scorer.head.layer.weight.numel()
+    copies = [event.input_shapes[0] for event in profile.events() if event.name == "aten::copy_"]
+    assert copies and [shape for shape in copies if np.prod(shape) == size] == []
 
 
 IDS = st.lists(st.integers(0, 2), min_size=1, max_size=5).map(as_ids)
