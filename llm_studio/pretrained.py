@@ -1,5 +1,6 @@
 """A pretrained model's config, tokenizer and weights, loaded with plain transformers."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ AUTO_CLASSES = {
     "vision": "AutoModelForImageTextToText",
 }
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+# On some CPUs bitsandbytes looks for an optional inference kernel, and then advises trusting remote code.
+logging.getLogger("bitsandbytes.backends.cpu.ops").addFilter(lambda record: "gemm_4bit" not in str(record.msg))
 
 
 @dataclass(frozen=True)

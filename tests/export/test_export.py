@@ -31,6 +31,8 @@ def run_snippet(folder, monkeypatch):
     [("llama", {}), ("gpt2", {}), ("t5", {}), ("llama", {"lora": None}), ("wide", {"model.quantization": "nf4"})],
 )
 def test_the_cards_snippet_answers_as_the_studios_chat_does(config, tmp_path, monkeypatch, capsys, family, changes):
+    # With AVX512-BF16, bitsandbytes answers through a bf16 kernel, whose rounding sends a random model another way.
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: False)
     run = train(config(changes, family), tmp_path / "run")
     zipfile.ZipFile(io.BytesIO(b"".join(bundle.zip_stream(run.weights())))).extractall(tmp_path / "out")
     capsys.readouterr()
