@@ -13,7 +13,6 @@ from llm_studio.config_loading import validated
 from llm_studio.errors import InputError
 from llm_studio.studio import ServedStudio
 from llm_studio.studio.records import Dataset, Experiment
-from llm_studio.studio.versions import Recipe
 
 router = APIRouter()
 _MEDIA = {"jsonl": "application/jsonl", "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"}
@@ -54,11 +53,9 @@ def add_dataset(
     uploads = studio.uploads
     ids = [uploads.receive(each.filename or "", each.file) for each in (file, validation) if each]
     try:
-        held_out = (
-            uploads.table(ids[-1], settings.validation_sheet) if validation or settings.validation_sheet else None
+        return uploads.keep(
+            uploads.recipe(ids[0], ids[1] if validation else None, settings), name or uploads.name(ids[0])
         )
-        recipe = Recipe(uploads.table(ids[0], settings.sheet), held_out, settings)
-        return uploads.keep(recipe, name or uploads.name(ids[0]))
     finally:
         for upload_id in ids:
             uploads.discard(upload_id)

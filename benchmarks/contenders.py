@@ -16,6 +16,13 @@ from llm_studio.files import read_json, read_lines
 from llm_studio.pretrained import DTYPES
 
 BATCH, RATE, BETA, MAX_LENGTH = 8, 2e-4, 0.1, 2048
+# What a TRL contender's name can add after a plus, as in `trl-1+eager`.
+TRL_VARIANTS: dict[str, dict[str, Any]] = {
+    "eager": {},  # The model's attention; see _load.
+    "precompute": {"precompute_ref_log_probs": True},
+    "pad": {"pad_to_multiple_of": 64},
+    "compile": {"torch_compile": True},
+}
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,10 @@ def trl(trial: Trial) -> float:
     kinds = {"dpo": (DPOConfig, DPOTrainer), "cpo": (CPOConfig, CPOTrainer), "kto": (KTOConfig, KTOTrainer)}
     settings, trainer = kinds[trial.objective]
     options: dict[str, Any] = {"bf16": trial.precision == "bf16", "fp16": trial.precision == "fp16"}
-    if size := trial.contender.removeprefix("trl").removeprefix("-"):
+    name, *variants = trial.contender.split("+")
+    for variant in variants:
+        options |= TRL_VARIANTS[variant]
+    if size := name.removeprefix("trl").removeprefix("-"):
         at_once = max(int(size), 2 if trial.objective == "kto" else 1)  # Its KTO refuses a batch of one.
         options |= {"per_device_train_batch_size": at_once, "gradient_accumulation_steps": BATCH // at_once}
         options |= {"activation_checkpointing": trial.checkpointing}
@@ -126,7 +136,10 @@ def _load(trial: Trial) -> tuple[Any, Any]:
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    model = AutoModelForCausalLM.from_pretrained(trial.model, dtype=DTYPES[trial.precision]).to(trial.device)
+    attention = "eager" if "+eager" in trial.contender else None
+    model = AutoModelForCausalLM.from_pretrained(
+        trial.model, dtype=DTYPES[trial.precision], attn_implementation=attention
+    ).to(trial.device)
     lora = LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")
     return get_peft_model(model, lora).train(), AutoTokenizer.from_pretrained(trial.model)
 

@@ -15,11 +15,12 @@ from statistics import median
 import torch
 
 from benchmarks import workloads
-from benchmarks.contenders import BATCH, MAX_LENGTH, Trial
+from benchmarks.contenders import BATCH, MAX_LENGTH, TRL_VARIANTS, Trial
 from llm_studio.config import OBJECTIVES, HardwareSettings, LengthSettings, ModelSettings, TrainingSettings
 from llm_studio.data.writers import to_jsonl
-from llm_studio.encoding.preview import encoder_for
+from llm_studio.encoding.loading import encoder_for
 from llm_studio.engine.batching import cost, distinct
+from llm_studio.engine.packing import pack
 from llm_studio.engine.plan import Plan, make_units
 from llm_studio.engine.runtime import pick_device, pick_precision
 from llm_studio.files import read_json
@@ -37,21 +38,29 @@ def product_rate(device: str, precision: str) -> float:
     return best
 
 
-def needed_flop(model: str, workload: workloads.Workload, name: str) -> float:
-    """The frozen weights' products on our tokens, after sharing. Attention and LoRA are not counted."""
+def needed_flop(model: str, workload: workloads.Workload, name: str) -> tuple[float, float]:
+    """The products that our tokens need, after sharing: with the frozen weights, and in causal attention.
+
+    LoRA's products, and any that we recompute or mask, are not counted.
+    """
     source, objective = Pretrained.find(ModelSettings(name=model)), OBJECTIVES[name]()
     encoder = encoder_for(source, LengthSettings(max_length=MAX_LENGTH), workload.examples)
     units = make_units(encoder.encode(workload.examples)[0], objective, MAX_LENGTH, 0)
     sizes = source.config
     attention = 2 * sizes.head_dim * (sizes.num_attention_heads + sizes.num_key_value_heads)
     body = 2 * sizes.hidden_size * sizes.num_hidden_layers * (attention + 3 * sizes.intermediate_size)
-    passes = [[t for unit in units for t in unit.scored]] if objective.needs_reference else []
+    scored = [[t for unit in units for t in unit.scored]] if objective.needs_reference else []
+    trained = []
     for _, step in Plan(units, TrainingSettings(batch_size=BATCH)).after(0):
-        passes += 2 * [[t for unit in step for t in unit.trained]] + [
-            [t for u in step for t in u.scored[len(u.trained) :]]
-        ]
+        trained.append([t for unit in step for t in unit.trained])
+        if mismatched := [unit.mismatched for unit in step if unit.mismatched is not None]:
+            scored.append(mismatched)
+    # A backward pass repeats each product with a frozen weight once, and each of attention's twice.
+    passes = scored + 2 * trained
     answers = sum(len(tokens.answer) for each in passes for tokens in distinct(each))
-    return body * sum(cost(each, "shared") for each in passes) + 2 * sizes.hidden_size * sizes.vocab_size * answers
+    frozen = body * sum(cost(each, "shared") for each in passes) + 2 * sizes.hidden_size * sizes.vocab_size * answers
+    keys_seen = sum(int((pack(each, torch.device("cpu")).positions + 1).sum()) for each in passes + trained)
+    return frozen, 4 * sizes.num_attention_heads * sizes.head_dim * sizes.num_hidden_layers * keys_seen
 
 
 def measure(options: argparse.Namespace, contender: str, workload: workloads.Workload) -> dict[str, float]:
@@ -86,8 +95,13 @@ def compare(options: argparse.Namespace, workload: workloads.Workload) -> None:
         each = ", ".join(f"{run['seconds']:.1f}" for run in results)
         print(f"| {name} | {len(workload.examples) / seconds[name]:.3f} | {ratio} | {memory:.2f} GiB | {each} |")
     if "ours" in seconds:
-        share = needed_flop(options.model, workload, options.objective) / seconds["ours"] / median(rates)
-        print(f"Ours reaches {share:.0%} of the matrix-product rate, {median(rates) / 1e9:.0f} GFLOP/s.", flush=True)
+        frozen, attention = needed_flop(options.model, workload, options.objective)
+        possible = seconds["ours"] * median(rates)
+        print(
+            f"Ours reaches {frozen / possible:.0%} of the matrix-product rate, {median(rates) / 1e9:.0f} GFLOP/s; "
+            f"{(frozen + attention) / possible:.0%} with attention's products.",
+            flush=True,
+        )
 
 
 def main() -> None:
@@ -98,9 +112,13 @@ def main() -> None:
     )
     parser.add_argument("--model", help="default: SmolLM2-135M-Instruct, or on CUDA a random 1B model")
     parser.add_argument("--objective", default="dpo", choices=["dpo", "cpo", "kto"])
-    parser.add_argument("--pairs", type=int, default=256 if device == "cuda" else 4)
+    parser.add_argument("--pairs", type=int, default=256 if device == "cuda" else 8)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--contenders", default="ours,plain,trl,trl-1" + ",trl-4,trl-8" * (device == "cuda"))
+    parser.add_argument(
+        "--contenders",
+        default="ours,plain,trl,trl-1" + ",trl-4,trl-8" * (device == "cuda"),
+        help=f"trl has TRL's defaults, and trl-N takes N pairs at a time; add any of +{' +'.join(TRL_VARIANTS)}",
+    )
     parser.add_argument("--precision", default=pick_precision(HardwareSettings(), device), choices=list(DTYPES))
     parser.add_argument("--checkpointing", action="store_true", help="activation checkpointing for all contenders")
     options = parser.parse_args(namespace=argparse.Namespace(device=device))

@@ -8,7 +8,17 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from llm_studio.config import HUB_PREFIX, OBJECTIVES, PATH_KEYS, SECTIONS, Config, Objective, Section, with_values
+from llm_studio.config import (
+    HUB_PREFIX,
+    OBJECTIVES,
+    PATH_KEYS,
+    SECTIONS,
+    Config,
+    ModelSettings,
+    Objective,
+    Section,
+    with_values,
+)
 from llm_studio.errors import InputError, nearest
 
 ConfigSource = Config | Mapping[str, Any] | str | Path
@@ -21,6 +31,10 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     if isinstance(objective := values.get("objective"), dict):
         objective.setdefault("name", "dpo")
     return validated(Config, values)
+
+
+def model_settings(values: Mapping[str, Any]) -> ModelSettings:
+    return validated(ModelSettings, _absolute({"model": dict(values)}, Path.cwd())["model"])
 
 
 def assignment(text: str) -> tuple[str, Any]:

@@ -6,6 +6,8 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
+GIVE_TOKEN = "save a Hub token in Settings (the train and data commands read HF_TOKEN instead)"
+
 
 class InputError(ValueError):
     """A mistake in the user's input. The message names the cause and the remedy."""

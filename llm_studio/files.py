@@ -17,6 +17,11 @@ def default_home() -> Path:
     return Path(os.environ.get("LLM_STUDIO_HOME") or platformdirs.user_data_dir("preference-studio")).expanduser()
 
 
+def make_home(home: Path) -> None:
+    """A workspace holds its user's data, so only they can read it."""
+    home.mkdir(parents=True, exist_ok=True, mode=0o700)
+
+
 @contextmanager
 def replacing(path: Path, *, durable: bool = True, mode: int = 0o666) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is complete. `durable` also survives a power cut."""

@@ -12,7 +12,7 @@ from huggingface_hub import hf_hub_download
 from llm_studio.config import KTO, OBJECTIVES, Config, LoraSettings, ModelSettings, objectives_for
 from llm_studio.data.examples import KIND_NAMES, Example, kind_of
 from llm_studio.data.split import MIN_PROMPTS, Split
-from llm_studio.errors import InputError, counted, listed
+from llm_studio.errors import GIVE_TOKEN, InputError, counted, listed
 from llm_studio.files import read_json
 from llm_studio.hardware import GIB, Gpu, has_mps
 
@@ -42,9 +42,7 @@ def _fetch_config(model: ModelSettings, token: str | None) -> Path:
     try:
         return Path(hf_hub_download(model.name, "config.json", revision=model.revision, token=token))
     except hub_errors.GatedRepoError:
-        problem = (
-            "is gated. Accept its terms on its Hugging Face page, and save a Hub token in Settings (or set HF_TOKEN)"
-        )
+        problem = f"is gated. Accept its terms on its Hugging Face page, and {GIVE_TOKEN}"
     except hub_errors.RevisionNotFoundError:
         problem = f"has no revision '{model.revision}'. Correct model.revision, or clear it"
     except hub_errors.LocalEntryNotFoundError:
@@ -52,7 +50,7 @@ def _fetch_config(model: ModelSettings, token: str | None) -> Path:
     except hub_errors.EntryNotFoundError:
         problem = "has no config.json on the Hub. Check the name; GGUF files and bare adapters cannot be trained"
     except (hub_errors.HfHubHTTPError, hub_errors.HFValidationError):
-        problem = "is neither a folder nor on the Hub. Check the name; a private model needs a Hub token in Settings"
+        problem = f"is neither a folder nor on the Hub. Check the name. For a private model, {GIVE_TOKEN}"
     raise InputError(f"The model '{model.name}' {problem}.")
 
 

@@ -63,7 +63,7 @@ class JobFolder:
 
     def reset(self) -> None:
         """Forget how the last attempt ended, before a new one."""
-        for name in ("outcome.json", "stop", "progress.json", "pid.json"):
+        for name in ("outcome.json", "stop", "progress.json", "pid.json", "disconnected.json"):
             (self.path / name).unlink(missing_ok=True)
 
     def record_pid(self, pid: int) -> None:
@@ -87,6 +87,13 @@ class JobFolder:
 
     def report_progress(self, phase: str, **figures: Any) -> None:
         write_json(self.path / "progress.json", {"phase": phase, **figures}, durable=False)
+
+    def note_disconnection(self, error: str) -> None:
+        write_json(self.path / "disconnected.json", error, durable=False)
+
+    def disconnection(self) -> str | None:
+        """The error with which the last attempt's processes lost one another, if they did."""
+        return read_json(self.path / "disconnected.json")
 
     def outcome(self) -> dict[str, Any] | None:
         return read_json(self.path / "outcome.json")
@@ -130,6 +137,10 @@ class RunFolder(JobFolder):
     @property
     def report_file(self) -> Path:
         return self.path / "report.json"
+
+    @property
+    def reference_file(self) -> Path:
+        return self.path / "reference.json"
 
     @property
     def probes_file(self) -> Path:
@@ -180,6 +191,12 @@ class RunFolder(JobFolder):
         if (weights := self.weights()) is None:
             raise InputError("This experiment has no trained weights yet. Let it finish, or stop it after a step.")
         return weights
+
+    def early_stop_message(self) -> str:
+        """For a stop before this attempt's first step."""
+        if any(self.checkpoints.glob("[!.]*")):
+            return "Stopped. Resuming goes on from the last checkpoint."
+        return "Stopped before the first step."
 
     def discard_merged(self) -> None:
         shutil.rmtree(self.merged, ignore_errors=True)

@@ -12,6 +12,12 @@ MAX_RUNS = 32
 Grid = Mapping[str, Sequence[Any]]
 
 
+def with_full_keys(grid: Grid) -> Grid:
+    """`objective` is short for `objective.name`, where its values are names."""
+    is_short = all(isinstance(value, str) for value in grid.get("objective", ()))
+    return {"objective.name" if key == "objective" and is_short else key: values for key, values in grid.items()}
+
+
 def expand(values: Mapping[str, Any], grid: Grid) -> list[tuple[dict[str, Any], str]]:
     """Each run's settings, and a label that tells it from the others."""
     count = math.prod(len(choices) for choices in grid.values())

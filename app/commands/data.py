@@ -65,7 +65,7 @@ def check(
         from llm_studio.encoding.preview import inspect
 
         examples = [*audit.examples, *(audit.validation or [])]
-        seen = inspect(_encoder(model, trust_remote_code, max_length, examples), examples)
+        seen = inspect(_encoder(model, trust_remote_code, max_length, examples), audit.examples, audit.validation or [])
         summary["findings"] += [Finding.restored(values).record() for values in seen["findings"]]
         summary["suggested_max_length"] = seen["suggested_max_length"]
     if as_json:
@@ -157,14 +157,14 @@ def _audit(file: str, validation: str | None, columns: list[str] | None, **readi
 
 
 def _encoder(model: str, trust: bool, max_length: int | None, examples: list[Any]) -> Any:
-    from llm_studio.config import LengthSettings, ModelSettings
-    from llm_studio.config_loading import validated
+    from llm_studio.config import LengthSettings
+    from llm_studio.config_loading import model_settings, validated
     from llm_studio.preflight import describe_model
 
-    settings = validated(ModelSettings, {"name": model, "trust_remote_code": trust})
+    settings = model_settings({"name": model, "trust_remote_code": trust})
     limits = validated(LengthSettings, {} if max_length is None else {"max_length": max_length})
     describe_model(settings)
-    from llm_studio.encoding.preview import load_encoder
+    from llm_studio.encoding.loading import load_encoder
 
     return load_encoder(settings, limits, examples)
 

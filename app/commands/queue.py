@@ -31,11 +31,12 @@ def submit(
 
     settings = load_config(config, overrides or [])
     grid = dict(assignment(text.replace("=", "=[", 1) + "]" * ("=" in text)) for text in sweep or [])
-    experiments = open_studio().experiments
-    for warning in experiments.check(settings, grid=grid):
+    submissions = open_studio().submissions
+    submission = submissions.plan(settings, None, grid)
+    for warning in submission.warnings:
         warn(f"Warning: {warning}")
-    for experiment in experiments.sweep(settings, grid):
-        print(experiment.id)
+    for experiment_id in submissions.queue(submission):
+        print(experiment_id)
 
 
 def list_experiments() -> None:

@@ -132,6 +132,8 @@ def export(
         exports.save(int(run), output, format.value)
         warn(bundle.describe_verification(exports.status(int(run))[format.value]))
     else:
+        if folder.alive():
+            raise InputError("The run has not ended. Let it finish, or stop it.")
         bundle.check_target(output)
         if format == Format.merged and not folder.merged.is_dir():
             from llm_studio.worker import merge

@@ -29,10 +29,15 @@ class _Round:
     texts: dict[str, str] = field(default_factory=dict)
     remark: str = ""
     winner: str | None = None
+    broken: bool = False  # It was stopped or failed, so it is shown but counts for nothing.
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.ticket and not self.broken
 
 
 class ChatPage(ExperimentPage):
-    tab = "chat"
+    tab, idle_refresh = "chat", 0.3
 
     def __init__(self, context: Context, key: str) -> None:
         super().__init__(context, key)
@@ -51,8 +56,8 @@ class ChatPage(ExperimentPage):
                     ),
                 )
             }
-        busy = self._poll()
-        self.refresh = 0.15 if busy else 0.5
+        if self._poll():
+            self.refresh = 0.15
         hint = (
             "Blind: the sides are shuffled. Vote for the better answer to go on from it."
             if self.blind
@@ -79,10 +84,10 @@ class ChatPage(ExperimentPage):
         }
 
     def on_message_go(self) -> None:
-        last = self.rounds[-1] if self.rounds else None
+        last = next((each for each in reversed(self.rounds) if each.is_whole), None)
         if not (question := self.typed("message")).strip():
             return
-        if last and last.ticket:
+        if self.rounds and self.rounds[-1].ticket:
             raise InputError("The models are still answering. Wait for them, or press Stop.")
         if last and self.blind and not last.winner:
             raise InputError("Vote on the last answers first. The chat goes on from the better one.")
@@ -94,6 +99,7 @@ class ChatPage(ExperimentPage):
     def on_halt(self) -> None:
         if self.rounds and (ticket := self.rounds[-1].ticket):
             self.studio.chats.cancel(self.id, ticket)
+            self.rounds[-1].broken = True
 
     leave = on_halt
 
@@ -107,11 +113,9 @@ class ChatPage(ExperimentPage):
 
     def on_vote(self, place: str) -> None:
         last = self.rounds[-1]
-        if not last.winner:
+        if last.is_whole and not last.winner:
             last.winner = "tie" if place == "tie" else list(last.conversations)[int(place)]
-            self.studio.chats.vote(
-                self.id, last.conversations["start"], {side: last.texts.get(side, "") for side in _NAMES}, last.winner
-            )
+            self.studio.chats.vote(self.id, last.conversations["start"], last.texts, last.winner)
 
     def on_keep_votes(self) -> None:
         self.destination = f"dataset/{self.studio.chats.votes_as_dataset(self.id).id}"
@@ -120,16 +124,11 @@ class ChatPage(ExperimentPage):
         self.judging = True
 
     def on_ask_judge(self) -> None:
-        samples, report = self.studio.results.samples(self.id), self.studio.results.report(self.id) or {}
-        pairs = zip(samples.get(0, []), samples.get(report.get("step", -1), []), strict=False)
-        comparisons = [Comparison(before["prompt"], before["text"], after["text"]) for before, after in pairs]
-        for each in self.rounds:
-            if not each.ticket and len(each.texts) == 2 and each.conversations["start"] == each.conversations["tuned"]:
-                comparisons.append(
-                    Comparison(
-                        "\n\n".join(map(text_of, each.conversations["start"])), each.texts["start"], each.texts["tuned"]
-                    )
-                )
+        comparisons = self.studio.chats.comparisons(self.id) + [
+            Comparison("\n\n".join(map(text_of, each.conversations["start"])), each.texts["start"], each.texts["tuned"])
+            for each in self.rounds
+            if each.is_whole and each.conversations["start"] == each.conversations["tuned"]
+        ]
         if not comparisons:
             raise InputError("There is nothing to judge yet. Send a message first.")
         url, model, key = (self.typed(f"judge_{name}").strip() for name in ("url", "model", "key"))
@@ -140,14 +139,18 @@ class ChatPage(ExperimentPage):
         if last is None:
             return []
         source = side if not self.blind else last.winner if last.winner in _NAMES else next(iter(last.conversations))
-        return [*last.conversations[source], {"role": "assistant", "content": last.texts.get(source, "")}]
+        return [*last.conversations[source], {"role": "assistant", "content": last.texts[source]}]
 
     def _poll(self) -> bool:
         if not self.rounds or not (ticket := (last := self.rounds[-1]).ticket):
             return False
         reply = self.studio.chats.poll(self.id, ticket)
         last.texts, last.ticket = reply["texts"], None if reply["done"] else ticket
-        last.remark = reply["error"] or (f"Waiting for {reply['waited_for']}…" if reply["waited_for"] else "")
+        last.broken = last.broken or bool(reply["error"])
+        if last.broken:
+            last.remark = f"{reply['error'] or 'Stopped.'} The chat goes on without this round."
+        else:
+            last.remark = f"Waiting for {reply['waited_for']}…" if reply["waited_for"] else ""
         return not reply["done"]
 
     def _round(self, each: _Round) -> Any:
@@ -162,7 +165,7 @@ class ChatPage(ExperimentPage):
         )
         votes = (
             [chip("A is better", "vote:0"), chip("B is better", "vote:1"), chip("Tie", "vote:tie")]
-            if hidden and not each.ticket
+            if hidden and each.is_whole
             else []
         )
         return section(

@@ -8,6 +8,7 @@ from llm_studio.data.examples import KIND_NAMES, Example, text_of
 from llm_studio.data.findings import Finding
 from llm_studio.data.mapping import SHAPES
 from llm_studio.errors import counted
+from llm_studio.studio.records import Dataset
 
 from ..charts import histogram
 from ..html import (
@@ -34,7 +35,10 @@ _TABS = {"audit": "Audit", "conversations": "Conversations", "tokens": "Tokens"}
 _PAGE = 10
 
 
-def finding_notice(finding: Finding, fix: Any = "") -> Any:
+def finding_notice(finding: Finding, *, fixable: bool = False) -> Any:
+    """The fix calls the page's `on_fix`, or `on_fix_validation`."""
+    handler = "fix" if finding.file == "training" else "fix_validation"
+    fix = action(finding.fix, f"{handler}:{finding.kind}") if fixable and finding.fix else ""
     rows = muted(rows_label(finding.rows)) if finding.rows else ""
     body = html(
         "<b>{} ({:,})</b> &nbsp;{}<br>{} &nbsp; {}", finding.title, finding.count, finding.explanation, rows, fix
@@ -50,6 +54,15 @@ class DatasetPage(Page):
         self.dataset = self.studio.datasets.get(int(key))
         self.version = self.studio.uploads.version(self.dataset.id)
         self.title = self.dataset.title
+
+    def fixed(self, kind: str, file: str) -> Dataset:
+        return self.studio.datasets.fix(self.dataset.id, kind, file=file)
+
+    def on_fix(self, kind: str, file: str = "training") -> None:
+        self.destination = f"dataset/{self.fixed(kind, file).id}"
+
+    def on_fix_validation(self, kind: str) -> None:
+        self.on_fix(kind, "validation")
 
     def header(self) -> Any:
         dataset, route = self.dataset, f"datasets/{self.dataset.id}/download?format="
@@ -83,7 +96,7 @@ class AuditPage(DatasetPage):
             "Longer answer wins": None if summary["longer_wins"] is None else f"{summary['longer_wins']:.0%}",
             "Labels": summary["labels"] and "{good:,} good, {bad:,} bad".format(**summary["labels"]),
         }
-        findings = [finding_notice(f, action(f.fix, f"fix:{f.kind}") if f.fix else "") for f in self.version.findings()]
+        findings = [finding_notice(finding, fixable=True) for finding in self.version.findings()]
         footnote = muted(
             f"Row numbers are {summary['numbering']}. A fix makes a new version, and this one stays as it is."
         )
@@ -107,9 +120,6 @@ class AuditPage(DatasetPage):
             "audit": card("top", stats(figures), joined([*map(notice, summary["notes"]), *body])),
             **charts,
         }
-
-    def on_fix(self, kind: str) -> None:
-        self.destination = f"dataset/{self.studio.datasets.fix(self.dataset.id, kind).id}"
 
 
 class ConversationsPage(DatasetPage):

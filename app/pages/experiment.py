@@ -1,11 +1,12 @@
 """An experiment's header, which all its tabs share, and the tabs for charts, log and config."""
 
+from pathlib import Path
 from typing import Any
 
 from h2o_wave import ui
 
 from llm_studio.config import OBJECTIVES
-from llm_studio.export.bundle import describe_verification
+from llm_studio.export.bundle import describe_verification, verification
 from llm_studio.runs import RunFolder
 
 from ..charts import line_chart
@@ -27,7 +28,7 @@ _TABS = {
 
 class ExperimentPage(ManagingPage):
     tab = ""
-    refresh: float | None = 0.5
+    idle_refresh = 2.0  # Another tab or the command line may resume it.
 
     def __init__(self, context: Context, key: str) -> None:
         super().__init__(context)
@@ -40,14 +41,21 @@ class ExperimentPage(ManagingPage):
     def cards(self) -> Cards:
         self.experiment = self.studio.experiments.get(self.id)
         self.title = self.experiment.name
+        self.refresh = 0.5 if self.experiment.active else self.idle_refresh
+        weights = None if self.experiment.active else self.run.weights()
+        check = verification(weights) if weights else None
         # The buttons have a card of their own: redrawing one under the pointer would swallow a click.
-        return {"header": self._header(), "state": card("top", block(self._state(), name="status")), **self.body()}
+        return {
+            "header": self._header(weights, check),
+            "state": card("top", block(self._state(weights, check), name="status")),
+            **self.body(),
+        }
 
     def delete(self, experiment_id: int) -> None:
         super().delete(experiment_id)
         self.destination = "experiments"
 
-    def _header(self) -> Any:
+    def _header(self, weights: Path | None, check: dict[str, Any] | None) -> Any:
         each, key = self.experiment, self.id
         dataset = link(self.studio.datasets.get(each.dataset_id).title, f"dataset/{each.dataset_id}")
         subtitle = html(
@@ -60,8 +68,8 @@ class ExperimentPage(ManagingPage):
         buttons = (
             [ui.button(f"stop:{key}", "Stop", disabled=bool(each.progress.get("stopping")))] if each.active else []
         )
-        if not each.active and (weights := self.run.weights()):
-            if (self.studio.exports.status(key)["adapter"] or {}).get("passed"):
+        if weights:
+            if check and check["passed"]:
                 buttons.append(
                     self.download(f"Download {weights.name}", f"experiments/{key}/download", "download", primary=True)
                 )
@@ -74,8 +82,8 @@ class ExperimentPage(ManagingPage):
             tabs(f"experiment/{key}", _TABS, self.tab),
         )
 
-    def _state(self) -> Any:
-        each, facts, report = self.experiment, self.run.facts(), self.studio.results.report(self.id)
+    def _state(self, weights: Path | None, check: dict[str, Any] | None) -> Any:
+        each, facts, report = self.experiment, self.run.facts(), self.run.report()
         progress, parts = each.progress or self.run.progress(), []
         if each.active:
             parts += [html("<b>{}</b>", status_text(each)), bar(progress_share(each.progress))]
@@ -84,25 +92,21 @@ class ExperimentPage(ManagingPage):
         if report:
             when = "" if each.status == "finished" else f"At step {report['step']:,}. "
             parts.append(notice(when + report["summary"], f"lead {report['verdict']}"))
-        if (
-            not each.active
-            and self.run.weights()
-            and not ((check := self.studio.exports.status(self.id)["adapter"]) or {}).get("passed")
-        ):
-            parts.append(notice(f"{describe_verification(check)} The files are in {self.run.weights()}.", "error"))
-        if each.status == "failed" and self.run.weights():
+        if weights and not (check and check["passed"]):
+            parts.append(notice(f"{describe_verification(check)} The files are in {weights}.", "error"))
+        if each.status == "failed" and weights and "trained_steps" in facts:
             parts.append(
                 notice(f"The download and the chat use the weights saved after step {facts['trained_steps']:,}.")
             )
         if "layout" in facts and self.tab == "charts":
-            took = (each.ended_at - each.started_at).total_seconds() if each.ended_at and each.started_at else None
+            took = facts.get("training_seconds") if weights else None
             figures = {
                 "Examples": f"{facts['train_examples']:,} + {facts['held_out_examples']:,} held out",
                 "Device": f"{facts['processes']} × {facts['device'].upper()}, {facts['precision']}",
                 "Expected memory": size(facts["expected_memory"]) if "expected_memory" in facts else None,
                 "Tokens a second": f"{progress['tokens_per_second']:,.0f}" if "tokens_per_second" in progress else None,
                 "Work saved by sharing": f"{progress['work_saved']:.0%}" if "work_saved" in progress else None,
-                "Took": duration(took) if took else None,
+                "Training took": duration(took) if took else None,
             }
             parts.append(stats(figures))
         return joined(parts) or muted("Finished, with no held-out data to judge it by.")

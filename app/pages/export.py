@@ -12,7 +12,7 @@ from .experiment import ExperimentPage
 
 
 class ExportPage(ExperimentPage):
-    tab = "export"
+    tab, idle_refresh = "export", 0.5
 
     def body(self) -> Cards:
         if self.experiment.active or not (weights := self.run.weights()):

@@ -40,6 +40,7 @@ class MappingPage(Page):
         self.audit: Audit | None = None
         self.problem = ""
         self.adding_validation = False
+        self.validation_sheets: list[str] = []  # To choose from, when the validation file holds several tables.
         self.original: Recipe | None = None
         if self.parent:
             self.original = self.studio.uploads.version(self.parent.id).recipe()
@@ -100,7 +101,14 @@ class MappingPage(Page):
         self.adding_validation = True
 
     def on_validation(self) -> None:
-        self._set_validation(self.studio.uploads.table(self.draft["validation"][0]))
+        try:
+            self._set_validation(self.studio.uploads.table(self.draft["validation"][0]))
+        except SheetChoiceError as choice:
+            self.validation_sheets = choice.sheets
+
+    def on_uploaded_sheet(self, place: str) -> None:
+        sheet = self.validation_sheets[int(place)]
+        self._set_validation(self.studio.uploads.table(self.draft["validation"][0], sheet))
 
     def on_validation_sheet(self, place: str) -> None:
         assert self.upload is not None
@@ -123,7 +131,8 @@ class MappingPage(Page):
 
     def _set_validation(self, table: Any) -> None:
         assert self.recipe is not None
-        self.recipe, self.adding_validation = replace(self.recipe, validation=table), False
+        self.recipe = replace(self.recipe, validation=table)
+        self.adding_validation, self.validation_sheets = False, []
         self._try()
 
     def _read_upload(self) -> None:
@@ -170,15 +179,8 @@ class MappingPage(Page):
         )
 
     def _option_names(self) -> list[str]:
-        shape = self.draft["shape"]
-        applies = {
-            "inner_rows": shape != "messages"
-            and "parent_id" in self._roles()
-            and self.draft["role.parent_id"] != _NONE,
-            "min_gap": shape in ("scored", "ranked", "list", "messages"),
-            "threshold": shape == "scored",
-        }
-        return [name for name, wanted in applies.items() if wanted]
+        has_chains = self.draft["role.parent_id"] != _NONE
+        return [name for name in SHAPES[self.draft["shape"]].options if name != "inner_rows" or has_chains]
 
     def _options(self) -> list[Any]:
         controls = []
@@ -208,6 +210,9 @@ class MappingPage(Page):
 
     def _validation(self) -> Any:
         assert self.recipe is not None
+        if self.validation_sheets:
+            choices = (action(name, f"uploaded_sheet:{place}") for place, name in enumerate(self.validation_sheets))
+            return html("The validation file holds several tables. Choose one: {}", joined(choices))
         if self.adding_validation:
             return ui.file_upload("validation", "Upload the validation file", height="200px")
         if self.recipe.validation is None:

@@ -56,7 +56,7 @@ class SettingsPage(Page):
                 "top",
                 html("<h2>Disk</h2>{}", stats({label: size(disk[key]) for key, label in names.items()})),
                 muted(
-                    "Finished runs' checkpoints, merged models and cached reference scores can go; "
+                    "Finished runs' checkpoints, merged models, cached reference scores and old uploads can go; "
                     "adapters and results stay. Downloaded models are shared with other programs: "
                     "the command 'hf cache rm' deletes them."
                 ),

@@ -135,11 +135,13 @@ class SetupPage(Page):
         )
 
     def _queue(self, values: dict[str, Any], grid: sweeps.Grid, remark: str = "") -> None:
-        def queue() -> None:
-            queued = self.studio.experiments.sweep(values, grid, self.dataset)
-            self.destination = f"experiment/{queued[0].id}" if len(queued) == 1 else "experiments"
+        submission = self.studio.submissions.plan(values, self.dataset, grid)
 
-        warnings = [notice(warning, "warning") for warning in self.studio.experiments.check(values, self.dataset, grid)]
+        def queue() -> None:
+            queued = self.studio.submissions.queue(submission)
+            self.destination = f"experiment/{queued[0]}" if len(queued) == 1 else "experiments"
+
+        warnings = [notice(warning, "warning") for warning in submission.warnings]
         if warnings or remark:
             self.confirm(
                 "Before you start", joined([remark, *warnings]), "Start anyway" if warnings else "Start", queue

@@ -1,6 +1,5 @@
 """A dataset as a chosen model will see it: lengths, cuts, template trouble and the token view."""
 
-from collections.abc import Callable
 from typing import Any
 
 from h2o_wave import ui
@@ -8,9 +7,10 @@ from h2o_wave import ui
 from llm_studio.config import LengthSettings
 from llm_studio.data.findings import Finding
 from llm_studio.hardware import suggested_models
+from llm_studio.studio.records import Dataset
 
 from ..charts import histogram
-from ..html import action, answer, card, columns, heading, html, joined, muted, notice, rows_label, section
+from ..html import answer, card, columns, heading, html, joined, muted, notice, rows_label, section
 from .base import Cards, Context
 from .dataset import DatasetPage, finding_notice
 
@@ -19,11 +19,11 @@ _LEGEND = (
 )
 
 
-def token_cards(seen: dict[str, Any], fix: Callable[[Finding], Any] = lambda finding: "") -> Cards:
+def token_cards(seen: dict[str, Any], *, fixable: bool = False) -> Cards:
     """`seen` is what `Datasets.inspect` returned."""
     findings = [Finding.restored(values) for values in seen["findings"]]
     advice = f"A longest example of {seen['suggested_max_length']:,} tokens keeps 99% of the examples whole."
-    notices = [finding_notice(finding, fix(finding)) for finding in findings]
+    notices = [finding_notice(finding, fixable=fixable) for finding in findings]
     return {
         "token_findings": card(
             "top",
@@ -45,7 +45,8 @@ def _view(view: dict[str, Any]) -> Any:
         )
         for name, runs in zip(("Answer", "Rejected"), view["sides"], strict=False)
     )
-    return section(html('<div class="small">{}</div>', muted(rows_label(view["rows"]))), columns(*sides))
+    origin = rows_label(view["rows"]) + " of the validation file" * (view["file"] == "validation")
+    return section(html('<div class="small">{}</div>', muted(origin)), columns(*sides))
 
 
 class TokensPage(DatasetPage):
@@ -66,7 +67,7 @@ class TokensPage(DatasetPage):
             ui.button("check", "Check", primary=True),
         ]
         hint = muted("See lengths in tokens, what would be cut, and what is trained. Only the tokenizer is loaded.")
-        results = token_cards(self.seen, lambda f: action(f.fix, f"fix:{f.kind}") if f.fix else "") if self.seen else {}
+        results = token_cards(self.seen, fixable=True) if self.seen else {}
         return {"header": self.header(), "model_choice": card("top", ui.inline(controls, align="end"), hint), **results}
 
     def on_check(self) -> None:
@@ -74,7 +75,7 @@ class TokensPage(DatasetPage):
             self.dataset.id, self.typed("model").strip(), max_length=self.typed("max_length")
         )
 
-    def on_fix(self, kind: str) -> None:
+    def fixed(self, kind: str, file: str) -> Dataset:
         assert self.seen is not None
-        keys = [key for finding in self.seen["findings"] if finding["kind"] == kind for key in finding["keys"]]
-        self.destination = f"dataset/{self.studio.datasets.edit(self.dataset.id, drop=keys).id}"
+        found = (each for each in self.seen["findings"] if (each["kind"], each["file"]) == (kind, file))
+        return self.studio.datasets.edit(self.dataset.id, drop=[key for each in found for key in each["keys"]])

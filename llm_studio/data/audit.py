@@ -1,11 +1,11 @@
 """Read a dataset and say what is wrong with it, before any model is loaded."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
-from llm_studio.config import DataSettings, ReadingSettings
+from llm_studio.config import ReadingSettings
 from llm_studio.config_loading import validated
 from llm_studio.data.examples import Example, kind_of, text_of
 from llm_studio.data.findings import KINDS, Finding
@@ -17,6 +17,7 @@ from llm_studio.data.table import Table
 from llm_studio.errors import InputError, listed
 from llm_studio.files import fingerprint
 
+S = TypeVar("S")
 _LENGTH_BIAS = 0.65  # The share of pairs beyond which length alone is a good guess.
 
 
@@ -53,23 +54,19 @@ def check(data: Source, *, validation: Source | None = None, **reading: Any) -> 
     return audit_sources(data, validation, validated(ReadingSettings, reading)).summary()
 
 
-def audit_data(settings: DataSettings) -> Audit:
-    return audit_sources(settings.train, settings.validation, settings)
-
-
 def audit_sources(train: Source, validation: Source | None, settings: ReadingSettings) -> Audit:
-    return audit(*read_tables(train, validation, settings), settings)
+    return audit(*read_tables(train, validation, settings, read_table), settings)
 
 
 def read_tables(
-    train: Source, validation: Source | None, settings: ReadingSettings, token: str | None = None
+    train: S, validation: S | None, settings: ReadingSettings, read: Callable[[S, str | None], Table]
 ) -> tuple[Table, Table | None]:
     """A validation sheet with no source of its own is a sheet of the training source."""
-    table = read_table(train, settings.sheet, token)
+    table = read(train, settings.sheet)
     if validation is None and settings.validation_sheet is None:
         return table, None
     try:
-        return table, read_table(train if validation is None else validation, settings.validation_sheet, token)
+        return table, read(train if validation is None else validation, settings.validation_sheet)
     except SheetChoiceError as choice:
         raise InputError(
             f"The validation file holds several tables. Set validation_sheet to one of: {listed(choice.sheets)}."

@@ -92,7 +92,8 @@ class CellReader:
         contexts = [self._with_system(chain[0], before + side.context) for side in sides]
         sources = [image for row in chain for image in _listed(self.cell(row, "images"))]
         with self.reading(rows[0], self.name("images") or self.name("prompt") or self.name("answer")):
-            placed = [place_images(context, sources, self.table) for context in contexts]
+            distinct = contexts[:1] if contexts[0] == contexts[-1] else contexts
+            placed = [place_images(context, sources, self.table) for context in distinct]
             if placed[0][1] != placed[-1][1]:
                 raise CellError("gives the two sides different images")
         prompt, other = placed[0][0], placed[-1][0]

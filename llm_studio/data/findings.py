@@ -12,15 +12,20 @@ class Kind(NamedTuple):
     title: str
     why: str
     fix: str | None
+    sets_aside: bool = False
+
+
+def _aside(severity: str, title: str, why: str) -> Kind:
+    return Kind(severity, title, why, "Remove them", sets_aside=True)
 
 
 KINDS = {
-    "empty": Kind("warning", "Empty prompt or answer", "Set aside: there is nothing to learn from.", "Remove them"),
-    "identical": Kind("warning", "Identical answers", "Set aside: they state no preference.", "Remove them"),
-    "unreadable": Kind("error", "Unreadable cells", "Set aside until the cells are corrected.", "Remove them"),
-    "tie": Kind("info", "Ties", "Set aside: neither answer is preferred.", "Remove them"),
-    "small_gap": Kind("info", "Scores too close", "Set aside: they are closer than the least gap.", "Remove them"),
-    "unpaired": Kind("info", "Rows in no pair", "Set aside: no other answer is ranked against them.", "Remove them"),
+    "empty": _aside("warning", "Empty prompt or answer", "Set aside: there is nothing to learn from."),
+    "identical": _aside("warning", "Identical answers", "Set aside: they state no preference."),
+    "unreadable": _aside("error", "Unreadable cells", "Set aside until the cells are corrected."),
+    "tie": _aside("info", "Ties", "Set aside: neither answer is preferred."),
+    "small_gap": _aside("info", "Scores too close", "Set aside: they are closer than the least gap."),
+    "unpaired": _aside("info", "Rows in no pair", "Set aside: no other answer is ranked against them."),
     "duplicate": Kind("warning", "Duplicates", "A repeated example counts more than once.", "Keep the first of each"),
     "contradictory": Kind(
         "warning", "Contradictions", "The same answers are also judged the other way, which cancels out.", "Remove them"
@@ -59,11 +64,9 @@ KINDS = {
         "Remove enough to balance",
     ),
     "cut": Kind("warning", "Cut to fit", "Raise the longest example to keep them whole.", "Remove them"),
-    "identical_when_cut": Kind(
-        "warning", "Identical once cut", "Set aside: the sides differ only past the limit.", "Remove them"
-    ),
-    "too_long": Kind("warning", "Images too long", "Set aside: image tokens are never cut.", "Remove them"),
-    "template_error": Kind("error", "Refused by the chat template", "Set aside for this model.", "Remove them"),
+    "identical_when_cut": _aside("warning", "Identical once cut", "Set aside: the sides differ only past the limit."),
+    "too_long": _aside("warning", "Images too long", "Set aside: image tokens are never cut."),
+    "template_error": _aside("error", "Refused by the chat template", "Set aside for this model."),
     "template_mismatch": Kind(
         "warning",
         "Training differs from inference",
@@ -116,7 +119,7 @@ class Finding:
 
     @property
     def sets_aside(self) -> bool:
-        return KINDS[self.kind].why.startswith("Set aside")
+        return KINDS[self.kind].sets_aside
 
     @property
     def fix(self) -> str | None:

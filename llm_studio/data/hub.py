@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from huggingface_hub import HfApi, RepoFile, errors, hf_hub_download
 
-from llm_studio.errors import InputError
+from llm_studio.errors import GIVE_TOKEN, InputError
 
 _NOT_DATA = re.compile(r"(dataset_infos?|dataset_dict|state|config)\.json$")
 
@@ -17,10 +17,15 @@ def splits(name: str, token: str | None, suffixes: tuple[str, ...]) -> dict[str,
     with _explained(name):
         entries = list(HfApi(token=token).list_repo_tree(name, repo_type="dataset", recursive=True))
     found: dict[str, dict[str, int]] = {}
+    seen: set[PurePosixPath] = set()
     for entry in sorted(entries, key=lambda entry: entry.path):
         if isinstance(entry, RepoFile) and entry.path.endswith(suffixes) and not _NOT_DATA.search(entry.path):
-            path = PurePosixPath(entry.path)
-            stem = re.sub(r"-?\d{4,}(-of-\d+.*)?$", "", path.name.split(".")[0])
+            path = PurePosixPath(entry.path.removesuffix(".gz"))
+            path = path.with_suffix("") if path.suffix in suffixes else path
+            if path in seen:  # The same table in another format.
+                continue
+            seen.add(path)
+            stem = re.sub(r"[-.]?\d{4,}(-of-\d+.*)?$", "", path.name)
             split = "/".join(part for part in (*path.parent.parts, stem) if part not in ("", "data", "default"))
             found.setdefault(split or "train", {})[entry.path] = entry.size
     if not found:
@@ -38,8 +43,8 @@ def _explained(name: str) -> Iterator[None]:
     try:
         yield
     except errors.GatedRepoError:
-        raise InputError(f"The Hub dataset '{name}' is gated. Accept its terms, and save a Hub token.") from None
+        raise InputError(f"The Hub dataset '{name}' is gated. Accept its terms, and {GIVE_TOKEN}.") from None
     except (errors.HfHubHTTPError, errors.HFValidationError):
-        raise InputError(f"The Hub did not give the dataset '{name}'. Check the name, and the Hub token.") from None
+        raise InputError(f"The Hub did not give the dataset '{name}'. Check the name, or {GIVE_TOKEN}.") from None
     except Exception as error:  # The Hub's HTTP client has changed between releases, and its errors with it.
         raise InputError(f"The Hub dataset '{name}' could not be fetched ({error}). Check the network.") from None

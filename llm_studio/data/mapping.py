@@ -21,18 +21,19 @@ class Shape:
     title: str
     needs: tuple[str, ...]
     may_have: tuple[str, ...]
+    options: tuple[str, ...] = ()  # The reading settings that apply to it.
 
 
 # The first shape whose roles are all present is the table's.
 SHAPES = {
-    "pairs": Shape("Pairs", ("answer", "rejected_answer"), (*_CONTEXT, *_CHAIN, "rejected_prompt")),
-    "messages": Shape("One message a row", ("role", "text", *_CHAIN), ("rank", "score")),
+    "pairs": Shape("Pairs", ("answer", "rejected_answer"), (*_CONTEXT, *_CHAIN, "rejected_prompt"), ("inner_rows",)),
+    "messages": Shape("One message a row", ("role", "text", *_CHAIN), ("rank", "score"), ("min_gap",)),
     "winner": Shape("Two answers and a winner", ("answer_a", "answer_b", "winner"), _CONTEXT),
-    "list": Shape("A list of answers", ("answers",), (*_CONTEXT, "scores", "ranks")),
-    "labelled": Shape("Labelled answers", ("answer", "label"), (*_CONTEXT, *_CHAIN)),
-    "scored": Shape("Scored answers", ("answer", "score"), _CONTEXT),
-    "ranked": Shape("Ranked answers", ("answer", "rank"), _CONTEXT),
-    "answers": Shape("Answers alone", ("answer",), (*_CONTEXT, *_CHAIN)),
+    "list": Shape("A list of answers", ("answers",), (*_CONTEXT, "scores", "ranks"), ("min_gap",)),
+    "labelled": Shape("Labelled answers", ("answer", "label"), (*_CONTEXT, *_CHAIN), ("inner_rows",)),
+    "scored": Shape("Scored answers", ("answer", "score"), _CONTEXT, ("min_gap", "threshold")),
+    "ranked": Shape("Ranked answers", ("answer", "rank"), _CONTEXT, ("min_gap",)),
+    "answers": Shape("Answers alone", ("answer",), (*_CONTEXT, *_CHAIN), ("inner_rows",)),
 }
 
 

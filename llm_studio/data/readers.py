@@ -100,7 +100,7 @@ def _read_workbook(data: bytes, sheet: str | None) -> Table:
         raise InputError("The sheet spans too many cells. Delete stray cells far below or beside the table.")
     table = from_grid([[_shown(cell) for cell in cells] for cells in page.to_python(skip_empty_area=False)])
     notes = (f"The sheet '{tables[0]}' was read: no other has known column names.",) if is_obvious else ()
-    return replace(table, notes=notes, sheets=tuple(filled), sheet=chosen)
+    return replace(table, notes=(*notes, *table.notes), sheets=tuple(filled), sheet=chosen)
 
 
 def _has_known_header(page: Any) -> bool:
@@ -131,7 +131,8 @@ def _read_hub(name: str, split: str | None, token: str | None) -> Table:
     parts = [_read_bytes(hub.download(name, file, token), file, None) for file in splits[chosen]]
     records = (row for part in parts for _, row in part.rows())
     table = from_records(enumerate(records, 1), f"positions in the split '{chosen}', from 1")
-    return replace(table, sheets=tuple(splits), sheet=chosen)
+    notes = tuple(dict.fromkeys(note for part in parts for note in part.notes))
+    return replace(table, notes=notes, sheets=tuple(splits), sheet=chosen)
 
 
 def _choose(names: list[str], wanted: str | None, holder: str) -> str:

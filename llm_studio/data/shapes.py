@@ -60,12 +60,13 @@ def read_examples(table: Table, settings: ReadingSettings) -> Reading:
         except (LookupError, TypeError):
             raise InputError("The column 'studio_origin' is for the studio's own files. Remove or rename it.") from None
     shape, columns = resolve(table, settings.columns)
-    for name, shapes in (("min_gap", ("scored", "ranked", "list", "messages")), ("threshold", ("scored",))):
-        if getattr(settings, name) != ReadingSettings.model_fields[name].default and shape not in shapes:
+    options = SHAPES[shape].options
+    for name in ("min_gap", "threshold"):
+        if getattr(settings, name) != ReadingSettings.model_fields[name].default and name not in options:
             raise InputError(f"{name} does not apply to this table ({SHAPES[shape].title.lower()}). Clear it.")
     if settings.threshold is not None and settings.min_gap:
         raise InputError("A threshold makes labelled answers, and min_gap is for pairs. Clear one of them.")
-    if settings.inner_rows and ("parent_id" not in columns or shape == "messages"):
+    if settings.inner_rows and ("parent_id" not in columns or "inner_rows" not in options):
         raise InputError("inner_rows is for rounds chained by id and parent id, and this table has none. Clear it.")
     builder = _Builder(CellReader(table, columns), settings, Reading(shape, columns))
     builder.build()

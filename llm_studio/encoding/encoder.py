@@ -72,10 +72,11 @@ class Encoder:
         """For each side: the prompt as inference sends it, and the prompt with its answer."""
         if self.chat.is_prefix_model and not example.images:
             raise TemplateError("this model needs an image in every example")
-        sides = []
+        sides: list[tuple[str, str]] = []
         for context, answer in example.sides:
             context = without_rounds(context, dropped_rounds)
-            prompt = self.chat.render(context, example.tools, open_turn=True)
+            is_known = sides and not example.rejected_prompt
+            prompt = sides[0][0] if is_known else self.chat.render(context, example.tools, open_turn=True)
             separate = self.chat.answer_is_separate
             sides.append(
                 (prompt, prompt if separate else self.chat.render([*context, answer], example.tools, open_turn=False))

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from difflib import SequenceMatcher
 from itertools import groupby
 from pathlib import Path
@@ -13,45 +13,33 @@ import numpy as np
 from llm_studio.config import LengthSettings, ModelSettings
 from llm_studio.data.examples import Example
 from llm_studio.data.findings import Finding
+from llm_studio.data.stored import read_examples
 from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.encoder import Account, Attempt, Encoder
+from llm_studio.encoding.loading import load_encoder
 from llm_studio.encoding.tokens import Ids, Tokens, common_prefix
-from llm_studio.errors import InputError, explain
-from llm_studio.files import read_json, read_lines, write_json
-from llm_studio.pretrained import Pretrained
+from llm_studio.errors import explain
+from llm_studio.files import read_json, write_json
 
 _VIEWS = 12  # Of whole examples, and again of cut ones.
 _SHOWN_CUT = 400
 
 
-def encoder_for(model: Pretrained, limits: LengthSettings, examples: Sequence[Example]) -> Encoder:
-    if model.kind != "vision" and any(example.images for example in examples):
-        raise InputError(f"{model.settings.name} reads no images. Choose a vision-language model.")
-    chat = ChatFormat(model.load_processor(), model.kind)
-    chat.adapt_to(examples, model.settings.split_images)
-    if model.positions and limits.max_length > model.positions:
-        chat.notes.append(f"The model has {model.positions:,} positions, so that is the longest example.")
-        limits = limits.model_copy(update={"max_length": model.positions})
-    return Encoder(chat, limits)
-
-
-def load_encoder(model: ModelSettings, limits: LengthSettings, examples: Sequence[Example]) -> Encoder:
-    return encoder_for(Pretrained.find(model, images=any(example.images for example in examples)), limits, examples)
-
-
-def inspect(encoder: Encoder, examples: Sequence[Example]) -> dict[str, Any]:
+def inspect(encoder: Encoder, examples: Sequence[Example], validation: Sequence[Example] = ()) -> dict[str, Any]:
     """Findings, token counts, a suggested limit, and token views of the first whole and the first cut examples."""
-    account, lengths = Account(), []
+    findings, lengths = [], []
     views: dict[bool, list[dict[str, Any]]] = {False: [], True: []}
-    for attempt in encoder.attempts(examples):
-        account.add(attempt)
-        if attempt.whole:
-            lengths.append(max(map(len, attempt.whole)))
-        if attempt.kept and len(shown := views["cut" in attempt.remarks]) < _VIEWS:
-            shown.append(token_view(encoder.chat, attempt))
-    findings = account.findings()
+    for file, part in (("training", examples), ("validation", validation)):
+        account = Account()
+        for attempt in encoder.attempts(part):
+            account.add(attempt)
+            if attempt.whole:
+                lengths.append(max(map(len, attempt.whole)))
+            if attempt.kept and len(shown := views["cut" in attempt.remarks]) < _VIEWS:
+                shown.append(token_view(encoder.chat, attempt) | {"file": file})
+        findings += [replace(finding, file=file) for finding in account.findings()]
     if encoder.chat.notes:
-        findings.append(Finding("template_adapted", len(examples), (), " ".join(encoder.chat.notes)))
+        findings.append(Finding("template_adapted", len(examples) + len(validation), (), " ".join(encoder.chat.notes)))
     return {
         "findings": [asdict(finding) for finding in findings],
         "lengths": lengths,
@@ -97,9 +85,10 @@ def _prompt_states(whole: Ids, kept: Ids) -> list[str]:
 def _serve(request_file: Path) -> None:
     request = read_json(request_file)
     try:
-        examples = [Example.restored(record) for file in request["files"] for record in read_lines(Path(file))]
+        parts = [read_examples(Path(file)) for file in request["files"]]
+        examples = [example for part in parts for example in part]
         encoder = load_encoder(ModelSettings(**request["model"]), LengthSettings(**request["limits"]), examples)
-        reply = inspect(encoder, examples)
+        reply = inspect(encoder, *parts)
     except Exception as error:
         reply = {"error": explain(error)}
     write_json(request_file.with_name("reply.json"), reply, durable=False)

@@ -23,7 +23,6 @@ from llm_studio.engine.step import Stepper, require_finite
 from llm_studio.errors import InputError
 from llm_studio.export.verify import make_probe
 from llm_studio.export.weights import save_weights, verify_weights
-from llm_studio.files import default_home, fingerprint, write_json
 from llm_studio.runs import RunFolder
 
 
@@ -69,22 +68,22 @@ def _train(config: Config, data: Prepared, runtime: Runtime, journal: Journal) -
     reference, known = reference_scores(
         budget,
         wanted + (held_out.sequences if held_out else []),
-        run.path / "reference.json",
-        default_home() / "cache" / fingerprint(conditions),
+        run.reference_file,
+        conditions,
         go_on,
         fresh_adapter=bool(config.lora and not config.model.adapter),
     )
     if reference is None:
-        return "stopped", "Stopped before the first step.", False
+        return "stopped", run.early_stop_message(), False
     log.info("Reference scores: %d computed, %d reused", len(reference) - known, known)
     loop = Loop(config, plan, Stepper(config, budget, reference), held_out, journal)
     status, message = loop.train()
     if not (runtime.is_main and loop.at.step):
         return status, message, False
     journal.progress("saving")
-    journal.record(trained_steps=loop.at.best["step"] if loop.at.best and status == "finished" else loop.at.step)
-    write_json(run.probes_file, _probes(data, scorer))
-    save_weights(run, scorer.model, data.encoder.chat)
+    journal.record(training_seconds=round(journal.elapsed, 1))
+    steps = loop.at.best["step"] if loop.at.best and status == "finished" else loop.at.step
+    save_weights(run, scorer.model, data.encoder.chat, steps, _probes(data, scorer))
     return status, message, True
 
 
@@ -99,6 +98,9 @@ def _tuned_budget(config: Config, scorer: Scorer, plan: Plan, runtime: Runtime, 
     tokens = cost((sequence for unit in first_step for sequence in unit.trained), "shared") * plan.steps
     seconds = expected["seconds_per_token"] * tokens / runtime.processes
     facts = {"device": runtime.device.type, "precision": runtime.precision, "layout": scorer.layout}
+    earlier = journal.run.facts()
+    if runtime.is_main and any(earlier.get(key, facts[key]) != facts[key] for key in ("device", "precision")):
+        journal.run.reference_file.unlink(missing_ok=True)  # The difference in rounding would count as reward.
     journal.record(**facts, processes=runtime.processes, steps=plan.steps, micro_batch_tokens=budget.limit)
     journal.record(expected_memory=int(expected["memory"]), expected_seconds=round(seconds))
     journal.progress("preparing", seconds_left=seconds)

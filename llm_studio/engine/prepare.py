@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from llm_studio import __version__
-from llm_studio.config import Config
-from llm_studio.data.audit import audit_data
+from llm_studio.config import Config, DataSettings, ReadingSettings
+from llm_studio.data import stored
+from llm_studio.data.audit import audit_sources
 from llm_studio.data.examples import Example, kind_of, text_of
 from llm_studio.data.findings import Finding
 from llm_studio.data.split import split_examples
 from llm_studio.encoding.encoder import Encoder
-from llm_studio.encoding.preview import encoder_for
+from llm_studio.encoding.loading import encoder_for
 from llm_studio.encoding.tokens import Encoded
 from llm_studio.engine.journal import Journal
 from llm_studio.engine.models import identity
@@ -46,8 +47,8 @@ def prepare(config: Config, journal: Journal) -> Prepared:
     description, folder = describe_model(model)
     if not Path(model.name).is_dir():
         model = model.model_copy(update={"revision": folder.name})
-    audit = audit_data(config.data)
-    split = split_examples(audit.examples, audit.validation, config.data)
+    examples, held_out, remarks = _read(config.data)
+    split = split_examples(examples, held_out, config.data)
     warnings = check_data(config, split, description)
     everything = [*split.train, *split.validation]
     source = Pretrained.find(model, images=any(example.images for example in everything))
@@ -82,9 +83,8 @@ def prepare(config: Config, journal: Journal) -> Prepared:
         versions={"preference-studio": __version__}
         | {n: version(n) for n in ("torch", "transformers", "peft", "accelerate")},
     )
-    set_aside = [finding for finding in audit.findings if finding.sets_aside]
     held_out_notes = [f"In the held-out data: {_described(finding)}" for finding in held_out_cuts]
-    for text in [*audit.notes, *map(_described, [*set_aside, *cuts]), *held_out_notes, *encoder.chat.notes, *warnings]:
+    for text in [*remarks, *map(_described, cuts), *held_out_notes, *encoder.chat.notes, *warnings]:
         journal.note(text)
     by_key = {example.key: example for example in split.validation}
     sampled = list({e.prompt_key: e.key for e in validation}.values())[: config.evaluation.samples]
@@ -99,6 +99,21 @@ def prepare(config: Config, journal: Journal) -> Prepared:
         sample_prompts={key: "\n\n".join(map(text_of, by_key[key].prompt)) for key in sampled},
         probes=[(probed[encoded.key], encoded) for encoded in shortest],
     )
+
+
+def _read(data: DataSettings) -> tuple[list[Example], list[Example] | None, list[str]]:
+    """The training and validation examples, and remarks on reading them.
+
+    A studio's dataset was audited at import, and pairing may have grown it past the limits on a table.
+    """
+    files = [Path(name) for name in (data.train, data.validation) if name]
+    reading = data.model_dump(include=set(ReadingSettings.model_fields), exclude_defaults=True)
+    if not reading and all(map(stored.holds_examples, files)):
+        train, *validation = map(stored.read_examples, files)
+        return train, next(iter(validation), None), []
+    audit = audit_sources(data.train, data.validation, data)
+    set_aside = (_described(finding) for finding in audit.findings if finding.sets_aside)
+    return audit.examples, audit.validation, [*audit.notes, *set_aside]
 
 
 def _described(finding: Finding) -> str:

@@ -1,6 +1,6 @@
 """The starting model's scores: computed once before step 1, kept in the run folder, and cached across runs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
@@ -8,23 +8,24 @@ from llm_studio.encoding.tokens import Tokens
 from llm_studio.engine.batching import distinct
 from llm_studio.engine.memory import Budget
 from llm_studio.engine.scoring import ScoreTable, score_all
-from llm_studio.files import fingerprint, read_json, write_json
+from llm_studio.files import default_home, fingerprint, make_home, read_json, write_json
 
 
 def reference_scores(
     budget: Budget,
     sequences: Iterable[Tokens],
     stored: Path,
-    cache: Path,
+    conditions: Sequence[object],
     go_on: Callable[[float], bool],
     *,
     fresh_adapter: bool,
 ) -> tuple[ScoreTable | None, int]:
     """The scores (None if `go_on` ended the pass), and how many were already known.
 
-    The model must still have its starting weights. `cache` is a folder for this model and precision alone.
+    The model must still have its starting weights. Runs with equal `conditions` share a cache.
     """
     runtime, wanted = budget.runtime, distinct(sequences)
+    cache = default_home() / "cache" / fingerprint(conditions)
     known = runtime.gather(_known({t.digest for t in wanted}, stored, cache) if runtime.is_main else {})[0]
     # A fresh adapter adds zero, so leaving it out only saves time.
     with budget.scorer.model.disable_adapter() if fresh_adapter else nullcontext():
@@ -35,6 +36,7 @@ def reference_scores(
             write_json(stored, table)
             if scored:
                 with suppress(OSError):  # A run does not depend on the cache.
+                    make_home(default_home())
                     cache.mkdir(parents=True, exist_ok=True)
                     write_json(cache / f"{fingerprint(list(scored))}.json", scored, durable=False)
     return table if len(table) == len(wanted) else None, len(known)

@@ -17,7 +17,9 @@ _QUANTIZATION = {
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
-def write_card(run: RunFolder, folder: Path, auto_class: str, end_ids: list[int], *, is_adapter: bool) -> None:
+def write_card(
+    run: RunFolder, folder: Path, auto_class: str, end_ids: list[int], steps: int, *, is_adapter: bool
+) -> None:
     config, facts, report = run.config(), run.facts(), run.report()
     settings, objective = _shareable(config), config.objective
     (folder / "training_config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True), "utf-8")
@@ -32,10 +34,10 @@ def write_card(run: RunFolder, folder: Path, auto_class: str, end_ids: list[int]
         f"---\n{yaml.safe_dump(header)}---\n",
         f"# {_text(config.name or f'{Path(config.model.name).name} with {objective.label}')}\n",
         f"{'A LoRA adapter for' if is_adapter else 'Tuned from'} {_text(config.model.name)}, trained with "
-        f"{objective.label}{citation} for {facts['trained_steps']:,} steps on {facts['train_examples']:,} examples, "
+        f"{objective.label}{citation} for {steps:,} steps on {facts['train_examples']:,} examples, "
         "in Preference Studio.\n",
         "## Held-out results\n",
-        *_results(report, facts["trained_steps"]),
+        *_results(report, steps),
         "\n## Use\n",
         f"```python\n{_snippet(config, facts, auto_class, end_ids, is_adapter)}\n```\n",
         "## Settings\n\n| Setting | Value |\n|---|---|",

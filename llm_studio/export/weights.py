@@ -24,11 +24,14 @@ def base_of(run: RunFolder) -> Pretrained:
     )
 
 
-def save_weights(run: RunFolder, model: Any, chat: ChatFormat) -> None:
+def save_weights(run: RunFolder, model: Any, chat: ChatFormat, steps: int, probes: list[dict[str, Any]]) -> None:
+    """What describes the weights is replaced after them, so a failed save leaves the earlier ones as they were."""
     is_adapter = isinstance(model, peft.PeftModel)
     run.discard_merged()
     with replacing_folder(run.path / ("adapter" if is_adapter else "model")) as folder:
-        _save(run, folder, model, chat)
+        _save(run, folder, model, chat, steps)
+    write_json(run.probes_file, probes)
+    run.record(trained_steps=steps)
 
 
 def verify_weights(run: RunFolder, device: torch.device) -> None:
@@ -74,10 +77,11 @@ def _write_merged(run: RunFolder, adapter: Path, folder: Path, precision: str, d
     if base.settings.quantization != "none":
         model = model.dequantize()
     model = peft.PeftModel.from_pretrained(model.cpu(), adapter, torch_device="cpu").merge_and_unload()
-    _save(run, folder, model.to(DTYPES[precision]), ChatFormat(_in_folder(base, adapter).load_processor(), base.kind))
+    chat = ChatFormat(_in_folder(base, adapter).load_processor(), base.kind)
+    _save(run, folder, model.to(DTYPES[precision]), chat, run.facts()["trained_steps"])
 
 
-def _save(run: RunFolder, folder: Path, model: Any, chat: ChatFormat) -> None:
+def _save(run: RunFolder, folder: Path, model: Any, chat: ChatFormat, steps: int) -> None:
     is_adapter = isinstance(model, peft.PeftModel)
     if is_adapter:
         model.save_pretrained(folder, save_embedding_layers=False)
@@ -87,7 +91,7 @@ def _save(run: RunFolder, folder: Path, model: Any, chat: ChatFormat) -> None:
         model.generation_config.eos_token_id = list(dict.fromkeys(ends))
         model.save_pretrained(folder)
     chat.processor.save_pretrained(folder)
-    write_card(run, folder, AUTO_CLASSES[chat.kind], chat.end_ids, is_adapter=is_adapter)
+    write_card(run, folder, AUTO_CLASSES[chat.kind], chat.end_ids, steps, is_adapter=is_adapter)
 
 
 def _verify(run: RunFolder, folder: Path, device: torch.device, tolerance: float) -> dict[str, Any]:

@@ -71,7 +71,7 @@ class Queue:
                 folder.request_stop()
             else:  # It has nothing to save, and a download would not hear the request.
                 processes.kill(folder)
-                _end(job, "stopped", "Stopped before it began to train.")
+                _end(job, "stopped", folder.early_stop_message())
 
     def resume(self, experiment_id: int) -> None:
         with self.workspace.write() as session:
@@ -158,6 +158,12 @@ class Queue:
             _end(job, "stopped", "Stopped. Resuming goes on from the last checkpoint.")
         elif job.restarts < MAX_RESTARTS:
             job.status, job.devices, job.restarts = "queued", [], job.restarts + 1
+        elif error := folder.disconnection():
+            message = (
+                f"Its processes lost contact {MAX_RESTARTS + 1} times. Either the system killed one for lack of "
+                f"memory, or they cannot reach one another: try hardware.processes 1. The last error: {error}"
+            )
+            _end(job, "failed", message)
         else:
             message = (
                 f"Its process ended without a word {MAX_RESTARTS + 1} times. That usually means that the system ran "

@@ -11,7 +11,7 @@ from sqlalchemy import URL, Connection, NullPool, create_engine, event
 from sqlalchemy.orm import Session
 
 from llm_studio.errors import InputError, NotFoundError
-from llm_studio.files import read_json, write_json
+from llm_studio.files import make_home, read_json, write_json
 from llm_studio.runs import JobFolder, RunFolder
 from llm_studio.store.tables import Base, ExperimentRow, Job, TaskRow
 
@@ -32,7 +32,7 @@ class Workspace:
                 f"The workspace {self.home} is from a newer release. Upgrade Preference Studio to open it."
             )
         try:
-            self.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+            make_home(self.home)
             for name in ("datasets", "experiments", "uploads"):
                 (self.home / name).mkdir(exist_ok=True)
         except OSError as error:

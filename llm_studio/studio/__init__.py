@@ -42,8 +42,9 @@ class ServedStudio(Studio):
         self.gpus = self._supervisor.gpus = gpus
         workspace = self._supervisor.workspace
         self.uploads = Uploads(workspace, self.datasets)
-        self.chats = Chats(self.experiments, self.datasets, self._supervisor)
-        self.housekeeping = Housekeeping(workspace, self.experiments)
+        self.submissions = self.experiments._submissions
+        self.chats = Chats(self.experiments, self.datasets, self.results, self._supervisor)
+        self.housekeeping = Housekeeping(workspace, self.experiments, self.uploads)
 
     @contextmanager
     def supervising(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Chatting with an experiment's starting and tuned model, and the votes of blind comparisons."""
+"""Chatting with an experiment's starting and tuned model, the votes of blind comparisons, and a judge's."""
 
 from collections import Counter
 from typing import Any
@@ -8,6 +8,7 @@ from sqlalchemy import select
 
 from llm_studio.data.examples import Message
 from llm_studio.errors import InputError
+from llm_studio.evaluation.judge import Comparison
 from llm_studio.jobs.supervisor import Supervisor
 from llm_studio.mailbox import Mailbox
 from llm_studio.store.tables import ExperimentRow, VoteRow
@@ -15,14 +16,15 @@ from llm_studio.store.workspace import fetch
 from llm_studio.studio.datasets import Datasets
 from llm_studio.studio.experiments import Experiments
 from llm_studio.studio.records import MAX_NAME, Dataset
+from llm_studio.studio.results import Results
 
 IDLE_SECONDS = 90
 MAX_ANSWER_TOKENS = 256
 
 
 class Chats:
-    def __init__(self, experiments: Experiments, datasets: Datasets, supervisor: Supervisor) -> None:
-        self._experiments, self._datasets, self._supervisor = experiments, datasets, supervisor
+    def __init__(self, experiments: Experiments, datasets: Datasets, results: Results, supervisor: Supervisor) -> None:
+        self._experiments, self._datasets, self._results, self._supervisor = experiments, datasets, results, supervisor
         self._workspace, self._queue = supervisor.workspace, supervisor.queue
         self.idle_seconds: float = IDLE_SECONDS
 
@@ -74,6 +76,12 @@ class Chats:
         return self._datasets.add(
             pd.DataFrame(rows), f"Votes on {self._experiments.get(experiment_id).name}"[:MAX_NAME]
         )
+
+    def comparisons(self, experiment_id: int) -> list[Comparison]:
+        """The sample answers of the starting model beside those of the step that was reported on."""
+        samples, report = self._results.samples(experiment_id), self._results.report(experiment_id) or {}
+        pairs = zip(samples.get(0, []), samples.get(report.get("step", -1), []), strict=False)
+        return [Comparison(before["prompt"], before["text"], after["text"]) for before, after in pairs]
 
     def _votes(self, experiment_id: int) -> list[VoteRow]:
         with self._workspace.read() as session:

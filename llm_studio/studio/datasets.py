@@ -6,18 +6,19 @@ import subprocess
 import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import select
 
-from llm_studio.config import LengthSettings, ModelSettings, ReadingSettings
-from llm_studio.config_loading import validated
+from llm_studio.config import LengthSettings, ReadingSettings
+from llm_studio.config_loading import model_settings, validated
 from llm_studio.data import example, writers
 from llm_studio.data.audit import read_tables
 from llm_studio.data.examples import kind_of
 from llm_studio.data.findings import KINDS
-from llm_studio.data.readers import Source
+from llm_studio.data.readers import Source, read_table
 from llm_studio.errors import InputError, RunError, counted, listed
 from llm_studio.files import fingerprint, read_json, write_json
 from llm_studio.jobs import processes
@@ -57,11 +58,13 @@ class Datasets:
         """The mapping and the findings, as `llm-studio data check --json` prints them."""
         return self._version(dataset_id).summary()
 
-    def fix(self, dataset_id: int, kind: str) -> Dataset:
-        """A new version, with the audit's findings of this kind put right."""
-        found = [finding for finding in self._version(dataset_id).findings() if finding.kind == kind and finding.fix]
+    def fix(self, dataset_id: int, kind: str, *, file: str | None = None) -> Dataset:
+        """A new version, with findings of this kind put right: in the `training` or `validation` file, or in both."""
+        findings = self._version(dataset_id).findings()
+        found = [each for each in findings if each.kind == kind and each.fix and file in (None, each.file)]
         if not found:
-            raise InputError(f"Dataset {dataset_id} has no finding of the kind '{kind}' that can be fixed.")
+            where = f" in a file '{file}'" if file else ""
+            raise InputError(f"Dataset {dataset_id} has no finding of the kind '{kind}'{where} that can be fixed.")
         recipe = self._version(dataset_id).recipe()
         if kind == "unused_inner":
             recipe = replace(recipe, reading=recipe.reading.model_copy(update={"inner_rows": True}))
@@ -89,7 +92,7 @@ class Datasets:
 
     def inspect(self, dataset_id: int, model: str | dict[str, Any], **limits: Any) -> dict[str, Any]:
         """How a model will see the dataset: findings, lengths in tokens, a suggested max_length and token views."""
-        settings = validated(ModelSettings, {"name": model} if isinstance(model, str) else model)
+        settings = model_settings({"name": model} if isinstance(model, str) else model)
         describe_model(settings, self._workspace.secret("hub_token"))
         version = self._version(dataset_id)
         request = {
@@ -136,7 +139,7 @@ class Datasets:
     def _import(
         self, data: Source, name: str | None, validation: Source | None, reading: ReadingSettings, *, reuse: bool
     ) -> Dataset:
-        tables = read_tables(data, validation, reading, self._workspace.secret("hub_token"))
+        tables = read_tables(data, validation, reading, partial(read_table, token=self._workspace.secret("hub_token")))
         default = Path(data).name[:MAX_NAME] if isinstance(data, str | Path) else "DataFrame"
         return self._store(Recipe(*tables, reading), name or default, reuse=reuse)
 

@@ -56,7 +56,7 @@ class Exports:
 
     def save(self, experiment_id: int, path: str | Path, format: str = "adapter") -> Path:
         """Write a zip if `path` ends in .zip, and otherwise a folder. Merges first if need be."""
-        bundle.check_target(target := Path(path))
+        bundle.check_target(target := Path(path).expanduser())
         if format == "merged" and not self.status(experiment_id)["merged"]:
             self.merge(experiment_id, wait=True)
         return bundle.save(self._folder(experiment_id, format), target)

@@ -12,11 +12,12 @@ from llm_studio.files import folder_size, read_json, write_json
 from llm_studio.runs import RunFolder
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.experiments import Experiments
+from llm_studio.studio.uploads import Uploads
 
 
 class Housekeeping:
-    def __init__(self, workspace: Workspace, experiments: Experiments) -> None:
-        self._workspace, self._experiments = workspace, experiments
+    def __init__(self, workspace: Workspace, experiments: Experiments, uploads: Uploads) -> None:
+        self._workspace, self._experiments, self._uploads = workspace, experiments, uploads
 
     def login_token(self) -> str:
         """It lasts across restarts, so that open tabs and bookmarks go on working."""
@@ -59,7 +60,7 @@ class Housekeeping:
 
     def _spare(self) -> list[Path]:
         """What can be made again or is no longer needed. Stopped and failed runs keep their checkpoints."""
-        folders = [self._workspace.home / "cache"]
+        folders = [self._workspace.home / "cache", *self._uploads.older_than(3600)]
         for experiment in self._experiments.list(status="finished"):
             run = RunFolder(experiment.folder)
             in_use = self._workspace.task_folder(experiment.id, "push").alive()

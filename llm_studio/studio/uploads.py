@@ -4,11 +4,13 @@ import re
 import secrets
 import shutil
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from llm_studio.config import HUB_PREFIX
+from llm_studio.config import HUB_PREFIX, ReadingSettings
+from llm_studio.data.audit import read_tables
 from llm_studio.data.readers import read_table
 from llm_studio.data.table import Table
 from llm_studio.errors import NotFoundError
@@ -49,6 +51,9 @@ class Uploads:
         )
         return replace(table, folder=None)  # An upload's cells must not name files on this machine.
 
+    def recipe(self, upload_id: str, validation_id: str | None, reading: ReadingSettings) -> Recipe:
+        return Recipe(*read_tables(upload_id, validation_id, reading, self.table), reading)
+
     def version(self, dataset_id: int) -> Version:
         return self._datasets._version(dataset_id)
 
@@ -58,10 +63,18 @@ class Uploads:
     def discard(self, upload_id: str) -> None:
         shutil.rmtree(self._folder(upload_id))
 
+    def older_than(self, seconds: float) -> list[Path]:
+        """An upload outlives its import, so that the browser's Back button can return to its columns."""
+        found = []
+        for folder in (self._workspace.home / "uploads").iterdir():
+            with suppress(FileNotFoundError):  # Another import's scratch folder.
+                if folder.stat().st_mtime < time.time() - seconds:
+                    found.append(folder)
+        return found
+
     def _new(self, name: str, source: str) -> Path:
-        for old in (self._workspace.home / "uploads").iterdir():
-            if old.stat().st_mtime < time.time() - _KEPT_SECONDS:
-                shutil.rmtree(old, ignore_errors=True)
+        for old in self.older_than(_KEPT_SECONDS):
+            shutil.rmtree(old, ignore_errors=True)
         (folder := self._workspace.home / "uploads" / secrets.token_hex(16)).mkdir()
         write_json(folder / "upload.info", {"name": name, "source": source})
         return folder

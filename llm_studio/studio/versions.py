@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from llm_studio.config import ReadingSettings
+from llm_studio.data import stored
 from llm_studio.data.audit import Audit, audit
 from llm_studio.data.examples import Example
 from llm_studio.data.findings import Finding
 from llm_studio.data.progress import tracked
 from llm_studio.data.table import Table
-from llm_studio.files import read_json, read_lines, replacing, write_json, write_lines
+from llm_studio.files import read_json, replacing, write_json, write_lines
 
 FORMAT_VERSION = 1
 
@@ -38,17 +39,17 @@ class Version:
 
     @property
     def train_file(self) -> Path:
-        return self.path / "examples.jsonl"
+        return self.path / stored.TRAIN
 
     @property
     def validation_file(self) -> Path | None:
-        return path if (path := self.path / "validation.jsonl").exists() else None
+        return path if (path := self.path / stored.VALIDATION).exists() else None
 
     def write(self, recipe: Recipe, result: Audit) -> None:
         examples = tracked(result.examples, "Saving the examples", len(result.examples))
         write_lines(self.train_file, (example.stored() for example in examples))
         if result.validation is not None:
-            write_lines(self.path / "validation.jsonl", (example.stored() for example in result.validation))
+            write_lines(self.path / stored.VALIDATION, (example.stored() for example in result.validation))
         validation = recipe.validation.snapshot() if recipe.validation else [b"null"]
         with replacing(self.path / "tables.json.gz") as file, gzip.GzipFile("", "wb", 1, file) as packed:
             packed.writelines(chain([b"["], recipe.table.snapshot(), [b","], validation, [b"]"]))
@@ -60,7 +61,7 @@ class Version:
             "findings": [asdict(finding) for finding in result.findings],
             "summary": result.summary(),
         }
-        write_json(self.path / "dataset.json", description)
+        write_json(self.path / stored.DESCRIPTION, description)
 
     def recipe(self) -> Recipe:
         tables = json.loads(gzip.decompress((self.path / "tables.json.gz").read_bytes()))
@@ -82,9 +83,9 @@ class Version:
         return _examples(path, path.stat().st_mtime_ns) if (path := self.validation_file) else None
 
     def _description(self) -> dict[str, Any]:
-        return read_json(self.path / "dataset.json")
+        return read_json(self.path / stored.DESCRIPTION)
 
 
 @lru_cache(maxsize=4)
 def _examples(path: Path, _written: int) -> list[Example]:
-    return [Example.restored(record) for record in read_lines(path)]
+    return stored.read_examples(path)

@@ -1,5 +1,6 @@
 import zipfile
 
+import pandas as pd
 import torch
 from peft import PeftModel
 from playwright.sync_api import expect
@@ -113,3 +114,18 @@ def test_the_form_follows_the_objective_and_queues_a_sweep(tab, studio, tiny):
     tab.sees("There is no experiment 1")
     tab.click("theme:dark")
     expect(tab["navigation"]).to_have_css("color", "rgb(230, 232, 240)")
+
+
+def test_a_validation_workbook_offers_its_sheets_and_a_fix_keeps_to_its_file(tab, studio, tmp_path):
+    with pd.ExcelWriter(tmp_path / "held.xlsx") as book:
+        pd.DataFrame(pairs(6)[4:]).to_excel(book, sheet_name="spring", index=False)
+        pd.DataFrame(pairs(9)[6:] * 2).to_excel(book, sheet_name="autumn", index=False)
+    tab.upload(write_csv(tmp_path / "pairs.csv", pairs(4) * 2))
+    tab.click("add_validation")
+    tab.upload(tmp_path / "held.xlsx")
+    tab.click("uploaded_sheet:1")
+    tab.sees("The validation file has 6 rows")
+    tab.click("inspect")
+    tab.click("fix_validation:duplicate")
+    tab.sees("pairs.csv (v2)")
+    assert [studio.datasets.audit(2)[key] for key in ("examples", "validation_examples")] == [8, 3]

@@ -1,8 +1,10 @@
 import re
 import zipfile
 
+import psutil
 from playwright.sync_api import expect
 
+from llm_studio.runs import JobFolder
 from tests.support.stand_ins import JudgeStandIn
 
 
@@ -51,8 +53,18 @@ def test_chat_votes_a_judge_and_each_export(tab, studio, config, hub, tmp_path):
     tab["message"].press("Enter")
     answers = tab["chat"].locator(".answer .text")
     expect(answers.first).to_have_text(re.compile(r"\w"))
-    tab.click("halt")
     tab.click("mode:blind")
+    expect(tab["chat"]).to_have_count(0)
+    worker = psutil.Process(JobFolder(studio.experiments.get(1).folder / "tasks/chat").pid())
+    worker.suspend()
+    tab["message"].fill("Never answered")
+    tab.click("message_go")
+    tab.sees("Never answered")
+    tab.click("halt")
+    tab.sees("The chat goes on without this round")
+    worker.resume()
+    expect(answers.first).to_have_text("")
+    expect(tab["vote:0"]).to_have_count(0)
     for number, vote in enumerate(("0", "1"), 1):
         expect(tab["message"]).to_have_value("")
         tab["message"].fill(f"Question {number}")
@@ -69,6 +81,7 @@ def test_chat_votes_a_judge_and_each_export(tab, studio, config, hub, tmp_path):
         tab.sees("ties: 4;")
     tab.click("keep_votes")
     tab.sees("2 pairs from 2 rows")
+    assert b"Never answered" not in studio.datasets.export(2)
     assert b'"content": "Question 1"}, {"role": "assistant"' in studio.datasets.export(2)
 
     tab.go("settings")

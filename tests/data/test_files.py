@@ -244,3 +244,24 @@ def test_any_bytes_give_a_table_or_a_clear_refusal(noise, start, name):
         assert len(readers._read_bytes(start + noise, name, None).frame) > 0
     except InputError as error:
         assert str(error).endswith(".")
+
+
+def test_hub_files_that_differ_after_a_dot_are_splits_and_a_second_format_is_not_read_again(hub, tmp_path):
+    table = pd.DataFrame(ROWS)
+    hub.files["datasets/owner/dotted"] = {
+        "pairs.train.csv": b"Made by,a model\n\n" + table.to_csv(index=False).encode(),
+        "pairs.train.parquet": table.to_parquet(),
+        "pairs.test.parquet": table[:1].to_parquet(),
+    }
+    env = hub.environment(tmp_path)
+    assert "pairs.test, pairs.train" in cli("data", "convert", "hf://owner/dotted", env=env, status=2).stderr
+    done = cli("data", "convert", "hf://owner/dotted", "--sheet", "pairs.train", env=env)
+    assert list(map(json.loads, done.stdout.splitlines())) == EXPECTED and "left out" in done.stderr
+
+
+def test_a_workbook_says_that_rows_above_its_header_are_left_out(tmp_path):
+    book = openpyxl.Workbook()
+    for cells in (["Made by", "a model"], [], list(ROWS[0]), ["q", "a", "b"]):
+        book.active.append(cells)
+    book.save(tmp_path / "t.xlsx")
+    assert "left out" in read(tmp_path / "t.xlsx").notes[0]

@@ -1,8 +1,10 @@
+import errno
 import math
 import shutil
 from pathlib import Path
 
 import bitsandbytes
+import peft
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -14,7 +16,7 @@ from llm_studio.engine import checkpoints
 from llm_studio.engine.journal import Journal
 from llm_studio.engine.scoring import score_all
 from llm_studio.export.bundle import verification
-from llm_studio.files import read_lines
+from llm_studio.files import read_json, read_lines
 from tests.support.engine import assert_same_gradient, losses, rig, train, weights
 from tests.support.tables import image_bytes, pairs, write_csv
 
@@ -310,3 +312,39 @@ def test_metrics_and_samples_reach_tensorboard(config, tmp_path):
     events = EventAccumulator(str(Path(run.path, "trackers", "preference-studio"))).Reload()
     assert [event.value for event in events.Scalars("train/loss")] == pytest.approx(losses(run))
     assert "samples/text_summary" in events.Tags()["tensors"]
+
+
+def test_resuming_in_another_precision_scores_the_reference_again(config, tmp_path, monkeypatch):
+    stop_after(monkeypatch, 1)
+    run = train(config(), tmp_path / "run")
+    train(config({"hardware.precision": "bf16"}), run.path, resume=True)
+    fresh = train(config({"hardware.precision": "bf16"}), tmp_path / "fresh")
+    assert run.log.read_text().count("160 computed, 0 reused") == 2
+    assert read_json(run.reference_file) == read_json(fresh.reference_file)
+
+
+def test_a_failed_save_leaves_the_earlier_weights_with_their_own_description(config, tmp_path, monkeypatch):
+    def full_disk(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    stop_after(monkeypatch, 1)
+    run = train(config(), tmp_path / "run")
+    before = (weights(run), run.probes_file.read_bytes())
+    monkeypatch.setattr(peft.PeftModel, "save_pretrained", full_disk)
+    with pytest.raises(RunError):
+        train(config(), run.path, resume=True)
+    assert torch.equal(weights(run), before[0]) and run.probes_file.read_bytes() == before[1]
+    assert run.facts()["trained_steps"] == 1 and "last checkpoint" in run.early_stop_message()
+
+
+def test_the_first_run_makes_a_private_workspace_for_its_cache(config, tmp_path, home):
+    train(config({"training.max_steps": 1}), tmp_path / "run")
+    assert any((home / "cache").iterdir()) and home.stat().st_mode & 0o777 == 0o700
+
+
+def test_an_fp16_overflow_skips_its_update_and_says_so(config, tmp_path, monkeypatch):
+    real = torch.amp.GradScaler
+    monkeypatch.setattr(torch.amp, "GradScaler", lambda device, _, enabled: real(device, 2.0**40, enabled=enabled))
+    run = train(config({"hardware.precision": "fp16", "data.validation_fraction": 0}), tmp_path / "run")
+    assert "grad_norm" not in read_lines(run.metrics_file)[0] and "fp16 overflowed" in run.facts()["notes"][-1]
+    assert losses(run) == pytest.approx([math.log(2)] * 3, abs=1e-3)

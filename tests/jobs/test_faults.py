@@ -4,13 +4,17 @@ import os
 import resource
 import shutil
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
 
-from llm_studio import InputError
+from llm_studio import InputError, RunError
 from llm_studio.hardware import Gpu
+from llm_studio.jobs import processes
 from llm_studio.jobs.queue import MAX_RESTARTS
+from llm_studio.jobs.supervisor import Supervisor
+from llm_studio.reporting import reporting
 from llm_studio.runs import RunFolder
 from llm_studio.studio import ServedStudio
 from tests.support.engine import losses, train
@@ -152,3 +156,17 @@ def test_a_continued_experiment_needs_neither_its_parent_nor_its_workspaces_old_
     moved.experiments.resume(child.id)
     assert (moved.experiments.wait(child.id, 120).status, child.objective) == ("finished", "dpo")
     assert losses(folder(moved.experiments.get(child.id)))[0] == pytest.approx(0.6931, abs=1e-4)
+
+
+def test_processes_that_keep_losing_contact_are_not_simply_called_out_of_memory(studio, config, monkeypatch):
+    def start(workspace, kind, job, devices):
+        with suppress(RunError), reporting(job):
+            raise RuntimeError("NCCL error: no route to the other card")
+
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setattr(processes, "start", start)
+    monkeypatch.setattr(Supervisor, "summon", lambda self, eager=True: None)
+    experiment = studio.experiments.submit(config())
+    with studio.supervising():
+        ended = studio.experiments.wait(experiment.id, 60)
+    assert (ended.status, ended.restarts) == ("failed", MAX_RESTARTS) and "no route to the other card" in ended.message

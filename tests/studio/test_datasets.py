@@ -1,5 +1,8 @@
 import io
 import json
+import os
+import time
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -84,3 +87,28 @@ def test_an_upload_reaches_no_file_outside_it(studio, tmp_path):
         studio.uploads.keep(Recipe(studio.uploads.table(upload)), "name")
     with pytest.raises(InputError, match="upload is gone"):
         studio.uploads.table("..")
+
+
+def test_a_fix_can_keep_to_one_file(studio):
+    dataset = studio.datasets.add(pd.DataFrame(pairs(4) * 2), validation=pd.DataFrame(pairs(7)[4:] * 2))
+    for file, expected in {"training": (4, 6), "validation": (8, 3), None: (4, 3)}.items():
+        summary = studio.datasets.audit(studio.datasets.fix(dataset.id, "duplicate", file=file).id)
+        assert (summary["examples"], summary["validation_examples"]) == expected
+    with pytest.raises(InputError, match="in a file 'test'"):
+        studio.datasets.fix(dataset.id, "duplicate", file="test")
+
+
+def test_token_findings_name_their_file_and_a_model_may_lie_under_the_users_home(studio, tiny, monkeypatch):
+    long = pairs(5)[4] | {"prompt": "word " * 200}
+    dataset = studio.datasets.add(pd.DataFrame(pairs(3)), validation=pd.DataFrame([pairs(4)[3], long]))
+    monkeypatch.setenv("HOME", str(Path(tiny()).parent))
+    (finding,) = studio.datasets.inspect(dataset.id, f"~/{Path(tiny()).name}", max_length=128)["findings"]
+    assert (finding["kind"], finding["file"], finding["rows"]) == ("cut", "validation", [2])
+
+
+def test_old_uploads_count_as_spare_space(studio):
+    old, new = (studio.uploads.receive("t.csv", io.BytesIO(b"x" * 5000)) for _ in range(2))
+    os.utime(studio.home / "uploads" / old, (0, time.time() - 7200))
+    assert 5000 < studio.housekeeping.disk_use()["spare"] < 6000
+    studio.housekeeping.free_space()
+    assert [folder.name for folder in (studio.home / "uploads").iterdir()] == [new]

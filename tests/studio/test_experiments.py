@@ -1,7 +1,9 @@
 import pandas as pd
 import pytest
 
+import llm_studio
 from llm_studio import InputError, Studio
+from llm_studio.data import readers
 from llm_studio.runs import JobFolder
 from tests.support.processes import until
 from tests.support.tables import image_bytes, pairs, user
@@ -69,3 +71,27 @@ def test_a_sweep_is_queued_whole_or_not_at_all_and_methods_suit_the_dataset(stud
             (1, "votes: KTO"),
             (2, "votes: SFT"),
         ]
+
+
+def test_a_sweep_takes_objective_as_short_for_its_name(studio, tiny):
+    settings = {"model": {"name": tiny()}, "objective": {"name": "dpo", "loss": "hinge"}}
+    dataset = studio.datasets.add(pd.DataFrame(pairs(40)), "pairs")
+    configs = studio.submissions.plan(settings, dataset, {"objective": ["dpo", "simpo"]}).configs
+    assert [config.name for config in configs] == ["pairs: DPO", "pairs: SimPO"]
+    assert configs[0].objective.loss == "hinge"
+
+
+def test_continuing_a_whole_model_keeps_its_settings_and_it_saves_under_the_users_home(
+    studio, config, tmp_path, monkeypatch
+):
+    first = studio.experiments.submit(config({"lora": None, "model.trust_remote_code": True, "objective": "sft"}))
+    model = studio.experiments.continuation(studio.experiments.wait(first.id, 120).id)["model"]
+    assert (model["name"], model["trust_remote_code"]) == (str(first.folder / "model"), True)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert studio.exports.save(first.id, "~/out") == tmp_path / "out"
+
+
+def test_a_dataset_trains_when_it_has_grown_past_the_limit_on_a_table(studio, config, tmp_path, monkeypatch):
+    settings = studio.submissions.plan(config(), None, {}).configs[0]
+    monkeypatch.setattr(readers, "MAX_BYTES", 100)
+    assert llm_studio.train(settings, tmp_path / "run")["examples"] == 24

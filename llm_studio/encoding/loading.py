@@ -1,0 +1,25 @@
+"""A model's encoder, fitted to the examples that it will see."""
+
+from collections.abc import Sequence
+
+from llm_studio.config import LengthSettings, ModelSettings
+from llm_studio.data.examples import Example
+from llm_studio.encoding.chat_format import ChatFormat
+from llm_studio.encoding.encoder import Encoder
+from llm_studio.errors import InputError
+from llm_studio.pretrained import Pretrained
+
+
+def encoder_for(model: Pretrained, limits: LengthSettings, examples: Sequence[Example]) -> Encoder:
+    if model.kind != "vision" and any(example.images for example in examples):
+        raise InputError(f"{model.settings.name} reads no images. Choose a vision-language model.")
+    chat = ChatFormat(model.load_processor(), model.kind)
+    chat.adapt_to(examples, model.settings.split_images)
+    if model.positions and limits.max_length > model.positions:
+        chat.notes.append(f"The model has {model.positions:,} positions, so that is the longest example.")
+        limits = limits.model_copy(update={"max_length": model.positions})
+    return Encoder(chat, limits)
+
+
+def load_encoder(model: ModelSettings, limits: LengthSettings, examples: Sequence[Example]) -> Encoder:
+    return encoder_for(Pretrained.find(model, images=any(example.images for example in examples)), limits, examples)
