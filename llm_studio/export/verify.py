@@ -14,6 +14,8 @@ from llm_studio.encoding.tokens import Pictures, Tokens, as_ids
 
 # The mean difference in log-probability a token.
 EXACT, HALF_PRECISION, QUANTIZED = 0.001, 0.05, 0.1
+# Rounding in 16 bits averages out over an answer, by the root of its length. Shorter answers than this get more room.
+_AVERAGED_OVER = 25
 
 
 def make_probe(encoder: Encoder, example: Example, tokens: Tokens, score: float) -> dict[str, Any]:
@@ -50,7 +52,10 @@ def verify(model: Any, processor: Any, kind: str, probes: list[dict[str, Any]], 
         inputs, (reads,) = padded_inputs([tokens], chat, model)
         logp = model(**inputs, use_cache=False).logits[0, reads].float().log_softmax(-1)
         difference += abs(logp[range(len(reads)), probe["answer_ids"]].sum().item() - probe["score"])
-    difference /= sum(len(probe["answer_ids"]) for probe in probes)
+    size = sum(len(probe["answer_ids"]) for probe in probes)
+    difference /= size
+    if tolerance > EXACT:
+        tolerance = round(tolerance * max(1, math.sqrt(_AVERAGED_OVER * len(probes) / size)), 3)
     return {
         "passed": same_ids and difference <= tolerance,
         "same_token_ids": same_ids,

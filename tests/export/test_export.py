@@ -15,7 +15,8 @@ from llm_studio.engine.chat import ModelPair
 from llm_studio.export import bundle, weights
 from llm_studio.files import read_lines
 from tests.support.engine import train
-from tests.support.tables import user
+from tests.support.models import SMOL
+from tests.support.tables import user, write_csv
 
 CPU = torch.device("cpu")
 
@@ -103,3 +104,17 @@ def test_the_starting_side_of_a_continued_run_is_the_earlier_adapter(config, tmp
         for pair, side in ((second, "start"), (second, "tuned"), (ModelPair(first), "tuned"))
     )
     assert start == earlier != tuned
+
+
+def test_one_word_answers_verify_in_bf16_on_a_real_model_and_a_lost_adapter_does_not(config, tmp_path):
+    questions = ["Is the sky blue?", "Do cats bark?", "Is ice cold?", "Is Paris in Spain?"]
+    table = write_csv(tmp_path / "t.csv", [{"prompt": each, "answer": "Maybe"} for each in questions])
+    changes = {"model.name": SMOL, "data.train": str(table), "data.validation_fraction": 0, "objective": "sft"}
+    run = train(config(changes | {"hardware.precision": "bf16", "training.max_steps": 1}), tmp_path / "run")
+    check = bundle.verification(run.weights())
+    assert check["passed"] and check["tolerance"] == 0.177
+    file = run.weights() / "adapter_model.safetensors"
+    save_file({name: 0 * weight for name, weight in load_file(file).items()}, tmp_path / "zeros")
+    (tmp_path / "zeros").replace(file)
+    weights.verify_weights(run, CPU)
+    assert not bundle.verification(run.weights())["passed"]
