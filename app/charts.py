@@ -29,10 +29,20 @@ def line_chart(zone: str, title: str, series: Mapping[str, tuple[Lines, str]]) -
         "color_range": palette,
         "x_scale": "linear",
     }
-    marks = [ui.mark(type="line", x_min=0, y_nice=True, **shared)]
+    shared |= _axes([row[0] for row in rows], [row[1] for row in rows])
+    marks = [ui.mark(type="line", **shared)]
     if len(rows) < 30:  # A line of one point is invisible.
-        marks.append(ui.mark(type="point", shape="circle", size=2, **shared))
+        marks.append(ui.mark(type="point", shape="circle", size=3, stroke_color="transparent", **shared))
     return _chart(zone, title, "step value series", rows, marks)
+
+
+def _axes(steps: list[Any], values: list[Any]) -> dict[str, Any]:
+    """Left to itself, the plot counts the first steps in quarters, and draws a flat line on its axis."""
+    axes: dict[str, Any] = {"x_min": 0, "x_max": 4 if max(steps) < 4 else None, "y_nice": True}
+    if min(values) == max(values):
+        room = abs(values[0]) or 1.0
+        axes |= {"y_min": values[0] - room, "y_max": values[0] + room}
+    return axes
 
 
 def histogram(zone: str, title: str, values: Sequence[int]) -> Any:

@@ -16,6 +16,7 @@ _OF_THE_DATASET = {f"data.{name}" for name in DATASET_KEYS}
 class SettingsForm:
     def __init__(self, draft: dict[str, Any], objectives: list[str], values: Mapping[str, Any]) -> None:
         self.draft, self.objectives, self.sweep = draft, objectives, False
+        self.has_validation_file = False
         given = flattened(values)
         draft["objective.name"] = (
             given["objective.name"] if given.get("objective.name") in objectives else objectives[0]
@@ -43,7 +44,16 @@ class SettingsForm:
         for section, kind in SECTIONS.items():
             if section != "lora" or all_sections or "lora" in self.chosen(WEIGHTS):
                 found |= {f"{section}.{key}": field for key, field in kind.model_fields.items()}
-        return {key: field for key, field in found.items() if key not in _OF_THE_DATASET}
+        unused = {"data.validation_fraction"} if self.has_validation_file else set()
+        return {key: field for key, field in found.items() if key not in _OF_THE_DATASET | unused}
+
+    def departures(self) -> dict[str, str]:
+        """Each setting that is not at its default, in words, by dotted key."""
+        found = {WEIGHTS: "all weights are trained"} if self.draft[WEIGHTS] == "all" else {}
+        for key, field in self.fields().items():
+            if (value := ", ".join(self.chosen(key))) and not field.is_required() and value != _shown(field.default):
+                found[key] = f"{field.title} {value}"
+        return found
 
     def default_rate(self) -> float | None:
         names = self.chosen("objective.name")
@@ -80,7 +90,7 @@ class SettingsForm:
         if choices := self._choices(key):
             return self._dropdown(key, str(field.title), str(field.description), choices, width, trigger=False)
         rate = self.default_rate() if key == "training.learning_rate" else None
-        placeholder = f"{rate:g} (the default)" if rate else ""
+        placeholder = f"{rate:g} (the default)" if rate else str(field.description).partition("Blank: ")[2].rstrip(".")
         return ui.textbox(
             key,
             field.title,
@@ -133,10 +143,6 @@ class SettingsForm:
 def _shown(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(str, value))
-    return (
-        ""
-        if value is None
-        else str(value).lower()
-        if isinstance(value, bool)
-        else str(value).removesuffix(".0" * isinstance(value, float))
-    )
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else str(value).removesuffix(".0" * isinstance(value, float))

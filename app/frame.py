@@ -46,9 +46,9 @@ def around(page: Page) -> dict[str, dict[str, Any]]:
 
 
 def busy(context: Context, stage: str, share: float | None) -> dict[str, Any]:
-    """The meta card while an import is under way."""
-    dialog = ui.dialog("Importing", [block(stage, bar(share), name="importing")], width="420px", blocking=True)
-    return _meta(context.studio.housekeeping.theme(), "Importing", dialog)
+    """The meta card while a slow action is under way."""
+    dialog = ui.dialog("Working on it", [block(stage, bar(share), name="busy")], width="420px", blocking=True)
+    return _meta(context.studio.housekeeping.theme(), stage, dialog)
 
 
 def _meta(theme: str, title: str, dialog: Any) -> dict[str, Any]:

@@ -22,7 +22,9 @@ class Section(BaseModel):
 class ModelSettings(Section):
     name: str = setting(..., "Model", "A Hugging Face Hub name, or a local folder.", min_length=1)
     revision: str | None = setting(None, "Revision", "A branch, tag or commit on the Hub. Blank: the latest.")
-    adapter: str | None = setting(None, "Starting adapter", "A folder with a LoRA adapter to go on training.")
+    adapter: str | None = setting(
+        None, "Starting adapter", "A folder with a LoRA adapter to go on training. Blank: a new one."
+    )
     quantization: Literal["none", "nf4", "int8"] = setting(
         "none", "Quantization", "Hold the frozen weights in 4 or 8 bits (QLoRA), so that a larger model fits."
     )
@@ -194,7 +196,7 @@ class LoraSettings(Section):
 
 class TrainingSettings(Section):
     epochs: float = setting(1.0, "Epochs", "Passes over the training data.", gt=0, le=10_000)
-    max_steps: int | None = setting(None, "Steps", "Train exactly this many steps, in place of epochs.", ge=1)
+    max_steps: int | None = setting(None, "Steps", "Train exactly this many steps. Blank: as the epochs give.", ge=1)
     batch_size: int = setting(8, "Batch size", "Examples for each optimizer step. It does not affect memory.", ge=1)
     learning_rate: float | None = setting(
         None, "Learning rate", "The size of each update. Blank: the objective's own default.", gt=0
@@ -270,7 +272,9 @@ class TrackingSettings(Section):
 class Config(Section):
     """Everything that defines an experiment."""
 
-    name: str | None = setting(None, "Name", "Shown in lists and on the model card.", max_length=200)
+    name: str | None = setting(
+        None, "Name", "Shown in lists and on the model card. Blank: the objective and the dataset.", max_length=200
+    )
     model: ModelSettings
     data: DataSettings
     objective: AnyObjective = Field(DPO(), discriminator="name")

@@ -85,7 +85,10 @@ def _describe(root: type[Section], error: Mapping[str, Any]) -> str:
         return f"The setting '{ {'model': 'model.name', 'data': 'data.train'}.get(key, key) }' is required."
     if error["type"] == "value_error":
         return f"{key + ': ' if key else ''}{error['ctx']['error']}."
-    return f"{key}: {error['msg']}, but it is {str(error['input'])[:60]!r}."
+    field = section.model_fields.get(key.rpartition(".")[2])
+    label = f" ({field.title})" if field and field.title else ""
+    rule = error["msg"].partition(", unable to ")[0].replace("a valid ", "a ").replace("a integer", "a whole number")
+    return f"{key}{label}: {rule.removeprefix('Input ')}, but it is {str(error['input'])[:60]!r}."
 
 
 def _parse_yaml(text: str, what: str) -> Any:

@@ -9,7 +9,7 @@ import psutil
 from huggingface_hub import errors as hub_errors
 from huggingface_hub import hf_hub_download
 
-from llm_studio.config import KTO, OBJECTIVES, Config, LoraSettings, ModelSettings, objectives_for
+from llm_studio.config import KTO, OBJECTIVES, Config, DataSettings, LoraSettings, ModelSettings, objectives_for
 from llm_studio.data.examples import KIND_NAMES, Example, kind_of
 from llm_studio.data.split import MIN_PROMPTS, Split
 from llm_studio.errors import GIVE_TOKEN, InputError, counted, listed
@@ -157,6 +157,9 @@ def check_data(config: Config, split: Split, description: dict[str, Any]) -> lis
     warnings = _label_warnings(config.objective, split.train) if isinstance(config.objective, KTO) else []
     if config.objective.name == "sft" and (bad := sum(example.label is False for example in split.train)):
         warnings.append(f"SFT leaves out the {counted(bad, 'answer')} labelled bad.")
+    default_share = DataSettings.model_fields["validation_fraction"].default
+    if config.data.validation and config.data.validation_fraction not in (0, default_share):
+        warnings.append("data.validation_fraction is not used: the validation file takes the held-out share's place.")
     prompts = len({example.prompt_key for example in split.validation})
     if prompts < MIN_PROMPTS and (config.data.validation_fraction or config.data.validation):
         warnings.append(

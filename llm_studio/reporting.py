@@ -35,7 +35,8 @@ def reporting(job: JobFolder) -> Iterator[None]:
             job.note_disconnection(message[:300])
         elif job.outcome() is None:
             job.finish("failed", message, input_error=isinstance(error, InputError))
-        log.info("Failed: %s", message, exc_info=not isinstance(error, InputError))
+        is_explained = isinstance(error, InputError) or (isinstance(error, RunError) and not error.__cause__)
+        log.info("Failed: %s", message, exc_info=not is_explained)
         if isinstance(error, InputError | RunError):
             raise
         raise RunError(message) from error

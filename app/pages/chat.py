@@ -7,12 +7,13 @@ from typing import Any
 from h2o_wave import ui
 
 from llm_studio.data.examples import Message, text_of
+from llm_studio.data.progress import report
 from llm_studio.errors import InputError, counted
 from llm_studio.evaluation.judge import Comparison, Judge
 
-from ..html import action, answer, card, chip, columns, empty, heading, html, joined, muted, notice, section, text, turn
+from ..html import action, answer, card, chip, columns, heading, html, joined, muted, notice, section, text, turn
 from .base import Cards, Context
-from .experiment import ExperimentPage
+from .experiment import NO_WEIGHTS, ExperimentPage
 
 _NAMES = {"start": "Starting model", "tuned": "Tuned model"}
 _JUDGEMENT = (
@@ -47,15 +48,7 @@ class ChatPage(ExperimentPage):
 
     def body(self) -> Cards:
         if self.experiment.active or not self.run.weights():
-            return {
-                "chat": card(
-                    "bottom",
-                    empty(
-                        "Nothing to chat with yet",
-                        "Chat opens once the experiment has finished, or was stopped after a step.",
-                    ),
-                )
-            }
+            return {"chat": card("bottom", self.nothing("Nothing to chat with", *NO_WEIGHTS))}
         if self._poll():
             self.refresh = 0.15
         hint = (
@@ -132,6 +125,7 @@ class ChatPage(ExperimentPage):
         if not comparisons:
             raise InputError("There is nothing to judge yet. Send a message first.")
         url, model, key = (self.typed(f"judge_{name}").strip() for name in ("url", "model", "key"))
+        report(f"Asking the judge about {counted(len(comparisons), 'pair')} of answers")
         tally = Judge(url, model, key).tally(comparisons)
         self.judgement = _JUDGEMENT.format(counted(len(comparisons), "comparison"), **tally)
 
@@ -168,9 +162,8 @@ class ChatPage(ExperimentPage):
             if hidden and each.is_whole
             else []
         )
-        return section(
-            turn("You", text(each.question)), columns(*sides), notice(each.remark) if each.remark else "", *votes
-        )
+        remark = notice(each.remark, "warning" if each.broken else "info") if each.remark else ""
+        return section(turn("You", text(each.question)), columns(*sides), remark, *votes)
 
     def _tally(self) -> Any:
         if not (votes := self.studio.chats.tally(self.id)):

@@ -54,7 +54,9 @@ class ComparePage(Page):
             "differences": card(
                 "bottom",
                 heading("Settings that differ"),
-                table(header, rows) if comparison["differences"] else muted("None."),
+                html('<div class="wide">{}</div>', table(header, rows))
+                if comparison["differences"]
+                else muted("None."),
             ),
         }
 
@@ -70,7 +72,5 @@ def _board(entries: list[dict[str, Any]]) -> Any:
             f"{entry['examples']:,}",
         ]
 
-    return table(
-        ["Experiment", "Verdict", "Reward accuracy (95% interval)", "Model's own ranking", "Held out"],
-        map(row, entries),
-    )
+    header = ["Experiment", "Verdict", "Reward accuracy (95% interval)", "Model's own ranking", "Held out"]
+    return html('<div class="even">{}</div>', table(header, map(row, entries)))

@@ -26,6 +26,10 @@ _TABS = {
 }
 
 
+NOT_EVALUATED = ("They appear after the first evaluation.", "This run ended with no evaluation on held-out data.")
+NO_WEIGHTS = ("This opens once the experiment has finished, or was stopped after a step.", "This run saved no weights.")
+
+
 class ExperimentPage(ManagingPage):
     tab = ""
     idle_refresh = 2.0  # Another tab or the command line may resume it.
@@ -50,6 +54,10 @@ class ExperimentPage(ManagingPage):
             "state": card("top", block(self._state(weights, check), name="status")),
             **self.body(),
         }
+
+    def nothing(self, headline: str, while_active: str, once_ended: str) -> Any:
+        """An empty tab, which promises more only while more can come."""
+        return empty(f"{headline} yet", while_active) if self.experiment.active else empty(headline, once_ended)
 
     def delete(self, experiment_id: int) -> None:
         super().delete(experiment_id)
@@ -85,13 +93,19 @@ class ExperimentPage(ManagingPage):
     def _state(self, weights: Path | None, check: dict[str, Any] | None) -> Any:
         each, facts, report = self.experiment, self.run.facts(), self.run.report()
         progress, parts = each.progress or self.run.progress(), []
-        if each.active:
+        if each.status == "queued":
+            parts.append(html("<b>{}</b> &nbsp; {}", status_text(each), link("See the queue", "experiments")))
+        elif each.active:
             parts += [html("<b>{}</b>", status_text(each)), bar(progress_share(each.progress))]
         elif each.message:
             parts.append(notice(each.message, "error" if each.status == "failed" else "info"))
+        if each.status == "failed":
+            parts.append(html("<p>{}</p>", muted("Resume tries again as it is. To change a setting, press Clone.")))
         if report:
             when = "" if each.status == "finished" else f"At step {report['step']:,}. "
             parts.append(notice(when + report["summary"], f"lead {report['verdict']}"))
+        elif each.status == "finished":
+            parts.append(notice("Finished, with no held-out data to judge it by."))
         if weights and not (check and check["passed"]):
             parts.append(notice(f"{describe_verification(check)} The files are in {weights}.", "error"))
         if each.status == "failed" and weights and "trained_steps" in facts:
@@ -109,7 +123,7 @@ class ExperimentPage(ManagingPage):
                 "Training took": duration(took) if took else None,
             }
             parts.append(stats(figures))
-        return joined(parts) or muted("Finished, with no held-out data to judge it by.")
+        return joined(parts)
 
 
 class ChartsPage(ExperimentPage):
@@ -124,7 +138,7 @@ class ChartsPage(ExperimentPage):
 
         advice = [notice(text, "warning") for text in self.studio.results.advice(self.id)]
         notes = [notice(text) for text in self.run.facts().get("notes", [])]
-        waiting = empty("No steps yet", "The charts appear with the first step." if self.experiment.active else "")
+        waiting = self.nothing("No charts", "They appear with the first step.", "This run ended before its first step.")
         return {
             "advice": card("top", joined(advice)) if advice else None,
             "waiting": None if train or held_out else card("top", waiting),
@@ -146,7 +160,7 @@ class LogPage(ExperimentPage):
         body = (
             html('<div class="scroll"><div class="code">{}</div></div>', log)
             if log
-            else empty("The log is empty", "It begins when the experiment starts.")
+            else self.nothing("No log", "It begins when the experiment starts.", "This run never started.")
         )
         return {"log": card("bottom", body)}
 

@@ -10,7 +10,7 @@ from llm_studio.errors import InputError
 from llm_studio.studio.records import Experiment
 
 from ..html import action, bar, card, checkbox, chip, empty, html, joined, link, muted, nowrap, pager, table, tag, title
-from ..phrases import progress_share, result_text, status_text
+from ..phrases import progress_share, result_text, shortened, status_text
 from .base import Cards, Context, Page
 
 _PAGE = 20
@@ -33,7 +33,7 @@ def experiment_table(
                 '{}{}<div class="small">{}</div>',
                 tag(each.status.capitalize(), each.status),
                 progress,
-                muted(detail[:70] + "…" * (len(detail) > 70)),
+                muted(shortened(detail, 70)),
             ),
             tag(result, str(each.verdict)) if (result := result_text(each)) else "",
             nowrap(f"{each.created_at.astimezone():%d %b %H:%M}"),
@@ -140,7 +140,7 @@ def _actions(experiment: Experiment, queue: list[int]) -> Any:
     key = experiment.id
     place = queue.index(key) + 1 if key in queue else 0
     moves = [
-        muted(f"Place {place} in the queue "),
+        muted(f"Place {place} in the queue"),
         *([action("Up", f"move:{key},{place - 1}"), action("Run next", f"move:{key},1")] if place > 1 else []),
     ]
     state = "Stop" if experiment.active else "Resume" if experiment.status != "finished" else None

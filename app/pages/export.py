@@ -6,9 +6,9 @@ from h2o_wave import ui
 
 from llm_studio.export.bundle import describe_verification
 
-from ..html import bar, card, empty, heading, html, joined, link, muted, notice
+from ..html import bar, card, heading, html, joined, link, muted, notice
 from .base import Cards
-from .experiment import ExperimentPage
+from .experiment import NO_WEIGHTS, ExperimentPage
 
 
 class ExportPage(ExperimentPage):
@@ -16,15 +16,7 @@ class ExportPage(ExperimentPage):
 
     def body(self) -> Cards:
         if self.experiment.active or not (weights := self.run.weights()):
-            return {
-                "export": card(
-                    "bottom",
-                    empty(
-                        "Nothing to export yet",
-                        "Exports open once the experiment has finished, or was stopped after a step.",
-                    ),
-                )
-            }
+            return {"export": card("bottom", self.nothing("Nothing to export", *NO_WEIGHTS))}
         status, is_adapter = self.studio.exports.status(self.id), weights.name == "adapter"
         about = "A standard PEFT adapter" if is_adapter else "The whole model in safetensors"
         merging = status["merge"] and status["merge"]["status"] in ("queued", "running")

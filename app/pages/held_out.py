@@ -10,19 +10,19 @@ from llm_studio.errors import counted
 
 from ..html import card, chip, conversation, empty, html, joined, muted, pager, tag
 from .base import Cards, Context
-from .experiment import ExperimentPage
+from .experiment import NOT_EVALUATED, ExperimentPage
 
 _PAGE = 10
 _STATUSES = {"all": "All", "suspect": "Probably mislabelled", "broken": "Broken", "fixed": "Fixed", "same": "Unchanged"}
 _KEY = (
     "Fixed and broken pairs changed places in the model's own ranking. An example is probably mislabelled when "
-    "training moved firmly against its label. Change only labels that you judge wrong: agreeing with the model would "
-    "flatter the next result."
+    "training moved against its label and the tuned model prefers the other answer; after a short run, many such "
+    "labels are right. Change only those that you judge wrong: agreeing with the model would flatter the next result."
 )
 
 
 class HeldOutPage(ExperimentPage):
-    tab, refresh = "held-out", 1.0
+    tab = "held-out"
 
     def __init__(self, context: Context, key: str) -> None:
         super().__init__(context, key)
@@ -35,7 +35,7 @@ class HeldOutPage(ExperimentPage):
         if step != self._results[0]:
             self._results = (step, self.studio.results.held_out(self.id))
         if not (results := self._results[1]):
-            return {"held_out": card("bottom", empty("No held-out results", "They appear after an evaluation."))}
+            return {"held_out": card("bottom", self.nothing("No held-out results", *NOT_EVALUATED))}
         counts = Counter(result["status"] for result in results) + Counter(all=len(results))
         found = [result for result in results if self.status in ("all", result["status"])]
         filters = joined(

@@ -1,6 +1,7 @@
 """Say which column is which, and see the first conversations as they will be read."""
 
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from h2o_wave import ui
@@ -12,11 +13,13 @@ from llm_studio.data.examples import kind_of
 from llm_studio.data.mapping import SHAPES, Columns, guess
 from llm_studio.data.readers import SheetChoiceError
 from llm_studio.data.roles import ROLES
+from llm_studio.data.table import Table, as_text
 from llm_studio.errors import InputError, counted, listed
 from llm_studio.studio.records import Dataset
 from llm_studio.studio.versions import Recipe
 
-from ..html import action, card, conversation, heading, html, joined, notice, title
+from ..html import action, card, conversation, heading, html, joined, link, muted, notice, table, title
+from ..phrases import shortened
 from .base import Cards, Context, Page
 from .dataset import finding_notice
 
@@ -58,11 +61,8 @@ class MappingPage(Page):
             width=_WIDTH,
         )
         if self.recipe is None:
-            return {
-                "mapping": card(
-                    "top", title(self.typed("name")), notice(self.problem, "error"), sheet if self.sheets else None
-                )
-            }
+            failure = [title(self.typed("name")), notice(self.problem, "error"), sheet if self.sheets else None]
+            return {"mapping": card("top", *failure, link("Choose another file", "home"))}
         shapes = [ui.choice(name, shape.title) for name, shape in SHAPES.items()]
         controls = [
             ui.dropdown("shape", "Table shape", value=self.draft["shape"], choices=shapes, trigger=True, width=_WIDTH),
@@ -83,7 +83,7 @@ class MappingPage(Page):
                 title("Check the columns", "These are our guesses. The conversations below follow every change."),
                 *(ui.inline(controls[start : start + 4], align="start") for start in range(0, len(controls), 4)),
                 ui.inline([name, ui.buttons(buttons)], justify="between", align="end"),
-                self._validation(),
+                *self._validation(),
                 notice(_FRESH_START) if self.original and (self.original.dropped or self.original.flipped) else None,
             ),
             "preview": card("bottom", self._preview()),
@@ -129,9 +129,9 @@ class MappingPage(Page):
             raise InputError(self.problem)
         return self.studio.uploads.keep(self.recipe, self.typed("name"), self.parent)
 
-    def _set_validation(self, table: Any) -> None:
+    def _set_validation(self, validation: Table | None) -> None:
         assert self.recipe is not None
-        self.recipe = replace(self.recipe, validation=table)
+        self.recipe = replace(self.recipe, validation=validation)
         self.adding_validation, self.validation_sheets = False, []
         self._try()
 
@@ -139,10 +139,10 @@ class MappingPage(Page):
         assert self.upload is not None
         validation, self.recipe = self.recipe.validation if self.recipe else None, None
         try:
-            table = self.studio.uploads.table(self.upload, self.typed("sheet") or None)
-            if len(table.sheets) > 1:
-                self.sheets, self.draft["sheet"] = list(table.sheets), table.sheet
-            self._start(Recipe(table, validation))
+            source = self.studio.uploads.table(self.upload, self.typed("sheet") or None)
+            if len(source.sheets) > 1:
+                self.sheets, self.draft["sheet"] = list(source.sheets), source.sheet
+            self._start(Recipe(source, validation))
         except SheetChoiceError as choice:
             self.sheets, self.draft["sheet"] = choice.sheets, choice.sheets[0]
             self._read_upload()
@@ -208,23 +208,26 @@ class MappingPage(Page):
         except InputError as error:
             self.problem = str(error)
 
-    def _validation(self) -> Any:
+    def _validation(self) -> list[Any]:
         assert self.recipe is not None
+        cancel = action("Cancel", "remove_validation")
         if self.validation_sheets:
             choices = (action(name, f"uploaded_sheet:{place}") for place, name in enumerate(self.validation_sheets))
-            return html("The validation file holds several tables. Choose one: {}", joined(choices))
+            return [html("The validation file holds several tables. Choose one: {} &nbsp; {}", joined(choices), cancel)]
         if self.adding_validation:
-            return ui.file_upload("validation", "Upload the validation file", height="200px")
+            about = html("It needs the same columns, and replaces the held-out share. {}", cancel)
+            upload = ui.file_upload("validation", "Upload the validation file", height="200px")
+            return [heading("A validation file", about), upload]
         if self.recipe.validation is None:
             others = [(place, name) for place, name in enumerate(self.sheets) if name != self.draft["sheet"]]
             sheets = [action(f"Validate on '{name}'", f"validation_sheet:{place}") for place, name in others[:6]]
-            return joined([action("Add a separate validation file", "add_validation"), *sheets])
+            return [joined([action("Add a separate validation file", "add_validation"), *sheets])]
         rows = counted(len(self.recipe.validation.frame), "row")
-        return html("The validation file has {}. {}", rows, action("Remove it", "remove_validation"))
+        return [html("The validation file has {}. {}", rows, action("Remove it", "remove_validation"))]
 
     def _preview(self) -> Any:
         if not (audit := self.audit):
-            return notice(self.problem, "error")
+            return joined([notice(self.problem, "error"), _first_rows(self.recipe.table) if self.recipe else ""])
         methods = listed(OBJECTIVES[name].label for name in objectives_for(kind_of(audit.examples[0])))
         headline = f"{counted(audit.rows, 'row')} give {counted(len(audit.examples), 'example')}"
         chained = [example for example in audit.examples if example.tree][:1]
@@ -237,3 +240,14 @@ class MappingPage(Page):
                 *map(conversation, first.values()),
             ]
         )
+
+
+def _first_rows(source: Table) -> Any:
+    """What is in each column, for a user who must say which is which."""
+    names = source.columns[:30]
+    rows = (
+        [muted(number), *(shortened(as_text(row[name]), 120) for name in names)]
+        for number, row in islice(source.rows(), 4)
+    )
+    header = ["Row", *(shortened(name, 80) for name in names)]
+    return html('{}<div class="wide">{}</div>', heading("The first rows"), table(header, rows))

@@ -2,26 +2,22 @@
 
 from llm_studio.evaluation.grounds import grounds
 
-from ..html import answer, card, chip, columns, empty, heading, html, joined, muted, section, table, text, turn
+from ..html import answer, card, chip, columns, heading, html, joined, muted, nowrap, section, table, text, turn
 from .base import Cards
-from .experiment import ExperimentPage
+from .experiment import NOT_EVALUATED, ExperimentPage
 
 
 class ResultsPage(ExperimentPage):
-    tab, refresh = "results", 1.0
+    tab = "results"
     step: int | None = None
 
     def body(self) -> Cards:
         report, samples = self.studio.results.report(self.id), self.studio.results.samples(self.id)
         if not report:
-            advice = (
-                "They appear after the first evaluation."
-                if self.experiment.active
-                else "This run ended with no evaluation on held-out data."
-            )
-            return {"grounds": card("bottom", empty("No results", advice))}
+            return {"grounds": card("bottom", self.nothing("No results", *NOT_EVALUATED))}
         rows = (
-            [name, html('<b class="nowrap">{}</b>', value), muted(meaning)] for name, value, meaning in grounds(report)
+            [nowrap(name), html('<b class="nowrap">{}</b>', value), muted(meaning)]
+            for name, value, meaning in grounds(report)
         )
         basis = (
             f"{report['examples']:,} held-out examples with {report['prompts']:,} distinct prompts, against "

@@ -31,6 +31,7 @@ class SettingsPage(Page):
             ui.button("token_go", "Save", primary=True),
             ui.button("forget", "Remove", disabled=not saved),
         ]
+        free = f"Free {size(disk['spare'])}" if disk["spare"] else "Nothing to free"
         names = {
             "datasets": "Datasets",
             "experiments": "Experiments",
@@ -60,7 +61,7 @@ class SettingsPage(Page):
                     "adapters and results stay. Downloaded models are shared with other programs: "
                     "the command 'hf cache rm' deletes them."
                 ),
-                ui.buttons([ui.button("free", f"Free {size(disk['spare'])}", disabled=not disk["spare"])]),
+                ui.buttons([ui.button("free", free, disabled=not disk["spare"])]),
             ),
         }
 

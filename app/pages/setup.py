@@ -11,6 +11,7 @@ from llm_studio.hardware import suggested_models, summary
 
 from ..form import WEIGHTS, SettingsForm
 from ..html import action, card, chip, html, joined, link, muted, notice, title
+from ..phrases import shortened
 from .base import Cards, Context, Page
 from .tokens import token_cards
 
@@ -25,6 +26,12 @@ _SECTIONS = {
     "hardware": "Hardware",
     "tracking": "Tracking",
 }
+_ORIGINS = {
+    "new": "The defaults are a good start.",
+    "clone": "With the settings of {}.",
+    "continue": "Goes on from the weights of {}.",
+}
+_BASICS = (*_IN_VIEW, "name", "model.name")
 _QUARTER, _HALF = "calc(25% - 8px)", "calc(50% - 8px)"
 
 
@@ -41,22 +48,18 @@ class SetupPage(Page):
         else:
             dataset_id = experiments.get(int(key)).dataset_id
             values = (experiments.config if mode == "clone" else experiments.continuation)(int(key))
-        self.origin = (
-            html("Goes on from the weights of {}.", link(experiments.get(int(key)).name, f"experiment/{key}"))
-            if mode == "continue"
-            else ""
-        )
-        self.dataset = self.studio.datasets.get(dataset_id)
-        self.form = SettingsForm(self.draft, objectives_for(self.dataset.kind), values)
+        source = "" if mode == "new" else link(experiments.get(int(key)).name, f"experiment/{key}")
+        self.origin, self.continues = html(_ORIGINS[mode], source), mode == "continue"
+        self.form = SettingsForm(self.draft, objectives_for(self.studio.datasets.get(dataset_id).kind), values)
+        self._use_dataset(dataset_id)
         self.advanced = False
-        self.seen: dict[str, Any] | None = None
 
     def cards(self) -> Cards:
         form, dataset = self.form, self.dataset
         datasets = [
             ui.choice(str(each.id), f"{each.title} ({each.examples:,})") for each in self.studio.datasets.list()
         ]
-        suggestions = [chip(name.split("/")[-1], f"model:{name}") for name in suggested_models(self.gpus)]
+        hidden = [shortened(words, 48) for key, words in form.departures().items() if key not in _BASICS]
         advice = " ".join(OBJECTIVES[name].advice for name in form.chosen("objective.name")[:1])
         audit = (
             link(f"Review the audit's {counted(dataset.findings, 'finding')}.", f"dataset/{dataset.id}")
@@ -65,7 +68,7 @@ class SetupPage(Page):
         )
         basics = card(
             "top",
-            title("Set up the experiment", joined(["The defaults are a good start.", self.origin, audit], " ")),
+            title("Set up the experiment", joined([self.origin, audit], " ")),
             ui.inline(
                 [
                     ui.dropdown(
@@ -75,13 +78,9 @@ class SetupPage(Page):
                 ]
             ),
             ui.inline([form.control("model.name", _HALF), form.control("objective.name", _HALF)], align="start"),
-            html(
-                '<div class="columns small"><div>{} {}</div>{}</div>',
-                muted(f"{summary(self.gpus)}. These suit it:"),
-                joined(["", html("<br>"), *suggestions]),
-                muted(advice),
-            ),
+            html('<div class="columns small"><div>{}</div>{}</div>', self._models(), muted(advice)),
             ui.inline([form.control(key, _QUARTER) for key in _IN_VIEW]),
+            muted(f"Set under Advanced: {'; '.join(hidden)}.") if hidden and not self.advanced else None,
             joined(
                 [
                     action("Hide advanced" if self.advanced else "Advanced", "advanced"),
@@ -96,10 +95,15 @@ class SetupPage(Page):
         }
         return cards | (token_cards(self.seen) if self.seen else {})
 
+    def _use_dataset(self, dataset_id: int) -> None:
+        self.dataset = self.studio.datasets.get(dataset_id)
+        self.seen: dict[str, Any] | None = None
+        self.form.objectives = objectives_for(self.dataset.kind)
+        self.form.has_validation_file = self.studio.datasets.audit(dataset_id)["validation_examples"] is not None
+
     def changed(self, name: str) -> None:
         if name == "dataset":
-            self.dataset, self.seen = self.studio.datasets.get(int(self.draft["dataset"])), None
-            self.form.objectives = objectives_for(self.dataset.kind)
+            self._use_dataset(int(self.draft["dataset"]))
             suitable = [each for each in self.form.chosen("objective.name") if each in self.form.objectives]
             if suitable != self.form.chosen("objective.name"):
                 self.draft["objective.name"] = suitable
@@ -149,8 +153,14 @@ class SetupPage(Page):
         else:
             queue()
 
+    def _models(self) -> Any:
+        if self.continues:
+            return muted("The earlier weights fit this model alone.")
+        chips = (chip(name.split("/")[-1], f"model:{name}") for name in suggested_models(self.gpus))
+        return html("{}<br>{}", muted(f"{summary(self.gpus)}. These suit it:"), joined(chips))
+
     def _advanced(self) -> Any:
-        keys = [key for key in self.form.fields() if key not in (*_IN_VIEW, "name", "model.name")]
+        keys = [key for key in self.form.fields() if key not in _BASICS]
         items: list[Any] = []
         for section, label in _SECTIONS.items():
             own = [WEIGHTS] * (section == "model") + [key for key in keys if key.startswith(f"{section}.")]

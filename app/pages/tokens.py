@@ -22,7 +22,7 @@ _LEGEND = (
 def token_cards(seen: dict[str, Any], *, fixable: bool = False) -> Cards:
     """`seen` is what `Datasets.inspect` returned."""
     findings = [Finding.restored(values) for values in seen["findings"]]
-    advice = f"A longest example of {seen['suggested_max_length']:,} tokens keeps 99% of the examples whole."
+    advice = f"With 'Longest example' at {seen['suggested_max_length']:,} tokens, 99% of the examples stay whole."
     notices = [finding_notice(finding, fixable=fixable) for finding in findings]
     return {
         "token_findings": card(
@@ -71,6 +71,7 @@ class TokensPage(DatasetPage):
         return {"header": self.header(), "model_choice": card("top", ui.inline(controls, align="end"), hint), **results}
 
     def on_check(self) -> None:
+        self.seen = None  # If this check fails, another model's results must not stand under its name.
         self.seen = self.studio.datasets.inspect(
             self.dataset.id, self.typed("model").strip(), max_length=self.typed("max_length")
         )

@@ -1,4 +1,4 @@
-"""How far an import has come, for whoever is watching this thread."""
+"""How far an import or other slow work has come, for whoever is watching this thread."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager

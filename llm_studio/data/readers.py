@@ -35,7 +35,8 @@ class SheetChoiceError(InputError):
         self.sheets = sheets
 
 
-def read_table(source: Source, sheet: str | None = None, token: str | None = None) -> Table:
+def read_table(source: Source, sheet: str | None = None, token: str | None = None, name: str | None = None) -> Table:
+    """`name` is what the user calls a file that is kept under another name."""
     report("Opening the file")
     if isinstance(source, pd.DataFrame):
         _refuse_sheet(sheet)
@@ -48,7 +49,7 @@ def read_table(source: Source, sheet: str | None = None, token: str | None = Non
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. For a Hub dataset, write hf://OWNER/NAME.") from None
-    return replace(_read_bytes(data, path.name, sheet), folder=path.resolve().parent)
+    return replace(_read_bytes(data, name or path.name, sheet), folder=path.resolve().parent)
 
 
 def _read_bytes(data: bytes, name: str, sheet: str | None, depth: int = 0) -> Table:

@@ -8,6 +8,7 @@ from typing import Any
 
 from llm_studio.config import Config
 from llm_studio.engine import checkpoints
+from llm_studio.engine.batching import distinct
 from llm_studio.engine.held_out import HeldOut
 from llm_studio.engine.journal import Journal, log
 from llm_studio.engine.plan import Plan
@@ -32,12 +33,15 @@ class Loop:
         self.runtime, self.run = stepper.runtime, journal.run
         self.at = Position()
         self._saved_step, self._saved_time = 0, time.monotonic()
+        self._sampling_seconds = self._evaluation_seconds = 0.0
 
     def train(self) -> tuple[str, str]:
         """The status, `finished` or `stopped`, and a message. The model is left with the weights to export."""
         self._resume()
         if self.held_out and self.at.step == 0:
+            started = time.monotonic()
             self.held_out.evaluate(0, self.stepper.reference)
+            self._sampling_seconds = time.monotonic() - started  # Before step 1, nothing is scored.
         status, message = self._steps()
         if self.at.step > self._saved_step:
             self._save()
@@ -48,10 +52,11 @@ class Loop:
         return status, message
 
     def _steps(self) -> tuple[str, str]:
-        settings, first, started = self.config.training, self.at.step, time.monotonic()
+        settings, first = self.config.training, self.at.step
         every = self.config.evaluation.every or math.ceil(self.plan.steps / 3)
         tokens = computed = 0
         busy = 0.0
+        held_tokens = sum(map(len, distinct(self.held_out.sequences))) if self.held_out else 0
         self.journal.progress("training", step=first, steps=self.plan.steps)
         for step, units in self.plan.after(first):
             if self._out_of_patience():
@@ -70,7 +75,10 @@ class Loop:
             tokens += sum(len(sequence) for unit in units for sequence in unit.trained)
             computed += self.stepper.tokens_computed
             speed = {"tokens_per_second": tokens / busy, "work_saved": max(0.0, 1 - computed / tokens)}
-            left = (time.monotonic() - started) / (step - first) * (self.plan.steps - step)
+            # Until an evaluation has been timed, scoring a token is taken to cost half of training it.
+            evaluation = self._evaluation_seconds or self._sampling_seconds + held_tokens * busy / tokens / 2
+            evaluations = math.ceil(self.plan.steps / every) - (step - 1) // every
+            left = busy / (step - first) * (self.plan.steps - step) + evaluations * evaluation
             self.journal.progress("training", step=step, seconds_left=left, **speed)
             if self.held_out and (step % every == 0 or step == self.plan.steps):
                 self._evaluate(self.held_out)
@@ -80,7 +88,9 @@ class Loop:
         return "finished", ""
 
     def _evaluate(self, held_out: HeldOut) -> None:
+        started = time.monotonic()
         loss, scores = held_out.evaluate(self.at.step, self.stepper.reference)
+        self._evaluation_seconds = time.monotonic() - started
         self.at.evaluations_since_best += 1
         if loss < self.at.best_loss:
             self.at.best_loss, self.at.evaluations_since_best = loss, 0

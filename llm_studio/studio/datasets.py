@@ -18,6 +18,7 @@ from llm_studio.data import example, writers
 from llm_studio.data.audit import read_tables
 from llm_studio.data.examples import kind_of
 from llm_studio.data.findings import KINDS
+from llm_studio.data.progress import report
 from llm_studio.data.readers import Source, read_table
 from llm_studio.errors import InputError, RunError, counted, listed
 from llm_studio.files import fingerprint, read_json, write_json
@@ -93,6 +94,7 @@ class Datasets:
     def inspect(self, dataset_id: int, model: str | dict[str, Any], **limits: Any) -> dict[str, Any]:
         """How a model will see the dataset: findings, lengths in tokens, a suggested max_length and token views."""
         settings = model_settings({"name": model} if isinstance(model, str) else model)
+        report("Loading the tokenizer, and tokenising every example")
         describe_model(settings, self._workspace.secret("hub_token"))
         version = self._version(dataset_id)
         request = {

@@ -45,10 +45,9 @@ class Uploads:
 
     def table(self, upload_id: str, sheet: str | None = None) -> Table:
         folder = self._folder(upload_id)
-        source = read_json(folder / "upload.info")["source"]
-        table = read_table(
-            source if source.startswith(HUB_PREFIX) else folder / source, sheet, self._workspace.secret("hub_token")
-        )
+        info = read_json(folder / "upload.info")
+        source = info["source"] if info["source"].startswith(HUB_PREFIX) else folder / info["source"]
+        table = read_table(source, sheet, self._workspace.secret("hub_token"), info["name"])
         return replace(table, folder=None)  # An upload's cells must not name files on this machine.
 
     def recipe(self, upload_id: str, validation_id: str | None, reading: ReadingSettings) -> Recipe:

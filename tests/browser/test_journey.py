@@ -44,6 +44,7 @@ def test_columns_are_corrected_the_audit_is_fixed_and_tokens_are_shown(tab, stud
     ]
     tab.upload(write_csv(tmp_path / "odd.csv", rows, delimiter=";"))
     tab.sees("Choose a column for: Answer")
+    expect(tab["preview"].locator("table")).to_contain_text("Happy to help with maps")
     tab.choose("role.answer", "nice")
     tab.sees("No column was found for the prompt")
     tab.choose("role.prompt", "ask")
@@ -64,7 +65,9 @@ def test_columns_are_corrected_the_audit_is_fixed_and_tokens_are_shown(tab, stud
     tab["model"].fill(tiny())
     tab["max_length"].fill("20")
     tab.click("check")
+    expect(tab["busy"]).to_contain_text("Loading the tokenizer")
     tab.sees("Cut to fit")
+    expect(tab["busy"]).to_have_count(0)
     for state in ("trained", "masked", "cut"):
         expect(tab["token_view"].locator(f".code span.{state}").first).to_be_visible()
 
@@ -91,7 +94,7 @@ def test_the_form_follows_the_objective_and_queues_a_sweep(tab, studio, tiny):
     expect(tab["objective.beta"]).to_have_value("2")
     tab["training.epochs"].fill("0,5")
     tab.click("start")
-    expect(tab["problem"]).to_contain_text("training.epochs")
+    expect(tab["problem"]).to_have_text("training.epochs (Epochs): should be a number, but it is '0,5'.")
     tab.click("close")
     tab["training.epochs"].fill("900")
     tab.click("sweep")
@@ -107,6 +110,11 @@ def test_the_form_follows_the_objective_and_queues_a_sweep(tab, studio, tiny):
     queued = studio.experiments.list()
     assert [each.name for each in queued] == [f"a\\n\\nb, c: beta {beta}" for beta in (3, 2, 1)]
     assert queued[0].position < queued[1].position and studio.experiments.config(3)["objective"]["beta"] == 3
+    tab.go("clone/3")
+    tab.sees("Set under Advanced: Beta 3.")
+    tab.go("experiment/3/export")
+    tab.sees("This run saved no weights")
+    tab.go("experiments")
     tab.click("delete:1")
     tab.click("confirm")
     expect(tab["delete:1"]).to_have_count(0)
@@ -129,3 +137,15 @@ def test_a_validation_workbook_offers_its_sheets_and_a_fix_keeps_to_its_file(tab
     tab.click("fix_validation:duplicate")
     tab.sees("pairs.csv (v2)")
     assert [studio.datasets.audit(2)[key] for key in ("examples", "validation_examples")] == [8, 3]
+    tab.go("new/2")
+    tab.click("advanced")
+    expect(tab["data.max_examples"]).to_have_attribute("placeholder", "all")
+    expect(tab["data.validation_fraction"]).to_have_count(0)
+
+
+def test_a_damaged_upload_is_called_by_its_own_name(tab, tmp_path):
+    (tmp_path / "my answers.xlsx").write_bytes(b"PK\x03\x04 and no more")
+    tab.upload(tmp_path / "my answers.xlsx")
+    tab.sees("my answers.xlsx is damaged")
+    tab.page.get_by_role("link", name="Choose another file").click()
+    tab.sees("Upload your table")

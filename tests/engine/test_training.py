@@ -2,6 +2,7 @@ import errno
 import math
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import bitsandbytes
 import peft
@@ -12,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from llm_studio import InputError, RunError
 from llm_studio.config import OBJECTIVES
-from llm_studio.engine import checkpoints
+from llm_studio.engine import checkpoints, loop
 from llm_studio.engine.journal import Journal
 from llm_studio.engine.scoring import score_all
 from llm_studio.export.bundle import verification
@@ -348,3 +349,24 @@ def test_an_fp16_overflow_skips_its_update_and_says_so(config, tmp_path, monkeyp
     run = train(config({"hardware.precision": "fp16", "data.validation_fraction": 0}), tmp_path / "run")
     assert "grad_norm" not in read_lines(run.metrics_file)[0] and "fp16 overflowed" in run.facts()["notes"][-1]
     assert losses(run) == pytest.approx([math.log(2)] * 3, abs=1e-3)
+
+
+def test_the_time_left_counts_the_evaluations_to_come(config, tmp_path, monkeypatch):
+    clock, told, real = SimpleNamespace(now=0.0), [], Journal.progress
+
+    def taking(seconds, work):
+        def timed(*arguments):
+            clock.now += seconds
+            return work(*arguments)
+
+        return timed
+
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(loop.Stepper, "step", taking(1, loop.Stepper.step))
+    monkeypatch.setattr(loop.HeldOut, "evaluate", taking(10, loop.HeldOut.evaluate))
+    monkeypatch.setattr(
+        Journal, "progress", lambda self, phase, **found: told.append(found) or real(self, phase, **found)
+    )
+    train(config({"training.max_steps": 5, "evaluation.every": 2}), tmp_path / "run")
+    left = [found["seconds_left"] for found in told if "work_saved" in found]
+    assert left[0] > 4 + 30 and left[2:] == [2 + 20, 1 + 20, 10]

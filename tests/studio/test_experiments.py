@@ -95,3 +95,10 @@ def test_a_dataset_trains_when_it_has_grown_past_the_limit_on_a_table(studio, co
     settings = studio.submissions.plan(config(), None, {}).configs[0]
     monkeypatch.setattr(readers, "MAX_BYTES", 100)
     assert llm_studio.train(settings, tmp_path / "run")["examples"] == 24
+
+
+def test_a_held_out_share_beside_a_validation_file_is_not_passed_over_in_silence(studio, tiny):
+    dataset = studio.datasets.add(pd.DataFrame(pairs(9)), validation=pd.DataFrame(pairs(39)[9:]))
+    settings = {"model": {"name": tiny()}}
+    assert studio.experiments.check(settings, dataset) == []
+    assert "is not used" in studio.experiments.check(settings | {"data": {"validation_fraction": 0.3}}, dataset)[0]
