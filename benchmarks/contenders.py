@@ -21,8 +21,12 @@ TRL_VARIANTS: dict[str, dict[str, Any]] = {
     "eager": {},  # The model's attention; see _load.
     "precompute": {"precompute_ref_log_probs": True},
     "pad": {"pad_to_multiple_of": 64},
+    "unpadded": {"pad_to_multiple_of": None},  # On some GPUs, its default pads to a multiple of 128.
+    "malloc": {},  # The allocator's settings, which the plain loop can take too; see MALLOC.
     "compile": {"torch_compile": True},
 }
+# What our runtime sets for itself on a CPU.
+MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ def ours(trial: Trial) -> float:
 def plain(trial: Trial) -> float:
     """transformers and peft, one unpadded sequence at a time."""
     model, tokenizer = _load(trial)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # As in our runtime: it is slow on ever-changing lengths.
     if trial.checkpointing:
         model.activation_checkpointing_enable()
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], lr=RATE)
@@ -158,7 +163,7 @@ def peak_memory(device: str) -> int:
 
 if __name__ == "__main__":
     request = Trial(**json.loads(sys.argv[1]))
-    seconds = {"ours": ours, "plain": plain}.get(request.contender, trl)(request)
+    seconds = {"ours": ours, "plain": plain}.get(request.contender.partition("+")[0], trl)(request)
     Path(request.folder, "result.json").write_text(
         json.dumps({"seconds": seconds, "memory": peak_memory(request.device)})
     )

@@ -15,7 +15,7 @@ from statistics import median
 import torch
 
 from benchmarks import workloads
-from benchmarks.contenders import BATCH, MAX_LENGTH, TRL_VARIANTS, Trial
+from benchmarks.contenders import BATCH, MALLOC, MAX_LENGTH, TRL_VARIANTS, Trial
 from llm_studio.config import OBJECTIVES, HardwareSettings, LengthSettings, ModelSettings, TrainingSettings
 from llm_studio.data.writers import to_jsonl
 from llm_studio.encoding.loading import encoder_for
@@ -47,7 +47,8 @@ def needed_flop(model: str, workload: workloads.Workload, name: str) -> tuple[fl
     encoder = encoder_for(source, LengthSettings(max_length=MAX_LENGTH), workload.examples)
     units = make_units(encoder.encode(workload.examples)[0], objective, MAX_LENGTH, 0)
     sizes = source.config
-    attention = 2 * sizes.head_dim * (sizes.num_attention_heads + sizes.num_key_value_heads)
+    width = getattr(sizes, "head_dim", None) or sizes.hidden_size // sizes.num_attention_heads
+    attention = 2 * width * (sizes.num_attention_heads + sizes.num_key_value_heads)
     body = 2 * sizes.hidden_size * sizes.num_hidden_layers * (attention + 3 * sizes.intermediate_size)
     scored = [[t for unit in units for t in unit.scored]] if objective.needs_reference else []
     trained = []
@@ -60,28 +61,31 @@ def needed_flop(model: str, workload: workloads.Workload, name: str) -> tuple[fl
     answers = sum(len(tokens.answer) for each in passes for tokens in distinct(each))
     frozen = body * sum(cost(each, "shared") for each in passes) + 2 * sizes.hidden_size * sizes.vocab_size * answers
     keys_seen = sum(int((pack(each, torch.device("cpu")).positions + 1).sum()) for each in passes + trained)
-    return frozen, 4 * sizes.num_attention_heads * sizes.head_dim * sizes.num_hidden_layers * keys_seen
+    return frozen, 4 * sizes.num_attention_heads * width * sizes.num_hidden_layers * keys_seen
 
 
-def measure(options: argparse.Namespace, contender: str, workload: workloads.Workload) -> dict[str, float]:
+def measure(options: argparse.Namespace, contender: str, workload: workloads.Workload) -> dict[str, float] | None:
     with tempfile.TemporaryDirectory() as folder:
         (data := Path(folder, "pairs.jsonl")).write_bytes(to_jsonl(workload.examples))
         shared = (options.objective, options.precision, options.device, options.checkpointing)
         trial = Trial(contender, options.model, str(data), *shared, folder)
         command = [sys.executable, "-m", "benchmarks.contenders", json.dumps(asdict(trial))]
         # A workspace of its own, so that no reference score comes from a cache.
-        done = subprocess.run(command, env=os.environ | {"LLM_STUDIO_HOME": folder}, capture_output=True, text=True)
+        environment = os.environ | {"LLM_STUDIO_HOME": folder} | (MALLOC if "+malloc" in contender else {})
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
         if done.returncode:
-            raise SystemExit(f"{contender} failed:\n{done.stderr[-3000:]}")
+            print(f"{contender} failed with status {done.returncode}:\n{done.stderr[-1500:]}", file=sys.stderr)
         return read_json(Path(folder, "result.json"))
 
 
-def compare(options: argparse.Namespace, workload: workloads.Workload) -> None:
-    runs, rates = defaultdict(list), []
+def compare(options: argparse.Namespace, workload: workloads.Workload) -> bool:
+    """Prints the table, and returns whether every run ended well."""
+    runs, rates, contenders = defaultdict(list), [], options.contenders.split(",")
     for _ in range(options.repeats):  # Turn about, so that a slow minute falls on all alike.
         rates.append(product_rate(options.device, options.precision))
-        for contender in options.contenders.split(","):
-            runs[contender].append(measure(options, contender, workload))
+        for contender in contenders:
+            if result := measure(options, contender, workload):
+                runs[contender].append(result)
     seconds = {name: median(run["seconds"] for run in results) for name, results in runs.items()}
     print(
         f"\n{workload.name}: {len(workload.examples)} pairs, {options.objective}, {options.precision}, {options.device}"
@@ -102,6 +106,7 @@ def compare(options: argparse.Namespace, workload: workloads.Workload) -> None:
             f"{(frozen + attention) / possible:.0%} with attention's products.",
             flush=True,
         )
+    return sum(map(len, runs.values())) == options.repeats * len(contenders)
 
 
 def main() -> None:
@@ -127,10 +132,10 @@ def main() -> None:
             options.model = (
                 workloads.random_model(Path(folder)) if device == "cuda" else "HuggingFaceTB/SmolLM2-135M-Instruct"
             )
-        for workload in [workloads.from_file(file, options.pairs) for file in options.files] or workloads.synthetic(
-            options.pairs
-        ):
-            compare(options, workload)
+        chosen = [workloads.from_file(file, options.pairs) for file in options.files]
+        ended_well = [compare(options, workload) for workload in chosen or workloads.synthetic(options.pairs)]
+    if not all(ended_well):
+        raise SystemExit("Some runs failed, and are missing from the tables.")
 
 
 if __name__ == "__main__":
