@@ -273,7 +273,7 @@ class Config(Section):
     """Everything that defines an experiment."""
 
     name: str | None = setting(
-        None, "Name", "Shown in lists and on the model card. Blank: the objective and the dataset.", max_length=200
+        None, "Name", "Shown in lists and on the model card. Blank: a name is made for you.", max_length=200
     )
     model: ModelSettings
     data: DataSettings

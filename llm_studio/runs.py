@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from typing import IO, Any
 from llm_studio.config import PATH_KEYS, Config
 from llm_studio.config_loading import load_config
 from llm_studio.errors import InputError
-from llm_studio.files import read_json, read_lines, replacing, write_json, write_lines
+from llm_studio.files import read_json, read_lines, read_tail, replacing, write_json, write_lines
 
 FORMAT_VERSION = 1
 
@@ -52,7 +53,8 @@ class JobFolder:
         return lock is None
 
     def _lock(self, kind: int, tries: int) -> IO[str] | None:
-        lock = (self.path / "job.lock").open("a")
+        path = self.path / "job.lock"
+        lock = path.open("r" if path.exists() and not os.access(path, os.W_OK) else "a")  # NFS locks need "a".
         for attempt in range(tries):
             time.sleep(0.01 * attempt)
             with suppress(BlockingIOError):
@@ -107,12 +109,11 @@ class JobFolder:
         write_json(self.path / "outcome.json", {"status": status, "message": message, **details})
 
     def log_tail(self, size: int = 60_000) -> str:
-        try:
-            with self.log.open("rb") as file:
-                file.seek(max(0, self.log.stat().st_size - size))
-                return file.read().decode(errors="replace")
-        except FileNotFoundError:
-            return ""
+        return read_tail(self.log, size)
+
+    def early_stop_message(self) -> str:
+        """For a job that was stopped and left no outcome."""
+        return "Stopped."
 
 
 class RunFolder(JobFolder):
@@ -183,6 +184,11 @@ class RunFolder(JobFolder):
     def report(self) -> dict[str, Any] | None:
         return read_json(self.report_file)
 
+    def training_seconds(self) -> float | None:
+        """Up to the last step or evaluation, without the time spent stopped."""
+        found = re.findall(r'"elapsed": ([\d.]+),', read_tail(self.metrics_file, 4000))
+        return float(found[-1]) if found else None
+
     def weights(self) -> Path | None:
         """The trained adapter, or the whole model when all weights were trained."""
         return next((path for name in ("adapter", "model") if (path := self.path / name).is_dir()), None)
@@ -193,10 +199,9 @@ class RunFolder(JobFolder):
         return weights
 
     def early_stop_message(self) -> str:
-        """For a stop before this attempt's first step."""
         if any(self.checkpoints.glob("[!.]*")):
             return "Stopped. Resuming goes on from the last checkpoint."
-        return "Stopped before the first step."
+        return "Stopped before anything was saved. Resuming starts from the first step."
 
     def discard_merged(self) -> None:
         shutil.rmtree(self.merged, ignore_errors=True)

@@ -113,7 +113,7 @@ class ExperimentPage(ManagingPage):
                 notice(f"The download and the chat use the weights saved after step {facts['trained_steps']:,}.")
             )
         if "layout" in facts and self.tab == "charts":
-            took = facts.get("training_seconds") if weights else None
+            took = self.run.training_seconds() if weights else None
             figures = {
                 "Examples": f"{facts['train_examples']:,} + {facts['held_out_examples']:,} held out",
                 "Device": f"{facts['processes']} × {facts['device'].upper()}, {facts['precision']}",

@@ -59,7 +59,8 @@ class SetupPage(Page):
         datasets = [
             ui.choice(str(each.id), f"{each.title} ({each.examples:,})") for each in self.studio.datasets.list()
         ]
-        hidden = [shortened(words, 48) for key, words in form.departures().items() if key not in _BASICS]
+        told = (*_BASICS, *(("model.adapter", "model.revision") if self.continues else ()))
+        hidden = [shortened(words, 48) for key, words in form.departures().items() if key not in told]
         advice = " ".join(OBJECTIVES[name].advice for name in form.chosen("objective.name")[:1])
         audit = (
             link(f"Review the audit's {counted(dataset.findings, 'finding')}.", f"dataset/{dataset.id}")

@@ -10,6 +10,7 @@ from huggingface_hub import HfApi, RepoFile, errors, hf_hub_download
 from llm_studio.errors import GIVE_TOKEN, InputError
 
 _NOT_DATA = re.compile(r"(dataset_infos?|dataset_dict|state|config)\.json$")
+_SHARD = re.compile(r"([-.]?\d{4,}(-of-\d+.*)?|\.(part)?\d+)?(\.(snappy|zstd|gzip|gz|lz4|brotli))?$")
 
 
 def splits(name: str, token: str | None, suffixes: tuple[str, ...]) -> dict[str, dict[str, int]]:
@@ -25,7 +26,7 @@ def splits(name: str, token: str | None, suffixes: tuple[str, ...]) -> dict[str,
             if path in seen:  # The same table in another format.
                 continue
             seen.add(path)
-            stem = re.sub(r"[-.]?\d{4,}(-of-\d+.*)?$", "", path.name)
+            stem = _SHARD.sub("", path.name)
             split = "/".join(part for part in (*path.parent.parts, stem) if part not in ("", "data", "default"))
             found.setdefault(split or "train", {})[entry.path] = entry.size
     if not found:

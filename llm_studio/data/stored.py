@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from llm_studio.data.examples import Example
-from llm_studio.files import read_lines
+from llm_studio.errors import InputError
+from llm_studio.files import read_lines_from
 
 TRAIN, VALIDATION, DESCRIPTION = "examples.jsonl", "validation.jsonl", "dataset.json"
 
@@ -16,4 +17,7 @@ def holds_examples(path: Path) -> bool:
 
 
 def read_examples(path: Path) -> list[Example]:
-    return [Example.restored(record) for record in read_lines(path)]
+    records, end = read_lines_from(path, 0)
+    if end != path.stat().st_size:
+        raise InputError(f"Line {len(records) + 1:,} of {path} is damaged. Clone the dataset, which rebuilds it.")
+    return [Example.restored(record) for record in records]

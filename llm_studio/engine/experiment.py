@@ -81,7 +81,6 @@ def _train(config: Config, data: Prepared, runtime: Runtime, journal: Journal) -
     if not (runtime.is_main and loop.at.step):
         return status, message, False
     journal.progress("saving")
-    journal.record(training_seconds=round(journal.elapsed, 1))
     steps = loop.at.best["step"] if loop.at.best and status == "finished" else loop.at.step
     save_weights(run, scorer.model, data.encoder.chat, steps, _probes(data, scorer))
     return status, message, True

@@ -34,12 +34,13 @@ class HeldOut:
     def sequences(self) -> list[Tokens]:
         return [*(side for e in self.examples for side in e.sides), *(t for unit in self.units for t in unit.scored)]
 
+    def scores(self) -> ScoreTable:
+        return score_all(self.budget, self.sequences)
+
     def evaluate(self, step: int, reference: ScoreTable) -> tuple[float, ScoreTable]:
         """The held-out loss and the scores. Before step 1 the model is the reference, so nothing is scored again."""
         self.journal.progress("evaluating")
-        table = (
-            score_all(self.budget, self.sequences) if step else {t.digest: reference[t.digest] for t in self.sequences}
-        )
+        table = self.scores() if step else {t.digest: reference[t.digest] for t in self.sequences}
         found = figures(self.config.objective, self.units, table, reference, self.budget.scorer.aux_weight)
         require_finite(found, f"in the evaluation after step {step}")
         self.journal.metrics(step, "validation", found)

@@ -22,7 +22,7 @@ class Position:
     step: int = 0
     best_loss: float = math.inf
     evaluations_since_best: int = 0
-    best: dict[str, Any] = field(default_factory=dict)  # With keep_best: its step, weights and held-out scores.
+    best: dict[str, Any] = field(default_factory=dict)  # With keep_best: its step and weights.
 
 
 class Loop:
@@ -47,7 +47,8 @@ class Loop:
             self._save()
         if self.held_out and self.at.best and status == "finished":
             self.stepper.load_weights(self.at.best["weights"])
-            self.held_out.report(self.at.best["step"], self.at.best["scores"], self.stepper.reference, picked=True)
+            # Scored again, since a resumed run may have changed its precision, and its reference with it.
+            self.held_out.report(self.at.best["step"], self.held_out.scores(), self.stepper.reference, picked=True)
             message = f"{message} The weights of step {self.at.best['step']} were kept.".strip()
         return status, message
 
@@ -95,7 +96,7 @@ class Loop:
         if loss < self.at.best_loss:
             self.at.best_loss, self.at.evaluations_since_best = loss, 0
             if self.config.evaluation.keep_best:
-                self.at.best = {"step": self.at.step, "weights": self.stepper.snapshot(), "scores": scores}
+                self.at.best = {"step": self.at.step, "weights": self.stepper.snapshot()}
         if self._out_of_patience():
             held_out.report(self.at.step, scores, self.stepper.reference, picked=True)
 

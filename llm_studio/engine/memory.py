@@ -82,15 +82,19 @@ class Budget:
             self.target = min(self.target, self.limit)
         ordered = in_sharing_order([self._largest, *first_step[1:]], lambda unit: unit.trained, layout)
 
-        def worst() -> list[Unit]:
+        def worst() -> list[Tokens]:
+            """KTO's mismatched answers may join a whole step in one pass."""
+            if ordered[0].mismatched and cost((t for unit in ordered for t in unit.scored), layout) <= self.limit:
+                return self.take(ordered, lambda unit: unit.scored)
             batches = self.batches(ordered, lambda unit: unit.trained)
-            return max(batches, key=lambda batch: cost((t for unit in batch for t in unit.trained), layout))
+            largest = max(batches, key=lambda batch: cost((t for unit in batch for t in unit.trained), layout))
+            return self.take(largest, lambda unit: unit.trained)
 
         # The kernel kills a process that outgrows a CPU's memory, so there a trial only tells the time,
         # which is worth a micro-batch in a long run alone.
         if self.runtime.device.type != "cpu" or steps >= 100:
-            seconds = self.retrying(lambda: self._trial(self.take(worst(), lambda unit: unit.trained)))[1]
-        tokens = cost((t for unit in worst() for t in unit.trained), layout)
+            seconds = self.retrying(lambda: self._trial(worst()))[1]
+        tokens = cost(worst(), layout)
         return {"memory": self.runtime.used_memory() + state + tokens * per_token, "seconds_per_token": seconds}
 
     def _short_trial(self) -> tuple[float, float]:

@@ -57,6 +57,8 @@ def merge(run: RunFolder, device: torch.device) -> None:
         raise InputError(
             "This experiment trained all weights, so there is nothing to merge. Download the model itself."
         )
+    if "trained_steps" not in facts:
+        raise InputError("The run ended while it saved its adapter. Resume it, and then merge.")
     quantized = config.model.quantization != "none"
     stored = "bf16" if quantized and facts["precision"] == "fp32" else facts["precision"]
     with replacing_folder(run.merged) as folder:

@@ -155,7 +155,7 @@ class Queue:
         if outcome := folder.outcome():
             _end(job, outcome["status"], outcome["message"])
         elif folder.stop_requested():
-            _end(job, "stopped", "Stopped. Resuming goes on from the last checkpoint.")
+            _end(job, "stopped", folder.early_stop_message())
         elif job.restarts < MAX_RESTARTS:
             job.status, job.devices, job.restarts = "queued", [], job.restarts + 1
         elif error := folder.disconnection():

@@ -21,6 +21,7 @@ def test_from_the_upload_to_an_adapter_that_plain_peft_loads(tab, studio, tiny, 
     tab.sees("Work saved by sharing")
     zipfile.ZipFile(tab.download("download")).extractall(tmp_path / "adapter")
     tab.sees("Better: training moved the model toward the chosen answer")
+    tab.sees("Training took")
     sizes = tab.chart_sizes("loss")
     assert len(set(sizes)) >= 3 and sizes == sorted(sizes) and sizes[-1] == 162 + 4
     assert tab.clicks == 4
@@ -141,6 +142,8 @@ def test_a_validation_workbook_offers_its_sheets_and_a_fix_keeps_to_its_file(tab
     tab.click("advanced")
     expect(tab["data.max_examples"]).to_have_attribute("placeholder", "all")
     expect(tab["data.validation_fraction"]).to_have_count(0)
+    tab["start"].scroll_into_view_if_needed()
+    expect(tab["navigation"].get_by_text("Datasets")).to_be_in_viewport()
 
 
 def test_a_damaged_upload_is_called_by_its_own_name(tab, tmp_path):

@@ -5,6 +5,7 @@ import psutil
 from playwright.sync_api import expect
 
 from llm_studio.runs import JobFolder
+from tests.support.processes import until
 from tests.support.stand_ins import JudgeStandIn
 
 
@@ -55,7 +56,7 @@ def test_chat_votes_a_judge_and_each_export(tab, studio, config, hub, tmp_path):
     expect(answers.first).to_have_text(re.compile(r"\w"))
     tab.click("mode:blind")
     expect(tab["chat"]).to_have_count(0)
-    worker = psutil.Process(JobFolder(studio.experiments.get(1).folder / "tasks/chat").pid())
+    worker = psutil.Process(until(JobFolder(studio.experiments.get(1).folder / "tasks/chat").pid, 5))
     worker.suspend()
     tab["message"].fill("Never answered")
     tab.click("message_go")

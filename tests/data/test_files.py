@@ -265,3 +265,18 @@ def test_a_workbook_says_that_rows_above_its_header_are_left_out(tmp_path):
         book.active.append(cells)
     book.save(tmp_path / "t.xlsx")
     assert "left out" in read(tmp_path / "t.xlsx").notes[0]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["train-0001.snappy.parquet", "train-0002.snappy.parquet"],
+        ["train.jsonl", "train.1.jsonl.gz"],
+        ["train.part1.csv", "train.part2.csv"],
+        ["data/train-00000-of-00002-9f3a.parquet", "data/train-00001-of-00002-77c1.parquet"],
+    ],
+)
+def test_a_hub_splits_shards_stay_together(hub, monkeypatch, names):
+    hub.files["datasets/owner/shards"] = dict.fromkeys(names, b"x")
+    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", hub.url)
+    assert readers.hub.splits("owner/shards", None, readers.TABLE_SUFFIXES) == {"train": dict.fromkeys(names, 1)}

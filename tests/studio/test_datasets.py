@@ -112,3 +112,13 @@ def test_old_uploads_count_as_spare_space(studio):
     assert 5000 < studio.housekeeping.disk_use()["spare"] < 6000
     studio.housekeeping.free_space()
     assert [folder.name for folder in (studio.home / "uploads").iterdir()] == [new]
+
+
+def test_a_damaged_stored_dataset_is_refused_and_a_clone_rebuilds_it(studio, config, tmp_path):
+    submission = studio.submissions.plan(config(), None, {})
+    file = Path(submission.configs[0].data.train)
+    whole = file.read_bytes()
+    file.write_bytes(whole[:-20])
+    with pytest.raises(InputError, match=r"Line 80 of .* is damaged"):
+        llm_studio.train(submission.configs[0], tmp_path / "run")
+    assert studio.datasets.export(studio.datasets.clone(submission.dataset_id).id).count(b"\n") == 80
