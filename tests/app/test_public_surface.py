@@ -2,8 +2,10 @@
 
 import dataclasses
 import inspect
+import json
 from pathlib import Path
 
+import pandas as pd
 import typer.main
 
 import llm_studio
@@ -11,8 +13,10 @@ from llm_studio.config import OBJECTIVES, SECTIONS, Config
 from llm_studio.data.roles import ROLES
 from llm_studio.studio.records import Dataset, Experiment
 from llm_studio_app import api, cli
+from tests.support.processes import Server, until
+from tests.support.tables import pairs
 
-PINNED = Path(__file__).parents[1] / "fixtures/public-surface.txt"
+PINNED = (Path(__file__).parents[1] / "fixtures/public-surface.txt").read_text().splitlines()
 
 
 def surface():
@@ -55,4 +59,86 @@ def commands(command, line):
 
 
 def test_the_public_surface_is_the_pinned_one():
-    assert sorted(surface()) == PINNED.read_text().splitlines()
+    assert sorted(surface()) == [line for line in PINNED if not line.startswith("key ")]
+
+
+def keys(value, path=""):
+    """The dotted path of every key, where `[]` stands for a list's items."""
+    if isinstance(value, list):
+        for item in value:
+            yield from keys(item, f"{path}[]")
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield f"{path}.{name}"
+            yield from keys(item, f"{path}.{name}")
+
+
+def stored_results(config, folder):
+    """KTO on a mixture of experts has every metric."""
+    report = llm_studio.train(config({"objective": "kto", "evaluation.samples": 1}, "mixtral"), folder)
+    yield "train()", report
+    for name in ("report.json", "run.json", "outcome.json", "progress.json", "adapter/verification.json"):
+        yield name, json.loads((folder / name).read_text())
+    for name in ("metrics.jsonl", "held_out.jsonl", "samples.jsonl"):
+        yield name, [json.loads(line) for line in (folder / name).read_text().splitlines()]
+
+
+def http_results(client, studio, table, model):
+    def call(method, route, **options):
+        reply = client.request(method, "api/v1/" + route.format(dataset_id=1, experiment_id=1), **options)
+        return f"{method} /api/v1/{route}", reply.raise_for_status().json()
+
+    def wait_for(route, condition):
+        return until(lambda: condition((found := call("GET", route))[1]) and found, pause=0.1)
+
+    def without_progress(route, found):
+        """Its keys depend on the moment."""
+        return route, found | {"progress": {}}
+
+    experiment = "experiments/{experiment_id}"
+    settings = {
+        "model": {"name": model},
+        "data": {"validation_fraction": 0.3},
+        "training": {"max_steps": 120, "batch_size": 2},
+        "evaluation": {"samples": 1, "sample_tokens": 2},
+    }
+    yield "an error", client.get("api/v1/datasets/1").json()
+    yield call("POST", "datasets", files={"file": ("t.csv", table.to_csv(index=False))})
+    yield without_progress(*call("POST", "experiments", json={"dataset_id": 1, "config": settings}))
+    yield wait_for(experiment, lambda found: "work_saved" in found["progress"])
+    yield without_progress(*call("POST", f"{experiment}/stop"))
+    wait_for(experiment, lambda found: found["status"] == "stopped")
+    yield without_progress(*call("POST", f"{experiment}/resume"))
+    wait_for(experiment, lambda found: found["status"] == "finished")
+    yield call("POST", f"{experiment}/merge")
+    studio.exports.push(1, "owner/pinned", wait=True)
+    yield wait_for(f"{experiment}/exports", lambda found: found["merged"])
+    for route in ("datasets", "datasets/{dataset_id}", "datasets/{dataset_id}/audit", "experiments"):
+        yield call("GET", route)
+    for route in ("metrics", "report"):
+        yield call("GET", f"{experiment}/{route}")
+
+
+def python_results(studio, table, model):
+    labelled = pd.DataFrame([{"prompt": f"q{n}", "answer": "a", "label": n < 1} for n in range(4)])
+    yield "check()", llm_studio.check(table)
+    yield "check()", llm_studio.check(labelled)
+    yield "datasets.inspect()", studio.datasets.inspect(1, model, max_length=20)
+    for name in ("report", "metrics", "curves", "held_out"):
+        yield f"results.{name}()", getattr(studio.results, name)(1)
+    yield "results.samples()[0]", studio.results.samples(1)[0]
+    yield "results.compare()", studio.results.compare([1, 1])
+    yield "exports.status()", studio.exports.status(1)
+
+
+def test_results_have_the_pinned_keys(studio, config, tiny, hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", hub.TOKEN)
+    table = pd.DataFrame([*pairs(80), *pairs(1)])
+    with Server(studio.home, env=hub.environment(tmp_path / "hf")) as server:
+        results = [
+            *http_results(server.client, studio, table, tiny()),
+            *python_results(studio, table, tiny()),
+            *stored_results(config, tmp_path / "run"),
+        ]
+    found = {f"key {source} {path.lstrip('.')}" for source, value in results for path in keys(value)}
+    assert sorted(found) == [line for line in PINNED if line.startswith("key ")]
