@@ -8,9 +8,9 @@ from fastapi import APIRouter, Depends, Form, Query, Request, Response, UploadFi
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
-from llm_studio.config import ReadingSettings
-from llm_studio.config_loading import validated
 from llm_studio.errors import InputError
+from llm_studio.settings.config import ReadingSettings
+from llm_studio.settings.loading import validated
 from llm_studio.studio import ServedStudio
 from llm_studio.studio.records import Dataset, Experiment
 

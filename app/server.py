@@ -11,13 +11,15 @@ from h2o_lightwave_web import web_directory
 from starlette.types import ASGIApp
 
 from llm_studio import __version__
-from llm_studio.data.readers import MAX_BYTES
+from llm_studio.data.readers.sources import MAX_BYTES
 from llm_studio.errors import InputError, NotFoundError, RunError, explain
 from llm_studio.studio import ServedStudio
 
 from . import api
 from .guard import Guard
 from .tab import serve_tab
+
+_PARTS = Path(__file__).with_name("parts")
 
 
 def normal_base(path: str) -> str:
@@ -71,7 +73,7 @@ def _explained(_: Request, error: Exception) -> JSONResponse:
 def _index(base: str) -> HTMLResponse:
     """Wave's own page, with our styles, under a policy that lets no other script run and nothing outside load."""
     nonce = secrets.token_urlsafe(16)
-    styles, script = (Path(__file__).with_name(f"studio.{kind}").read_text(encoding="utf-8") for kind in ("css", "js"))
+    styles, script = ((_PARTS / f"studio.{kind}").read_text(encoding="utf-8") for kind in ("css", "js"))
     page = Path(web_directory, "index.html").read_text(encoding="utf-8")
     page = page.replace("<script>", f'<script nonce="{nonce}">{script}')
     page = page.replace("<body>", f'<body data-base-url="{base}">').replace(

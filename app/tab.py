@@ -15,10 +15,10 @@ from llm_studio.data.progress import watching
 from llm_studio.errors import InputError, RunError, explain
 from llm_studio.studio import ServedStudio
 
-from . import frame
 from .pages import open_page
-from .pages.base import Context, Page
 from .pages.problem import ProblemPage
+from .parts import frame
+from .parts.page import Context, Page
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from llm_studio.files import read_json, read_lines
-from llm_studio.pretrained import DTYPES
+from llm_studio.models.pretrained import DTYPES
 
 BATCH, RATE, BETA, MAX_LENGTH = 8, 2e-4, 0.1, 2048
 # What a TRL contender's name can add after a plus, as in `trl-1+eager`.

@@ -5,10 +5,10 @@ import tempfile
 from pathlib import Path
 
 import llm_studio
-from llm_studio.config import OBJECTIVES
-from llm_studio.config_loading import load_config
-from llm_studio.evaluation.grounds import accuracy_text
+from llm_studio.evaluation.measures import accuracy_text
 from llm_studio.files import read_lines
+from llm_studio.settings.config import OBJECTIVES
+from llm_studio.settings.loading import load_config
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from llm_studio import Studio
 from llm_studio.jobs.queue import MAX_RESTARTS
-from llm_studio.runs import RunFolder
+from llm_studio.records.run_folder import RunFolder
 
 STEPS = 20
 

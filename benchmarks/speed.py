@@ -16,15 +16,15 @@ import torch
 
 from benchmarks import workloads
 from benchmarks.contenders import BATCH, MALLOC, MAX_LENGTH, TRL_VARIANTS, Trial
-from llm_studio.config import OBJECTIVES, HardwareSettings, LengthSettings, ModelSettings, TrainingSettings
 from llm_studio.data.writers import to_jsonl
 from llm_studio.encoding.loading import encoder_for
-from llm_studio.engine.batching import cost, distinct
-from llm_studio.engine.packing import pack
-from llm_studio.engine.plan import Plan, make_units
-from llm_studio.engine.runtime import pick_device, pick_precision
 from llm_studio.files import read_json
-from llm_studio.pretrained import DTYPES, Pretrained
+from llm_studio.models.pretrained import DTYPES, Pretrained
+from llm_studio.models.runtime import pick_device, pick_precision
+from llm_studio.scoring.batching import cost, distinct
+from llm_studio.scoring.packing import pack
+from llm_studio.settings.config import OBJECTIVES, HardwareSettings, LengthSettings, ModelSettings, TrainingSettings
+from llm_studio.training.plan import Plan, make_units
 
 
 def product_rate(device: str, precision: str) -> float:

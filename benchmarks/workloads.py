@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from llm_studio.config import ReadingSettings
 from llm_studio.data.audit import audit_sources
 from llm_studio.data.examples import Example, text_of
+from llm_studio.settings.config import ReadingSettings
 
 _WORDS = "the of and to in is that it for on with as was by at from this be or an are not have had but one all we can"
 _MOST_CHARACTERS = 6000  # Every pair then fits 2,048 tokens, so no contender cuts anything.

@@ -4,23 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from llm_studio.config import Config
     from llm_studio.data.audit import check
     from llm_studio.errors import InputError, RunError
+    from llm_studio.settings.config import Config
     from llm_studio.studio import Studio
-    from llm_studio.training import train
+    from llm_studio.training.launch import train
 
 __version__ = "0.1.0"
 __all__ = ["Config", "InputError", "RunError", "Studio", "__version__", "check", "train"]
 
 # Imported on first use, so that `llm-studio --help` loads neither pandas nor torch.
 _HOMES = {
-    "Config": "config",
+    "Config": "settings.config",
     "InputError": "errors",
     "RunError": "errors",
     "Studio": "studio",
     "check": "data.audit",
-    "train": "training",
+    "train": "training.launch",
 }
 
 

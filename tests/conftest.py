@@ -10,7 +10,7 @@ import functools
 import pytest
 from hypothesis import HealthCheck, settings
 
-from llm_studio.config import with_values
+from llm_studio.settings.config import with_values
 from llm_studio.studio import ServedStudio
 from tests.support import tables
 from tests.support.stand_ins import HubStandIn

@@ -44,9 +44,9 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Audit a table: its shape, its columns and what is wrong with it."""
-    from llm_studio.config import objectives_for
     from llm_studio.data.findings import Finding
     from llm_studio.data.mapping import SHAPES
+    from llm_studio.settings.config import objectives_for
 
     if model is None and (max_length or trust_remote_code):
         raise typer.BadParameter("--max-length and --trust-remote-code need --model.")
@@ -139,11 +139,11 @@ def _audit(file: str, validation: str | None, columns: list[str] | None, **readi
     from rich.console import Console
     from rich.progress import Progress
 
-    from llm_studio.config import ReadingSettings
-    from llm_studio.config_loading import validated
     from llm_studio.data.audit import audit_sources
     from llm_studio.data.mapping import parse_assignments
     from llm_studio.data.progress import watching
+    from llm_studio.settings.config import ReadingSettings
+    from llm_studio.settings.loading import validated
 
     settings = validated(ReadingSettings, {"columns": parse_assignments(columns or []), **reading})
     console = Console(stderr=True)
@@ -157,9 +157,9 @@ def _audit(file: str, validation: str | None, columns: list[str] | None, **readi
 
 
 def _encoder(model: str, trust: bool, max_length: int | None, examples: list[Any]) -> Any:
-    from llm_studio.config import LengthSettings
-    from llm_studio.config_loading import model_settings, validated
-    from llm_studio.preflight import describe_model
+    from llm_studio.settings.config import LengthSettings
+    from llm_studio.settings.loading import model_settings, validated
+    from llm_studio.training.preflight import describe_model
 
     settings = model_settings({"name": model, "trust_remote_code": trust})
     limits = validated(LengthSettings, {} if max_length is None else {"max_length": max_length})

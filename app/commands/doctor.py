@@ -46,9 +46,9 @@ def _packages() -> Iterator[Check]:
 def _devices() -> Iterator[Check]:
     import torch
 
-    from llm_studio.config import HardwareSettings
-    from llm_studio.engine.runtime import pick_device, pick_precision
-    from llm_studio.hardware import GIB, find_gpus, summary
+    from llm_studio.models.hardware import GIB, find_gpus, summary
+    from llm_studio.models.runtime import pick_device, pick_precision
+    from llm_studio.settings.config import HardwareSettings
 
     gpus, device = find_gpus(), pick_device(HardwareSettings())
     yield "ok", summary(gpus)
@@ -66,9 +66,9 @@ def _devices() -> Iterator[Check]:
 def _workspace() -> Iterator[Check]:
     from huggingface_hub import get_token
 
-    from llm_studio.config import ModelSettings
-    from llm_studio.hardware import GIB, find_gpus, suggested_models
-    from llm_studio.preflight import describe_model
+    from llm_studio.models.hardware import GIB, find_gpus, suggested_models
+    from llm_studio.settings.config import ModelSettings
+    from llm_studio.training.preflight import describe_model
 
     studio = open_studio()
     free = shutil.disk_usage(studio.home).free / GIB

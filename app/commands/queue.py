@@ -27,7 +27,7 @@ def submit(
     sweep: Annotated[list[str] | None, typer.Option(metavar="KEY=A,B", help="Queue a run for each value.")] = None,
 ) -> None:
     """Queue an experiment, and print its id."""
-    from llm_studio.config_loading import assignment, load_config
+    from llm_studio.settings.loading import assignment, load_config
 
     settings = load_config(config, overrides or [])
     grid = dict(assignment(text.replace("=", "=[", 1) + "]" * ("=" in text)) for text in sweep or [])

@@ -19,7 +19,7 @@ from .queue import ConfigFile, Overrides, open_studio
 from .terminal import say, warn
 
 if TYPE_CHECKING:
-    from llm_studio.runs import RunFolder
+    from llm_studio.records.run_folder import RunFolder
 
 Run = Annotated[str, typer.Argument(metavar="FOLDER_OR_ID", help="A run folder, or an experiment's id.")]
 Answerer = Callable[[list[dict[str, Any]], Callable[[str], bool]], str]
@@ -38,10 +38,10 @@ def train(
 ) -> None:
     """Run an experiment here and now, with no database and no server. Ctrl-C saves a checkpoint and stops."""
     import llm_studio
-    from llm_studio.config_loading import load_config
-    from llm_studio.evaluation.grounds import grounds
+    from llm_studio.evaluation.measures import grounds
     from llm_studio.export.bundle import describe_verification, verification
-    from llm_studio.runs import RunFolder
+    from llm_studio.records.run_folder import RunFolder
+    from llm_studio.settings.loading import load_config
 
     settings, run = load_config(config, overrides or []), RunFolder(output.expanduser().resolve())
     is_main = os.environ.get("RANK", "0") == "0"
@@ -136,7 +136,7 @@ def export(
             raise InputError("The run has not ended. Let it finish, or stop it.")
         bundle.check_target(output)
         if format == Format.merged and not folder.merged.is_dir():
-            from llm_studio.worker import merge
+            from llm_studio.workers.__main__ import merge
 
             merge(folder)
         source = bundle.require_verified(folder.merged if format == Format.merged else folder.require_weights())
@@ -173,7 +173,7 @@ def chat(
 
 def _local_answerer(run: "RunFolder", side: str, most: int) -> Answerer:
     run.require_weights()
-    from llm_studio.engine.chat import ModelPair
+    from llm_studio.generation.chat import ModelPair
 
     pair = ModelPair(run)
     return lambda messages, show: pair.answer(side, messages, most, show)
@@ -200,7 +200,7 @@ def _queued_answerer(experiment_id: int, side: str, most: int) -> Answerer:
 
 def _folder(run: str) -> "RunFolder | None":
     """None for an experiment's id."""
-    from llm_studio.runs import RunFolder
+    from llm_studio.records.run_folder import RunFolder
 
     folder = RunFolder(Path(run).expanduser().resolve())
     if folder.config_file.is_file():

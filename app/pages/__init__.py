@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from llm_studio.errors import NotFoundError
 
-from .base import Context, Page
+from ..parts.page import Context, Page
 from .chat import ChatPage
 from .compare import ComparePage
 from .dataset import AuditPage, ConversationsPage

@@ -11,8 +11,8 @@ from llm_studio.data.progress import report
 from llm_studio.errors import InputError, counted
 from llm_studio.evaluation.judge import Comparison, Judge
 
-from ..html import action, answer, card, chip, columns, heading, html, joined, muted, notice, section, text, turn
-from .base import Cards, Context
+from ..parts.html import action, answer, card, chip, columns, heading, html, joined, muted, notice, section, text, turn
+from ..parts.page import Cards, Context
 from .experiment import NO_WEIGHTS, ExperimentPage
 
 _NAMES = {"start": "Starting model", "tuned": "Tuned model"}

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from llm_studio.evaluation.grounds import accuracy_text
+from llm_studio.evaluation.measures import accuracy_text
 
-from ..charts import COLOURS, line_chart
-from ..html import card, heading, html, joined, link, muted, notice, nowrap, table, tag, title
+from ..parts.charts import COLOURS, line_chart
+from ..parts.html import card, heading, html, joined, link, muted, notice, nowrap, table, tag, title
+from ..parts.page import Cards, Context, Page
 from ..phrases import VERDICTS
-from .base import Cards, Context, Page
 
 _CHARTS = (
     ("row1", "Training loss", "train", "loss"),

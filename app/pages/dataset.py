@@ -10,8 +10,8 @@ from llm_studio.data.mapping import SHAPES
 from llm_studio.errors import counted
 from llm_studio.studio.records import Dataset
 
-from ..charts import histogram
-from ..html import (
+from ..parts.charts import histogram
+from ..parts.html import (
     action,
     block,
     card,
@@ -29,7 +29,7 @@ from ..html import (
     tag,
     title,
 )
-from .base import Cards, Context, Page
+from ..parts.page import Cards, Context, Page
 
 _TABS = {"audit": "Audit", "conversations": "Conversations", "tokens": "Tokens"}
 _PAGE = 10

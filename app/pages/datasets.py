@@ -5,8 +5,8 @@ from typing import Any
 from llm_studio.data.examples import KIND_NAMES
 from llm_studio.studio.records import Dataset
 
-from ..html import action, card, empty, html, joined, link, muted, nowrap, pager, table, tag, title
-from .base import Cards, Page
+from ..parts.html import action, card, empty, html, joined, link, muted, nowrap, pager, table, tag, title
+from ..parts.page import Cards, Page
 
 _PAGE = 25
 

@@ -5,14 +5,30 @@ from typing import Any
 
 from h2o_wave import ui
 
-from llm_studio.config import OBJECTIVES
 from llm_studio.export.bundle import describe_verification, verification
-from llm_studio.runs import RunFolder
+from llm_studio.records.run_folder import RunFolder
+from llm_studio.settings.config import OBJECTIVES
 
-from ..charts import line_chart
-from ..html import action, bar, block, card, empty, html, joined, link, muted, notice, stats, table, tabs, tag, title
+from ..parts.charts import line_chart
+from ..parts.html import (
+    action,
+    bar,
+    block,
+    card,
+    empty,
+    html,
+    joined,
+    link,
+    muted,
+    notice,
+    stats,
+    table,
+    tabs,
+    tag,
+    title,
+)
+from ..parts.page import Cards, Context
 from ..phrases import duration, progress_share, size, status_text
-from .base import Cards, Context
 from .experiments import ManagingPage
 
 _TABS = {

@@ -5,13 +5,29 @@ from typing import Any
 
 from h2o_wave import ui
 
-from llm_studio.config import OBJECTIVES
 from llm_studio.errors import InputError
+from llm_studio.settings.config import OBJECTIVES
 from llm_studio.studio.records import Experiment
 
-from ..html import action, bar, card, checkbox, chip, empty, html, joined, link, muted, nowrap, pager, table, tag, title
+from ..parts.html import (
+    action,
+    bar,
+    card,
+    checkbox,
+    chip,
+    empty,
+    html,
+    joined,
+    link,
+    muted,
+    nowrap,
+    pager,
+    table,
+    tag,
+    title,
+)
+from ..parts.page import Cards, Context, Page
 from ..phrases import progress_share, result_text, shortened, status_text
-from .base import Cards, Context, Page
 
 _PAGE = 20
 _STATUSES = ("all", "running", "queued", "finished", "stopped", "failed")

@@ -6,8 +6,8 @@ from h2o_wave import ui
 
 from llm_studio.export.bundle import describe_verification
 
-from ..html import bar, card, heading, html, joined, link, muted, notice
-from .base import Cards
+from ..parts.html import bar, card, heading, html, joined, link, muted, notice
+from ..parts.page import Cards
 from .experiment import NO_WEIGHTS, ExperimentPage
 
 

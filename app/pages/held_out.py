@@ -8,8 +8,8 @@ from h2o_wave import ui
 from llm_studio.data.examples import Example
 from llm_studio.errors import counted
 
-from ..html import card, chip, conversation, empty, html, joined, muted, pager, tag
-from .base import Cards, Context
+from ..parts.html import card, chip, conversation, empty, html, joined, muted, pager, tag
+from ..parts.page import Cards, Context
 from .experiment import NOT_EVALUATED, ExperimentPage
 
 _PAGE = 10

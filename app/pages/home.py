@@ -2,11 +2,11 @@
 
 from h2o_wave import ui
 
-from llm_studio.data.readers import MAX_BYTES
+from llm_studio.data.readers.sources import MAX_BYTES
 from llm_studio.errors import InputError
 
-from ..html import card, heading, html, link, title
-from .base import Cards, Page
+from ..parts.html import card, heading, html, link, title
+from ..parts.page import Cards, Page
 from .experiments import experiment_table
 
 

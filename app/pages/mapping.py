@@ -6,21 +6,21 @@ from typing import Any
 
 from h2o_wave import ui
 
-from llm_studio.config import OBJECTIVES, ReadingSettings, objectives_for
-from llm_studio.config_loading import validated
 from llm_studio.data.audit import Audit
+from llm_studio.data.dataset_folder import Recipe
 from llm_studio.data.examples import kind_of
 from llm_studio.data.mapping import SHAPES, Columns, guess
-from llm_studio.data.readers import SheetChoiceError
+from llm_studio.data.readers.sources import SheetChoiceError
 from llm_studio.data.roles import ROLES
 from llm_studio.data.table import Table, as_text
 from llm_studio.errors import InputError, counted, listed
+from llm_studio.settings.config import OBJECTIVES, ReadingSettings, objectives_for
+from llm_studio.settings.loading import validated
 from llm_studio.studio.records import Dataset
-from llm_studio.studio.versions import Recipe
 
-from ..html import action, card, conversation, heading, html, joined, link, muted, notice, table, title
+from ..parts.html import action, card, conversation, heading, html, joined, link, muted, notice, table, title
+from ..parts.page import Cards, Context, Page
 from ..phrases import shortened
-from .base import Cards, Context, Page
 from .dataset import finding_notice
 
 _NONE = "(none)"

@@ -1,9 +1,9 @@
 """The verdict's grounds, and sample answers from before and after."""
 
-from llm_studio.evaluation.grounds import grounds
+from llm_studio.evaluation.measures import grounds
 
-from ..html import answer, card, chip, columns, heading, html, joined, muted, nowrap, section, table, text, turn
-from .base import Cards
+from ..parts.html import answer, card, chip, columns, heading, html, joined, muted, nowrap, section, table, text, turn
+from ..parts.page import Cards
 from .experiment import NOT_EVALUATED, ExperimentPage
 
 

@@ -3,11 +3,11 @@
 from h2o_wave import ui
 
 from llm_studio import __version__
-from llm_studio.hardware import summary
+from llm_studio.models.hardware import summary
 
-from ..html import card, heading, html, muted, stats, table, title
+from ..parts.html import card, heading, html, muted, stats, table, title
+from ..parts.page import Cards, Context, Page
 from ..phrases import size
-from .base import Cards, Context, Page
 
 
 class SettingsPage(Page):

@@ -4,14 +4,14 @@ from typing import Any
 
 from h2o_wave import ui
 
-from llm_studio.config import LengthSettings
 from llm_studio.data.findings import Finding
-from llm_studio.hardware import suggested_models
+from llm_studio.models.hardware import suggested_models
+from llm_studio.settings.config import LengthSettings
 from llm_studio.studio.records import Dataset
 
-from ..charts import histogram
-from ..html import answer, card, columns, heading, html, joined, muted, notice, rows_label, section
-from .base import Cards, Context
+from ..parts.charts import histogram
+from ..parts.html import answer, card, columns, heading, html, joined, muted, notice, rows_label, section
+from ..parts.page import Cards, Context
 from .dataset import DatasetPage, finding_notice
 
 _LEGEND = (

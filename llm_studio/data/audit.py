@@ -5,17 +5,17 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from llm_studio.config import ReadingSettings
-from llm_studio.config_loading import validated
 from llm_studio.data.examples import Example, kind_of, text_of
 from llm_studio.data.findings import KINDS, Finding
 from llm_studio.data.mapping import guess
 from llm_studio.data.progress import tracked
-from llm_studio.data.readers import SheetChoiceError, Source, read_table
-from llm_studio.data.shapes import Reading, Remark, read_examples
+from llm_studio.data.readers.sources import SheetChoiceError, Source, read_table
+from llm_studio.data.shapes.building import Reading, Remark, read_examples
 from llm_studio.data.table import Table
 from llm_studio.errors import InputError, listed
 from llm_studio.files import fingerprint
+from llm_studio.settings.config import ReadingSettings
+from llm_studio.settings.loading import validated
 
 S = TypeVar("S")
 _LENGTH_BIAS = 0.65  # The share of pairs beyond which length alone is a good guess.

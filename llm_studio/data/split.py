@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from llm_studio.config import DataSettings
 from llm_studio.data.examples import Conversation, Example
 from llm_studio.files import fingerprint
+from llm_studio.settings.config import DataSettings
 
 MIN_PROMPTS = 20  # Fewer held-out prompts give no verdict.
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from llm_studio.config import LengthSettings
 from llm_studio.data.examples import Conversation, Example, Message, text_of
 from llm_studio.data.findings import Finding
 from llm_studio.encoding.chat_format import ChatFormat, TemplateError, Tools
 from llm_studio.encoding.tokens import Encoded, Ids, Pictures, Tokens, as_ids, common_prefix
 from llm_studio.encoding.truncation import answer_room, cut_prompt, prompt_room, round_starts, without_rounds
+from llm_studio.settings.config import LengthSettings
 
 _BATCH = 128
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from llm_studio.config import LengthSettings, ModelSettings
 from llm_studio.data.examples import Example
 from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.encoder import Encoder
 from llm_studio.errors import InputError
-from llm_studio.pretrained import Pretrained
+from llm_studio.models.pretrained import Pretrained
+from llm_studio.settings.config import LengthSettings, ModelSettings
 
 
 def encoder_for(model: Pretrained, limits: LengthSettings, examples: Sequence[Example]) -> Encoder:

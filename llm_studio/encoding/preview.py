@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from llm_studio.config import LengthSettings, ModelSettings
 from llm_studio.data.examples import Example
 from llm_studio.data.findings import Finding
 from llm_studio.data.stored import read_examples
@@ -20,6 +19,7 @@ from llm_studio.encoding.loading import load_encoder
 from llm_studio.encoding.tokens import Ids, Tokens, common_prefix
 from llm_studio.errors import explain
 from llm_studio.files import read_json, write_json
+from llm_studio.settings.config import LengthSettings, ModelSettings
 
 _VIEWS = 12  # Of whole examples, and again of cut ones.
 _SHOWN_CUT = 400

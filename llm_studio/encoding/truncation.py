@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from llm_studio.config import LengthSettings
 from llm_studio.data.examples import Conversation
 from llm_studio.encoding.tokens import Ids
+from llm_studio.settings.config import LengthSettings
 
 
 def prompt_room(answers: Sequence[int], limits: LengthSettings) -> int:

@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from llm_studio.config import HUB_PREFIX, Config, flattened
-from llm_studio.evaluation.grounds import grounds
-from llm_studio.runs import RunFolder
+from llm_studio.evaluation.measures import grounds
+from llm_studio.records.run_folder import RunFolder
+from llm_studio.settings.config import HUB_PREFIX, Config, flattened
 
 _QUANTIZATION = {
     "nf4": 'load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype="{}"',

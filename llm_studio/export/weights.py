@@ -6,15 +6,15 @@ from typing import Any
 import peft
 import torch
 
-from llm_studio.config import ModelSettings
 from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.errors import InputError, RunError
 from llm_studio.export import verify
 from llm_studio.export.bundle import VERIFICATION, describe_verification
 from llm_studio.export.card import write_card
 from llm_studio.files import read_json, replacing_folder, write_json
-from llm_studio.pretrained import AUTO_CLASSES, DTYPES, Pretrained
-from llm_studio.runs import RunFolder
+from llm_studio.models.pretrained import AUTO_CLASSES, DTYPES, Pretrained
+from llm_studio.records.run_folder import RunFolder
+from llm_studio.settings.config import ModelSettings
 
 
 def base_of(run: RunFolder) -> Pretrained:

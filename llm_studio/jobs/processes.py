@@ -11,7 +11,7 @@ from pathlib import Path
 
 from llm_studio.errors import RunError
 from llm_studio.jobs.slots import CPU
-from llm_studio.runs import JobFolder
+from llm_studio.records.run_folder import JobFolder
 from llm_studio.store.workspace import Workspace
 
 
@@ -29,7 +29,7 @@ def start(workspace: Workspace, kind: str, folder: JobFolder, devices: list[str]
     """The child inherits the folder's lock, so there is no moment when it runs and the lock is free."""
     visible = {"CUDA_VISIBLE_DEVICES": ",".join(device for device in devices if device != CPU)}
     with folder.claim() as lock:
-        command = module_command("llm_studio.worker", kind, folder.path)
+        command = module_command("llm_studio.workers", kind, folder.path)
         folder.record_pid(spawn(command, folder.log, environment(workspace) | visible, lock.fileno()))
 
 

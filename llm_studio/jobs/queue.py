@@ -8,10 +8,10 @@ from sqlalchemy.orm import Session
 
 from llm_studio.errors import InputError, explain
 from llm_studio.files import write_json
-from llm_studio.hardware import Gpu
 from llm_studio.jobs import processes
 from llm_studio.jobs.slots import Needs, assign, usable_by
-from llm_studio.mailbox import Mailbox
+from llm_studio.models.hardware import Gpu
+from llm_studio.records.mailbox import Mailbox
 from llm_studio.store.tables import ACTIVE, ExperimentRow, Job, TaskRow, now
 from llm_studio.store.workspace import Workspace, fetch
 

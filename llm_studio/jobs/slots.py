@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from llm_studio.config import HardwareSettings
-from llm_studio.hardware import Gpu
+from llm_studio.models.hardware import Gpu
+from llm_studio.settings.config import HardwareSettings
 
 CPU = "cpu"  # One slot: a job on the CPU, or on Apple's GPU, uses all of it.
 

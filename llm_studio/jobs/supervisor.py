@@ -9,9 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from llm_studio.hardware import Gpu, find_gpus
 from llm_studio.jobs import processes
 from llm_studio.jobs.queue import Queue
+from llm_studio.models.hardware import Gpu, find_gpus
 from llm_studio.store.workspace import Workspace
 
 _PAUSE = 0.3

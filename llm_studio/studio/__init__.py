@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from llm_studio.files import default_home
-from llm_studio.hardware import Gpu, find_gpus
 from llm_studio.jobs.supervisor import Supervisor
+from llm_studio.models.hardware import Gpu, find_gpus
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.chats import Chats
 from llm_studio.studio.datasets import Datasets

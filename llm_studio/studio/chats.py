@@ -10,7 +10,7 @@ from llm_studio.data.examples import Message
 from llm_studio.errors import InputError
 from llm_studio.evaluation.judge import Comparison
 from llm_studio.jobs.supervisor import Supervisor
-from llm_studio.mailbox import Mailbox
+from llm_studio.records.mailbox import Mailbox
 from llm_studio.store.tables import ExperimentRow, VoteRow
 from llm_studio.store.workspace import fetch
 from llm_studio.studio.datasets import Datasets

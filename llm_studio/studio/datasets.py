@@ -12,22 +12,22 @@ from typing import Any
 
 from sqlalchemy import select
 
-from llm_studio.config import LengthSettings, ReadingSettings
-from llm_studio.config_loading import model_settings, validated
 from llm_studio.data import example, writers
 from llm_studio.data.audit import read_tables
+from llm_studio.data.dataset_folder import Recipe, Version
 from llm_studio.data.examples import kind_of
 from llm_studio.data.findings import KINDS
 from llm_studio.data.progress import report
-from llm_studio.data.readers import Source, read_table
+from llm_studio.data.readers.sources import Source, read_table
 from llm_studio.errors import InputError, RunError, counted, listed
 from llm_studio.files import fingerprint, read_json, write_json
 from llm_studio.jobs import processes
-from llm_studio.preflight import describe_model
+from llm_studio.settings.config import LengthSettings, ReadingSettings
+from llm_studio.settings.loading import model_settings, validated
 from llm_studio.store.tables import DatasetRow, ExperimentRow
 from llm_studio.store.workspace import Workspace, fetch
 from llm_studio.studio.records import MAX_NAME, Dataset, checked_name, describe
-from llm_studio.studio.versions import Recipe, Version
+from llm_studio.training.preflight import describe_model
 
 
 class Datasets:

@@ -7,17 +7,17 @@ from typing import Any
 
 from sqlalchemy import Select, func, select
 
-from llm_studio import sweeps
-from llm_studio.config import DATASET_KEYS, objectives_for, with_values
-from llm_studio.config_loading import ConfigSource, config_values
 from llm_studio.jobs.supervisor import Supervisor
-from llm_studio.runs import RunFolder
+from llm_studio.records.run_folder import RunFolder
+from llm_studio.settings import sweeps
+from llm_studio.settings.config import DATASET_KEYS, objectives_for, with_values
+from llm_studio.settings.loading import ConfigSource, config_values
+from llm_studio.settings.sweeps import Grid
 from llm_studio.store.tables import ExperimentRow
 from llm_studio.store.workspace import Workspace, fetch
 from llm_studio.studio.datasets import Datasets
 from llm_studio.studio.records import Dataset, Experiment, checked_name, describe
 from llm_studio.studio.submissions import DatasetChoice, Submissions, id_of
-from llm_studio.sweeps import Grid
 
 
 class Experiments:

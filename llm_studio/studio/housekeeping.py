@@ -9,7 +9,7 @@ from huggingface_hub import constants
 
 from llm_studio.errors import InputError
 from llm_studio.files import folder_size, read_json, write_json
-from llm_studio.runs import RunFolder
+from llm_studio.records.run_folder import RunFolder
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.experiments import Experiments
 from llm_studio.studio.uploads import Uploads

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from llm_studio.config import flattened
 from llm_studio.errors import InputError
 from llm_studio.evaluation.notes import training_notes
 from llm_studio.files import read_lines
+from llm_studio.settings.config import flattened
 from llm_studio.studio.curves import curves_of
 from llm_studio.studio.datasets import Datasets
 from llm_studio.studio.experiments import Experiments

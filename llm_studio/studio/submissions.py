@@ -8,19 +8,20 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from llm_studio import preflight, sweeps
-from llm_studio.config import DATASET_KEYS, Config, ReadingSettings
-from llm_studio.config_loading import ConfigSource, config_values, load_config
 from llm_studio.data.split import split_examples
 from llm_studio.errors import InputError, listed
 from llm_studio.jobs.queue import next_position
 from llm_studio.jobs.slots import Needs
 from llm_studio.jobs.supervisor import Supervisor
-from llm_studio.runs import RunFolder
+from llm_studio.records.run_folder import RunFolder
+from llm_studio.settings import sweeps
+from llm_studio.settings.config import DATASET_KEYS, Config, ReadingSettings
+from llm_studio.settings.loading import ConfigSource, config_values, load_config
 from llm_studio.store.tables import DatasetRow, ExperimentRow
 from llm_studio.store.workspace import fetch
 from llm_studio.studio.datasets import Datasets
 from llm_studio.studio.records import MAX_NAME, Dataset, checked_name
+from llm_studio.training import preflight
 
 DatasetChoice = Dataset | int | None
 

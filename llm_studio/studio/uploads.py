@@ -9,16 +9,16 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from llm_studio.config import HUB_PREFIX, ReadingSettings
 from llm_studio.data.audit import read_tables
-from llm_studio.data.readers import read_table
+from llm_studio.data.dataset_folder import Recipe, Version
+from llm_studio.data.readers.sources import read_table
 from llm_studio.data.table import Table
 from llm_studio.errors import NotFoundError
 from llm_studio.files import read_json, write_json
+from llm_studio.settings.config import HUB_PREFIX, ReadingSettings
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.datasets import Datasets
 from llm_studio.studio.records import MAX_NAME, Dataset
-from llm_studio.studio.versions import Recipe, Version
 
 _KEPT_SECONDS = 24 * 3600
 

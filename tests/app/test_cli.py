@@ -6,7 +6,7 @@ import zipfile
 
 import yaml
 
-from llm_studio.runs import RunFolder
+from llm_studio.records.run_folder import RunFolder
 from tests.support.engine import losses
 from tests.support.processes import COMMAND, cli, until
 from tests.support.tables import assistant, pairs, user, write_csv

@@ -9,8 +9,8 @@ import pandas as pd
 import typer.main
 
 import llm_studio
-from llm_studio.config import OBJECTIVES, SECTIONS, Config
 from llm_studio.data.roles import ROLES
+from llm_studio.settings.config import OBJECTIVES, SECTIONS, Config
 from llm_studio.studio.records import Dataset, Experiment
 from llm_studio_app import api, cli
 from tests.support.processes import Server, until

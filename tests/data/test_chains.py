@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llm_studio import InputError
-from llm_studio.config import DataSettings
 from llm_studio.data.split import split_examples
+from llm_studio.settings.config import DataSettings
 from tests.support.tables import assistant, finding_rows, pairs, read, records, system, user
 
 

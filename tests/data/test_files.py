@@ -12,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llm_studio import InputError
-from llm_studio.data import decoding, readers, table, writers
+from llm_studio.data import table, writers
 from llm_studio.data.progress import watching
-from llm_studio.data.readers import SheetChoiceError, read_table
+from llm_studio.data.readers import decoding, sources
+from llm_studio.data.readers.sources import SheetChoiceError, read_table
 from tests.support.processes import cli
 from tests.support.tables import assistant, finding_rows, image_bytes, read, records, user, write_csv, write_jsonl
 
@@ -182,7 +183,7 @@ def test_an_image_path_stays_inside_the_tables_folder(tmp_path):
 
 
 def test_data_past_the_limit_is_refused_also_when_compressed(tmp_path, monkeypatch):
-    monkeypatch.setattr(readers, "MAX_BYTES", 2000)
+    monkeypatch.setattr(sources, "MAX_BYTES", 2000)
     (tmp_path / "t.gz").write_bytes(gzip.compress(b"a" * 50_000))
     with pytest.raises(InputError, match="which is the limit"):
         read(tmp_path / "t.gz")
@@ -230,7 +231,7 @@ CELL = st.text(st.characters(exclude_categories=["Cs", "Cc"], include_characters
 def test_any_text_survives_a_csv(cells, separator):
     writer = csv.writer(buffer := io.StringIO(), delimiter=separator)
     writer.writerows([("prompt", "answer"), *cells])
-    found = readers._read_bytes(buffer.getvalue().encode(), "t.csv", None)
+    found = sources._read_bytes(buffer.getvalue().encode(), "t.csv", None)
     assert [tuple(row.values()) for _, row in found.rows()] == cells
 
 
@@ -241,7 +242,7 @@ def test_any_text_survives_a_csv(cells, separator):
 )
 def test_any_bytes_give_a_table_or_a_clear_refusal(noise, start, name):
     try:
-        assert len(readers._read_bytes(start + noise, name, None).frame) > 0
+        assert len(sources._read_bytes(start + noise, name, None).frame) > 0
     except InputError as error:
         assert str(error).endswith(".")
 
@@ -279,4 +280,4 @@ def test_a_workbook_says_that_rows_above_its_header_are_left_out(tmp_path):
 def test_a_hub_splits_shards_stay_together(hub, monkeypatch, names):
     hub.files["datasets/owner/shards"] = dict.fromkeys(names, b"x")
     monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", hub.url)
-    assert readers.hub.splits("owner/shards", None, readers.TABLE_SUFFIXES) == {"train": dict.fromkeys(names, 1)}
+    assert sources.hub.splits("owner/shards", None, sources.TABLE_SUFFIXES) == {"train": dict.fromkeys(names, 1)}

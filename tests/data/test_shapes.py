@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from llm_studio import InputError
-from llm_studio.config import objectives_for
 from llm_studio.data import example
 from llm_studio.data.examples import kind_of
+from llm_studio.settings.config import objectives_for
 from tests.support.tables import assistant, finding_rows, read, records, system, user, write_jsonl
 
 PAIR = {"prompt": [user("Hi")], "chosen": [assistant("good")], "rejected": [assistant("bad")]}

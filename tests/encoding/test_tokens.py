@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llm_studio.config import LengthSettings, ModelSettings
 from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.encoder import Encoder
 from llm_studio.encoding.loading import load_encoder
 from llm_studio.encoding.preview import inspect
+from llm_studio.settings.config import LengthSettings, ModelSettings
 from tests.support import models
 from tests.support.tables import assistant, image_bytes, read, system, user
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from llm_studio.evaluation.grounds import grounds
 from llm_studio.evaluation.intervals import clustered_auc, clustered_share
+from llm_studio.evaluation.measures import grounds
 from llm_studio.evaluation.notes import training_notes
 from llm_studio.evaluation.report import build_report, with_statuses
 

@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 
 from llm_studio import InputError
 from llm_studio.encoding import chat_format
-from llm_studio.engine.chat import ModelPair
 from llm_studio.export import bundle, weights
 from llm_studio.files import read_lines
+from llm_studio.generation.chat import ModelPair
 from tests.support.engine import train
 from tests.support.models import SMOL
 from tests.support.tables import user, write_csv

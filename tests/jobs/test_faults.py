@@ -10,12 +10,12 @@ import psutil
 import pytest
 
 from llm_studio import InputError, RunError
-from llm_studio.hardware import Gpu
 from llm_studio.jobs import processes
 from llm_studio.jobs.queue import MAX_RESTARTS
 from llm_studio.jobs.supervisor import Supervisor
-from llm_studio.reporting import reporting
-from llm_studio.runs import RunFolder
+from llm_studio.models.hardware import Gpu
+from llm_studio.records.job_log import reporting
+from llm_studio.records.run_folder import RunFolder
 from llm_studio.studio import ServedStudio
 from tests.support.engine import losses, train
 from tests.support.processes import Server, until

@@ -1,5 +1,5 @@
-from llm_studio.hardware import Gpu
 from llm_studio.jobs.slots import Needs, assign
+from llm_studio.models.hardware import Gpu
 
 GPUS = [Gpu(index, name, "card", 2**34) for index, name in enumerate("abc")]
 

@@ -12,7 +12,7 @@ from alembic.migration import MigrationContext
 
 from llm_studio import InputError, Studio
 from llm_studio.files import write_json, write_lines
-from llm_studio.runs import RunFolder
+from llm_studio.records.run_folder import RunFolder
 from llm_studio.store.tables import Base
 from llm_studio.store.workspace import SCHEMA, Workspace
 from llm_studio.studio import ServedStudio

@@ -9,7 +9,7 @@ import pytest
 
 import llm_studio
 from llm_studio import InputError
-from llm_studio.studio.versions import Recipe
+from llm_studio.data.dataset_folder import Recipe
 from tests.support.tables import image_bytes, pairs, write_csv
 
 

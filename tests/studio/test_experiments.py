@@ -3,8 +3,8 @@ import pytest
 
 import llm_studio
 from llm_studio import InputError, Studio
-from llm_studio.data import readers
-from llm_studio.runs import JobFolder
+from llm_studio.data.readers import sources
+from llm_studio.records.run_folder import JobFolder
 from tests.support.processes import until
 from tests.support.tables import image_bytes, pairs, user
 
@@ -93,7 +93,7 @@ def test_continuing_a_whole_model_keeps_its_settings_and_it_saves_under_the_user
 
 def test_a_dataset_trains_when_it_has_grown_past_the_limit_on_a_table(studio, config, tmp_path, monkeypatch):
     settings = studio.submissions.plan(config(), None, {}).configs[0]
-    monkeypatch.setattr(readers, "MAX_BYTES", 100)
+    monkeypatch.setattr(sources, "MAX_BYTES", 100)
     assert llm_studio.train(settings, tmp_path / "run")["examples"] == 24
 
 

@@ -8,19 +8,19 @@ from types import SimpleNamespace
 import torch
 
 import llm_studio
-from llm_studio.config_loading import load_config
-from llm_studio.engine.journal import Journal
-from llm_studio.engine.memory import Budget
-from llm_studio.engine.models import build_model, trainable
-from llm_studio.engine.plan import make_units
-from llm_studio.engine.prepare import prepare
-from llm_studio.engine.probe import tune
-from llm_studio.engine.runtime import start_runtime
-from llm_studio.engine.scorer import Scorer
-from llm_studio.engine.scoring import figures, score_all
-from llm_studio.engine.step import Stepper
 from llm_studio.files import read_lines
-from llm_studio.runs import RunFolder
+from llm_studio.models.adapters import build_model, trainable
+from llm_studio.models.runtime import start_runtime
+from llm_studio.records.run_folder import RunFolder
+from llm_studio.scoring.budget import Budget
+from llm_studio.scoring.fast_paths import tune
+from llm_studio.scoring.scorer import Scorer
+from llm_studio.scoring.tables import figures, score_all
+from llm_studio.settings.loading import load_config
+from llm_studio.training.journal import Journal
+from llm_studio.training.plan import make_units
+from llm_studio.training.prepare import prepare
+from llm_studio.training.step import Stepper
 
 
 @contextmanager

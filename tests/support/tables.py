@@ -46,8 +46,8 @@ def system(text):
 def read(source, validation=None, **reading):
     import pandas as pd
 
-    from llm_studio.config import ReadingSettings
     from llm_studio.data.audit import audit_sources
+    from llm_studio.settings.config import ReadingSettings
 
     source, validation = (
         pd.DataFrame(each, dtype=object) if isinstance(each, list) else each for each in (source, validation)

@@ -1,0 +1,56 @@
+"""What surrounds every page: the layout, the themes and the navigation."""
+
+from typing import Any
+
+from h2o_wave import ui
+
+from .html import action, bar, block
+from .page import Context, Page
+
+_THEMES = [
+    ui.theme(name="studio-light", primary="#4f46e5", text="#1b1e2b", card="#ffffff", page="#f3f4f8"),
+    ui.theme(name="studio-dark", primary="#8b93ff", text="#e6e8f0", card="#1b1e29", page="#101219"),
+]
+_PLACES = (
+    ("home", "Start", "Add"),
+    ("datasets", "Datasets", "Database"),
+    ("experiments", "Experiments", "TestBeaker"),
+    ("settings", "Settings", "Settings"),
+)
+_ZONES = [ui.zone("top"), ui.zone("row1", direction="row"), ui.zone("row2", direction="row"), ui.zone("bottom")]
+_COLUMNS = [ui.zone("side", size="216px"), ui.zone("main", size="1", zones=_ZONES)]
+_LAYOUT = ui.layout(
+    "xs", min_height="100vh", max_width="1640px", zones=[ui.zone("all", size="1", direction="row", zones=_COLUMNS)]
+)
+
+
+def around(page: Page) -> dict[str, dict[str, Any]]:
+    """Every card on the screen, as Wave's plain dictionaries."""
+    cards = {}
+    for order, (key, card) in enumerate(page.cards().items(), 1):
+        if card is not None:
+            box = card.box if card.box.startswith("{") else ui.box(card.box)
+            cards[key] = card.dump() | {"box": f'{box[:-1]}, "order": {order}}}'}
+    theme = page.studio.housekeeping.theme()
+    other = "dark" if theme == "light" else "light"
+    navigation = ui.nav_card(
+        box=ui.box("side", size="1"),
+        color="card",
+        title="Preference Studio",
+        subtitle="Teach a model your taste",
+        value=f"#{page.place}",
+        items=[ui.nav_group("", [ui.nav_item(f"#{name}", label, icon) for name, label, icon in _PLACES])],
+        secondary_items=[block(action(f"Switch to the {other} theme", f"theme:{other}"))],
+    )
+    return {"meta": _meta(theme, page.title, page.dialog), "navigation": navigation.dump(), **cards}
+
+
+def busy(context: Context, stage: str, share: float | None) -> dict[str, Any]:
+    """The meta card while a slow action is under way."""
+    dialog = ui.dialog("Working on it", [block(stage, bar(share), name="busy")], width="420px", blocking=True)
+    return _meta(context.studio.housekeeping.theme(), stage, dialog)
+
+
+def _meta(theme: str, title: str, dialog: Any) -> dict[str, Any]:
+    looks: dict[str, Any] = {"layouts": [_LAYOUT], "themes": _THEMES, "theme": f"studio-{theme}"}
+    return ui.meta_card("", f"{title} · Preference Studio", dialog=dialog, **looks).dump()

@@ -1,0 +1,103 @@
+"""What every page has."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from h2o_wave import ui
+
+from llm_studio.studio import ServedStudio
+
+from .html import block, text
+
+Cards = dict[str, Any]  # By key, in order; None leaves a card out.
+
+
+@dataclass(frozen=True)
+class Context:
+    studio: ServedStudio
+    base: str  # The sub-path that the studio is served under.
+
+
+class Page:
+    """`cards` says what to show now. A button named `NAME` or `NAME:ARGUMENT` calls the method `on_NAME`."""
+
+    place = "home"  # The navigation item to mark.
+    title = "Start"
+    refresh: float | None = None  # Seconds between redraws, for a live page.
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.studio = context, context.studio
+        self.draft: dict[str, Any] = {}  # Wave sends only the inputs that changed, so they are gathered here.
+        self.dialog: Any = None
+        self.destination: str | None = None
+        self.offset = 0
+        self._on_confirm: Callable[[], None] | None = None
+
+    def cards(self) -> Cards:
+        raise NotImplementedError
+
+    def changed(self, name: str) -> None:
+        """An input with `trigger` was changed."""
+
+    def leave(self) -> None:
+        """The user went elsewhere, or closed the tab."""
+
+    def react(self, submitted: str, arguments: dict[str, Any]) -> None:
+        self.draft |= arguments
+        name, _, argument = submitted.partition(":")
+        handler = getattr(self, f"on_{name}", None)
+        if handler is None:
+            self.changed(submitted)
+        elif arguments.get(submitted):
+            handler(*[argument] * bool(argument))
+
+    def typed(self, name: str) -> str:
+        return str(self.draft.get(name) or "")
+
+    def complain(self, message: str) -> None:
+        self._open(
+            "That did not work", block(text(message), name="problem"), [ui.button("close", "Close", primary=True)]
+        )
+
+    def confirm(self, question: str, body: Any, verb: str, then: Callable[[], None]) -> None:
+        self._on_confirm = then
+        self._open(question, block(body), [ui.button("close", "Cancel"), ui.button("confirm", verb, primary=True)])
+
+    def ask_name(self, current: str, then: Callable[[str], object]) -> None:
+        def rename() -> None:
+            then(self.typed("new_name"))
+
+        self._on_confirm, self.draft["new_name"] = rename, current
+        buttons = [ui.button("close", "Cancel"), ui.button("new_name_go", "Rename", primary=True)]
+        self._open("Rename", ui.textbox("new_name", "Name", value=current), buttons)
+
+    def on_confirm(self) -> None:
+        then, self._on_confirm, self.dialog = self._on_confirm, None, None
+        if then:
+            then()
+
+    on_new_name_go = on_confirm
+
+    def on_close(self) -> None:
+        self.dialog = self._on_confirm = None
+
+    def on_theme(self, theme: str) -> None:
+        self.studio.housekeeping.set_theme("dark" if theme == "dark" else "light")
+
+    def on_page(self, offset: str) -> None:
+        self.offset = max(0, int(offset))
+
+    def on_search_go(self) -> None:
+        self.offset = 0
+
+    def search_box(self, placeholder: str) -> Any:
+        box = ui.textbox("search", placeholder=placeholder, value=self.typed("search"), width="340px")
+        return ui.inline([box, ui.button("search_go", "Search")])
+
+    def download(self, label: str, route: str, name: str, *, primary: bool = False) -> Any:
+        return ui.button(name, label, primary=primary, path=f"{self.context.base}api/v1/{route}")
+
+    def _open(self, title: str, body: Any, buttons: list[Any]) -> None:
+        items = [body, ui.buttons(buttons, justify="end")]
+        self.dialog = ui.dialog(title, items, width="560px", closable=True, name="dialog", events=["dismissed"])

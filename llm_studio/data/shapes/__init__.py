@@ -1,0 +1,1 @@
+"""A table's rows -> examples, for each shape of table."""

@@ -1,1 +1,0 @@
-"""Model loading, batching, the scorer, reference scores, the loop, checkpoints and generation."""

@@ -1,0 +1,1 @@
+"""Naming a model, loading it, its adapters, and the hardware that it runs on."""

@@ -1,0 +1,100 @@
+"""A pretrained model's config, tokenizer and weights, loaded with plain transformers."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+from llm_studio.errors import InputError, RunError, explain
+from llm_studio.settings.config import ModelSettings
+
+AUTO_CLASSES = {
+    "decoder": "AutoModelForCausalLM",
+    "seq2seq": "AutoModelForSeq2SeqLM",
+    "vision": "AutoModelForImageTextToText",
+}
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+# On some CPUs bitsandbytes looks for an optional inference kernel, and then advises trusting remote code.
+logging.getLogger("bitsandbytes.backends.cpu.ops").addFilter(lambda record: "gemm_4bit" not in str(record.msg))
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    settings: ModelSettings
+    config: Any
+    kind: str
+
+    @classmethod
+    def find(cls, settings: ModelSettings, *, images: bool = False, kind: str | None = None) -> "Pretrained":
+        """A model that can do both is loaded as a plain decoder unless there are images to read."""
+        transformers.logging.disable_progress_bar()
+        with _explained(settings):
+            config = transformers.AutoConfig.from_pretrained(settings.name, **_source(settings))
+        if hasattr(config, "vision_config") and (images or config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES):
+            found = "vision"
+        else:
+            found = "seq2seq" if getattr(config, "is_encoder_decoder", False) else "decoder"
+        return cls(settings, config, kind or found)
+
+    @property
+    def positions(self) -> int | None:
+        """The longest sequence that the model was made for."""
+        return getattr(self.config.get_text_config(), "max_position_embeddings", None)
+
+    def load_processor(self) -> Any:
+        """The processor of a vision model, or else the tokenizer."""
+        auto = transformers.AutoProcessor if self.kind == "vision" else transformers.AutoTokenizer
+        with _explained(self.settings):
+            return auto.from_pretrained(self.settings.name, **_source(self.settings))
+
+    def load_weights(self, precision: str, device: torch.device) -> Any:
+        dtype, options = DTYPES[precision], _source(self.settings)
+        if self.settings.quantization == "nf4":
+            options["quantization_config"] = transformers.BitsAndBytesConfig(
+                load_in_4bit=True,
+                bnb_4bit_quant_type="nf4",
+                bnb_4bit_use_double_quant=True,
+                bnb_4bit_compute_dtype=dtype,
+            )
+        elif self.settings.quantization == "int8":
+            options["quantization_config"] = transformers.BitsAndBytesConfig(load_in_8bit=True)
+        if getattr(self.config.get_text_config(), "attn_logit_softcapping", None):
+            options["attn_implementation"] = "eager"  # SDPA cannot soft-cap.
+        with _explained(self.settings):
+            auto = getattr(transformers, AUTO_CLASSES[self.kind])
+            model = auto.from_pretrained(self.settings.name, dtype=dtype, device_map={"": device}, **options)
+        for module in model.modules():
+            # On such CPUs, one pass in eval() mode repacks 4-bit weights, and later gradients are silently wrong.
+            if hasattr(module, "support_avx512bf16_for_cpu"):
+                module.support_avx512bf16_for_cpu = False
+        return model
+
+
+def _source(settings: ModelSettings) -> dict[str, Any]:
+    return {"revision": settings.revision, "trust_remote_code": settings.trust_remote_code}
+
+
+@contextmanager
+def _explained(settings: ModelSettings) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        reason = explain(error)
+        if not reason.startswith("Unexpected"):
+            raise RunError(reason) from error
+        if "trust_remote_code" in str(error):
+            raise InputError(
+                f"{settings.name} needs to run code of its own. If you trust it, turn on model.trust_remote_code."
+            ) from error
+        if isinstance(error, ValueError | ImportError):
+            raise InputError(f"{settings.name} cannot be loaded: {str(error).strip()[:400]}") from error
+        raise RunError(
+            f"The files of {settings.name} could not be downloaded or read. Check the network, the Hub token and "
+            f"the model's folder, then resume. The cause: {str(error).strip()[:300]}"
+        ) from error

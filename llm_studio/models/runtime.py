@@ -1,0 +1,120 @@
+"""The device, the precision and the other processes of a run."""
+
+import ctypes
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+import torch
+import torch.distributed as distributed
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
+from accelerate.state import AcceleratorState
+
+from llm_studio.errors import InputError
+from llm_studio.models.pretrained import DTYPES
+from llm_studio.settings.config import HardwareSettings
+
+T = TypeVar("T")
+
+
+def pick_device(hardware: HardwareSettings) -> str:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    wanted = "cuda" if hardware.gpus else hardware.device
+    if wanted == "auto":
+        return next(name for name, found in present.items() if found)
+    if not present[wanted]:
+        raise InputError(f"torch {torch.__version__} finds no {wanted} device. Run llm-studio doctor, or use the cpu.")
+    return wanted
+
+
+def pick_precision(hardware: HardwareSettings, device: str) -> str:
+    if hardware.precision != "auto":
+        return hardware.precision
+    if device == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    # Without the instructions, bf16 on a CPU is about ten times slower than fp32.
+    return "bf16" if device == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+@dataclass(frozen=True)
+class Runtime:
+    accelerator: Any
+    device: torch.device
+    precision: str
+
+    @property
+    def processes(self) -> int:
+        return self.accelerator.num_processes
+
+    @property
+    def is_main(self) -> bool:
+        return self.accelerator.is_main_process
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, DTYPES[self.precision], enabled=self.precision != "fp32")
+
+    def share(self, items: Sequence[T], layout: str) -> Sequence[T]:
+        """This process's part. Shared: neighbours stay together. Padded: they are dealt out, being sorted by length."""
+        rank, size = self.accelerator.process_index, len(items)
+        if layout == "padded":
+            return items[rank :: self.processes]
+        return items[rank * size // self.processes : (rank + 1) * size // self.processes]
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's value, the main one's first."""
+        values = [value] * self.processes
+        if self.processes > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def free_memory(self) -> int:
+        if self.device.type == "cuda":
+            return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        free = psutil.virtual_memory().available
+        with suppress(OSError, ValueError):  # A container's limit, which psutil does not see.
+            limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+            free = min(free, limit - psutil.Process().memory_info().rss)
+        return free // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+    def used_memory(self) -> int:
+        return torch.cuda.memory_allocated() if self.device.type == "cuda" else psutil.Process().memory_info().rss
+
+
+@contextmanager
+def start_runtime(hardware: HardwareSettings, **tracking: Any) -> Iterator[Runtime]:
+    device = pick_device(hardware)
+    # Ranks wait for the slowest through a long reference pass. A dead rank is torchrun's to notice.
+    group = InitProcessGroupKwargs(backend="nccl" if device == "cuda" else "gloo", timeout=timedelta(hours=12))
+    handlers = [DistributedDataParallelKwargs(broadcast_buffers=False), group]
+    accelerator = Accelerator(
+        cpu=device == "cpu",
+        mixed_precision="no",  # The scorer casts for itself, so that wrapped and bare calls agree.
+        kwargs_handlers=handlers if int(os.environ.get("WORLD_SIZE", "1")) > 1 else None,
+        **tracking,
+    )
+    if device == "cpu":
+        _reuse_freed_memory()
+    # cuDNN's attention builds and keeps a graph for each new length, and nearly every length here is new.
+    had_cudnn = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        place = torch.device("cpu") if device == "cpu" else accelerator.device
+        yield Runtime(accelerator, place, pick_precision(hardware, device))
+        accelerator.end_training()
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(had_cudnn)
+        AcceleratorState._reset_state(reset_partial_state=True)  # It is a singleton, and the next run may differ.
+
+
+def _reuse_freed_memory() -> None:
+    """glibc returns large blocks to the kernel at once, and then every new tensor pays for fresh pages."""
+    trim_threshold, mmap_threshold = -1, -3
+    with suppress(OSError, AttributeError):
+        libc = ctypes.CDLL("libc.so.6")
+        libc.mallopt(mmap_threshold, 32 * 2**20)
+        libc.mallopt(trim_threshold, 2**31 - 1)

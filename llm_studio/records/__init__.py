@@ -1,0 +1,1 @@
+"""Job folders, and the typed records in them. Nothing here needs torch."""

@@ -1,0 +1,51 @@
+"""A job's log and its failure, written to its folder."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from llm_studio.errors import InputError, RunError, explain, without_secrets
+from llm_studio.records.run_folder import JobFolder
+
+log = logging.getLogger("llm_studio")
+
+
+class Interrupted(RunError):
+    """Leaves no outcome, so that the queue resumes the run."""
+
+
+@contextmanager
+def reporting(job: JobFolder) -> Iterator[None]:
+    """Sends the log to the folder, and turns a failure into an outcome in plain words."""
+    handler = logging.FileHandler(job.log, encoding="utf-8")
+    handler.setFormatter(_LogFormat("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        job.reserve_outcome()
+        yield
+    except Interrupted:
+        raise
+    except Exception as error:
+        message = explain(error)
+        # When one rank is killed, the others lose their connection. That is an interruption, not a failure.
+        lost_peer = "RANK" in os.environ and any(word in str(error) for word in ("gloo", "NCCL", "closed by peer"))
+        if lost_peer:
+            job.note_disconnection(message[:300])
+        elif job.outcome() is None:
+            job.finish("failed", message, input_error=isinstance(error, InputError))
+        is_explained = isinstance(error, InputError) or (isinstance(error, RunError) and not error.__cause__)
+        log.info("Failed: %s", message, exc_info=not is_explained)
+        if isinstance(error, InputError | RunError):
+            raise
+        raise RunError(message) from error
+    finally:
+        log.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
+
+
+class _LogFormat(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return without_secrets(super().format(record))

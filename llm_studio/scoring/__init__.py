@@ -1,0 +1,1 @@
+"""Sequences -> log-probabilities: the scorer, its fast paths and its memory budget."""

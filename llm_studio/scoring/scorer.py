@@ -1,0 +1,132 @@
+"""Sequences -> each answer's summed log-probability. Objectives see nothing else of the model."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from peft.tuners.lora import LoraLayer
+from torch import Tensor, nn
+
+from llm_studio.encoding.chat_format import ChatFormat
+from llm_studio.encoding.model_inputs import padded_inputs
+from llm_studio.encoding.tokens import Tokens
+from llm_studio.models.adapters import unwrapped
+from llm_studio.scoring import attention
+from llm_studio.scoring.head import Head, score_logits
+from llm_studio.scoring.packing import as_tensor, pack
+
+
+class Scores(NamedTuple):
+    """One entry a sequence, in fp32."""
+
+    logp: Tensor
+    logit: Tensor  # The mean over the answer's positions.
+    aux: Tensor  # The routers' balance loss; 0 for a dense model.
+
+
+class Scorer(nn.Module):
+    """Starts as the model's stock forward pass; `probe.tune` turns on each fast path that proves equal to it."""
+
+    def __init__(
+        self, model: Any, chat: ChatFormat, autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
+    ) -> None:
+        super().__init__()
+        self.model, self.chat, self.autocast = model, chat, autocast
+        self.layout = "padded"
+        self.head: Head | None = None
+        base = unwrapped(model)
+        self.device = base.device
+        self._stock_attention = base.config._attn_implementation
+        self._balance = getattr(sys.modules[type(base).__module__], "load_balancing_loss_func", None)
+        has_router = self._balance is not None and hasattr(base, "num_experts_per_tok")
+        self.aux_weight: float = getattr(base, "router_aux_loss_coef", 0.0) if has_router else 0.0
+        self._dropouts = [module.lora_dropout for module in model.modules() if isinstance(module, LoraLayer)]
+
+    def use_layout(self, layout: str) -> None:
+        self.layout = layout
+        wanted, base = attention.NAME if layout == "shared" else self._stock_attention, unwrapped(self.model)
+        if base.config._attn_implementation != wanted:
+            base.set_attn_implementation(wanted)
+
+    @contextmanager
+    def stock_attention(self) -> Iterator[None]:
+        layout = self.layout
+        self.use_layout("padded")
+        try:
+            yield
+        finally:
+            self.use_layout(layout)
+
+    def use_dropout(self, on: bool) -> None:
+        for dropout in self._dropouts:
+            dropout.train(on)
+
+    def forward(self, batch: Sequence[Tokens]) -> Scores:
+        """An empty batch is weightless: it reaches every trainable weight with a gradient of zero."""
+        if not batch:
+            zero = 0 * torch.stack([w.view(-1)[0] for w in self.parameters() if w.requires_grad]).sum()[None]
+            return Scores(zero, zero.detach(), zero.detach())
+        with self.autocast():
+            if self.layout == "shared":
+                return self._shared(batch)
+            if any(tokens.pictures for tokens in batch):  # Pixels of different shapes do not stack.
+                return Scores(*map(torch.cat, zip(*(self._padded([tokens]) for tokens in batch), strict=True)))
+            return self._padded(batch)
+
+    def _shared(self, batch: Sequence[Tokens]) -> Scores:
+        packed = pack(batch, self.device, feed_last=bool(self.aux_weight))
+        inputs = {"input_ids": packed.ids, "position_ids": packed.positions, "tree": packed.tree}
+        # Without a mask, transformers would read the positions as separate sequences.
+        inputs["attention_mask"] = torch.ones_like(packed.ids)
+        reads = [places[len(t.prompt) - 1 : len(t) - 1] for t, places in zip(batch, packed.places, strict=True)]
+        return self._score(batch, inputs, reads, packed.places)
+
+    def _padded(self, batch: Sequence[Tokens]) -> Scores:
+        inputs, reads = padded_inputs(batch, self.chat, unwrapped(self.model))
+        width = inputs["input_ids"].shape[1]
+        return self._score(batch, inputs, reads, [row * width + np.arange(len(t)) for row, t in enumerate(batch)])
+
+    def _score(
+        self, batch: Sequence[Tokens], inputs: dict[str, Any], reads: list[np.ndarray], places: list[np.ndarray]
+    ) -> Scores:
+        """`reads` are the flat positions that predict each answer's tokens; `places` are those of all its tokens."""
+        wanted = np.stack([np.concatenate(reads), np.concatenate([tokens.answer for tokens in batch])])
+        distinct, inverse = np.unique(wanted, axis=1, return_inverse=True)
+        positions, targets = as_tensor(distinct, self.device)
+        if self.aux_weight:
+            inputs["output_router_logits"] = True
+        with self._head_input() as hidden:
+            output = self.model(**inputs, use_cache=False)
+        if self.head:
+            logp, logit = self.head.score(hidden[0].flatten(0, -2)[positions], targets)
+        else:
+            logp, logit = score_logits(output.logits.flatten(0, -2)[positions], targets)
+        sizes = np.array([len(tokens.answer) for tokens in batch])
+        order = as_tensor(inverse.reshape(-1), self.device)
+        owners = as_tensor(np.repeat(np.arange(len(batch)), sizes), self.device)
+        logp, logit = (values.new_zeros(len(batch)).index_add(0, owners, values[order]) for values in (logp, logit))
+        aux = self._aux(output.router_logits, places) if self.aux_weight else torch.zeros_like(logit)
+        return Scores(logp, logit / as_tensor(sizes, self.device), aux)
+
+    @contextmanager
+    def _head_input(self) -> Iterator[list[Tensor]]:
+        """Catches what the model hands to its head, and lets the head see a single position."""
+        caught: list[Tensor] = []
+
+        def catch(_: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor]:
+            caught.append(arguments[0])
+            # With the whole row's strides, torch would copy the head's weights for a batched product.
+            return (arguments[0][:, :1].detach().clone(memory_format=torch.contiguous_format),)
+
+        with self.head.layer.register_forward_pre_hook(catch) if self.head else nullcontext():
+            yield caught
+
+    def _aux(self, router_logits: tuple[Tensor, ...], places: list[np.ndarray]) -> Tensor:
+        """The model's own balance loss on each sequence alone, so that it depends on neither layout nor batching."""
+        assert self._balance is not None
+        top = unwrapped(self.model).num_experts_per_tok
+        chosen = ([layer[as_tensor(rows, self.device)] for layer in router_logits] for rows in places)
+        return torch.stack([self._balance(tuple(layers), layers[0].shape[-1], top) for layers in chosen]).float()

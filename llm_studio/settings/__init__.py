@@ -1,0 +1,1 @@
+"""The typed config, loading it, and sweeps."""

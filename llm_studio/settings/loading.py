@@ -1,0 +1,109 @@
+"""Files, dicts and KEY=VALUE texts -> checked settings, or an error that names the key and the remedy."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from llm_studio.errors import InputError, nearest
+from llm_studio.settings.config import (
+    HUB_PREFIX,
+    OBJECTIVES,
+    PATH_KEYS,
+    SECTIONS,
+    Config,
+    ModelSettings,
+    Objective,
+    Section,
+    with_values,
+)
+
+ConfigSource = Config | Mapping[str, Any] | str | Path
+
+
+def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
+    """A config from a YAML file, a dict or a Config, with `KEY=VALUE` overrides and absolute paths."""
+    values = config_values(source)
+    values = _absolute(with_values(values, dict(map(assignment, overrides))), Path.cwd())
+    if isinstance(objective := values.get("objective"), dict):
+        objective.setdefault("name", "dpo")
+    return validated(Config, values)
+
+
+def model_settings(values: Mapping[str, Any]) -> ModelSettings:
+    return validated(ModelSettings, _absolute({"model": dict(values)}, Path.cwd())["model"])
+
+
+def assignment(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"'{text}' is not KEY=VALUE. Write, for example, training.epochs=2.")
+    return key.strip(), _parse_yaml(value, f"The value of {key}")
+
+
+def config_values(source: ConfigSource) -> dict[str, Any]:
+    """The settings that were given, unchecked, with no defaults filled in."""
+    if isinstance(source, Config):
+        return with_values(source.model_dump(exclude_unset=True), {"objective.name": source.objective.name})
+    if isinstance(source, Mapping):
+        return with_values(source, {})
+    path = Path(source).expanduser()
+    try:
+        values = _parse_yaml(path.read_text(encoding="utf-8-sig"), str(path))
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read the config file {path}: {error}") from error
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold settings, such as 'model: {{name: ...}}' and 'data: {{train: ...}}'.")
+    return _absolute(values, path.resolve().parent)
+
+
+def validated(kind: Any, values: Mapping[str, Any]) -> Any:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise InputError(" ".join(dict.fromkeys(_describe(kind, item) for item in error.errors()))) from None
+
+
+def _describe(root: type[Section], error: Mapping[str, Any]) -> str:
+    path, section = [str(part) for part in error["loc"]], root
+    if path[:1] == ["objective"] and len(path) > 1:
+        section = OBJECTIVES[path.pop(1)]
+    elif len(path) > 1:
+        section = SECTIONS.get(path[0], root)
+    key = ".".join(path[:2])
+    if error["type"] == "extra_forbidden":
+        owner = f" for {section.label}" if issubclass(section, Objective) else ""
+        elsewhere = [f"{name}.{path[-1]}" for name, kind in SECTIONS.items() if path[-1] in kind.model_fields]
+        hint = f"Did you mean '{elsewhere[0]}'?" if elsewhere and not owner else nearest(path[-1], section.model_fields)
+        return f"Unknown setting '{key}'{owner}. {hint}"
+    if error["type"] == "union_tag_invalid":
+        return f"Unknown objective '{error['ctx']['tag']}'. {nearest(error['ctx']['tag'], OBJECTIVES)}"
+    if error["type"] == "missing":
+        return f"The setting '{ {'model': 'model.name', 'data': 'data.train'}.get(key, key) }' is required."
+    if error["type"] == "value_error":
+        return f"{key + ': ' if key else ''}{error['ctx']['error']}."
+    field = section.model_fields.get(key.rpartition(".")[2])
+    label = f" ({field.title})" if field and field.title else ""
+    rule = error["msg"].partition(", unable to ")[0].replace("a valid ", "a ").replace("a integer", "a whole number")
+    return f"{key}{label}: {rule.removeprefix('Input ')}, but it is {str(error['input'])[:60]!r}."
+
+
+def _parse_yaml(text: str, what: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise InputError(f"{what} is not valid YAML: {re.sub(r'[ ]*[^ -~]+[ ]*', ' ', str(error))}") from None
+
+
+def _absolute(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    for section, key in PATH_KEYS:
+        value = values[section].get(key) if isinstance(values.get(section), dict) else None
+        if not isinstance(value, str | Path) or not value or str(value).startswith(HUB_PREFIX):
+            continue
+        path = folder / Path(value).expanduser()
+        if key != "name" or isinstance(value, Path) or value.startswith((".", "/", "~")) or path.is_dir():
+            values[section][key] = str(path.resolve())
+    return values

@@ -1,0 +1,108 @@
+import re
+import zipfile
+
+import psutil
+from playwright.sync_api import expect
+
+from llm_studio.records.run_folder import JobFolder
+from tests.support.processes import until
+from tests.support.stand_ins import JudgeStandIn
+
+
+def finished(studio, config, grid):
+    settings = config({"training.max_steps": 10, "evaluation.samples": 2, "evaluation.sample_tokens": 4})
+    return [studio.experiments.wait(each.id, 200) for each in studio.experiments.sweep(settings, grid)]
+
+
+def test_the_verdict_comparing_and_going_back_to_the_data(tab, studio, config):
+    finished(studio, config, {"data.split_seed": [0, 1]})
+    tab.go("experiment/1/results")
+    for words in (
+        "Better: ",
+        "Model's own ranking",
+        "Chosen answer is shorter",
+        "'Longer wins'",
+        "Generated length",
+        "Tuned, step 10",
+    ):
+        tab.sees(words)
+    tab.go("experiments")
+    tab.click("select:1")
+    expect(tab["select:1"]).to_be_checked()
+    tab.click("select:2")
+    expect(tab["select:2"]).to_be_checked()
+    tab.click("compare")
+    tab.sees("not comparable")
+    expect(tab["differences"]).to_contain_text("data.split_seed")
+    expect(tab["overlay_0"].locator("canvas")).to_be_visible()
+
+    first, second = (each["key"] for each in studio.results.held_out(1)[:2])
+    tab.go("experiment/1/held-out")
+    tab.click(f"flip:{first}")
+    tab.sees("Apply 1 change")
+    tab.click(f"drop:{second}")
+    tab.sees("Apply 2 changes")
+    tab.click("rerun")
+    tab.sees("DPO on pairs.csv (v2)")
+    assert studio.datasets.get(2).change == "Dropped 1 example, Flipped 1 example"
+
+
+def test_chat_votes_a_judge_and_each_export(tab, studio, config, hub, tmp_path):
+    finished(studio, config, {})
+    tab.go("experiment/1/chat")
+    tab["message"].fill("Hello")
+    tab["message"].press("Enter")
+    answers = tab["chat"].locator(".answer .text")
+    expect(answers.first).to_have_text(re.compile(r"\w"))
+    tab.click("mode:blind")
+    expect(tab["chat"]).to_have_count(0)
+    worker = psutil.Process(until(JobFolder(studio.experiments.get(1).folder / "tasks/chat").pid, 5))
+    worker.suspend()
+    tab["message"].fill("Never answered")
+    tab.click("message_go")
+    tab.sees("Never answered")
+    tab.click("halt")
+    tab.sees("The chat goes on without this round")
+    worker.resume()
+    expect(answers.first).to_have_text("")
+    expect(tab["vote:0"]).to_have_count(0)
+    for number, vote in enumerate(("0", "1"), 1):
+        expect(tab["message"]).to_have_value("")
+        tab["message"].fill(f"Question {number}")
+        tab.click("message_go")
+        expect(tab[f"vote:{vote}"]).to_be_visible()
+        expect(tab["chat"].locator(".example").last).not_to_contain_text("Tuned model")
+        tab.click(f"vote:{vote}")
+        expect(tab["chat"].locator(".example").last).to_contain_text("Tuned model")
+    with JudgeStandIn(lambda a, b: "tie") as judge:
+        tab.click("judging")
+        for name, value in {"judge_url": f"{judge.url}/v1", "judge_model": "m", "judge_key": "judge-secret"}.items():
+            tab[name].fill(value)
+        tab.click("ask_judge")
+        tab.sees("ties: 4;")
+    tab.click("keep_votes")
+    tab.sees("2 pairs from 2 rows")
+    assert b"Never answered" not in studio.datasets.export(2)
+    assert b'"content": "Question 1"}, {"role": "assistant"' in studio.datasets.export(2)
+
+    tab.go("settings")
+    tab["token"].fill(hub.TOKEN)
+    tab.click("token_go")
+    expect(tab["token"]).to_have_attribute("placeholder", "A token is saved")
+    tab.go("experiment/1/export")
+    expect(tab["adapter"]).to_contain_text("Verified")
+    assert "adapter_model.safetensors" in zipfile.ZipFile(tab.download("download_adapter")).namelist()
+    tab["repository"].fill("owner/tuned")
+    tab.click("push")
+    tab.sees(f"Pushed to {hub.url}/owner/tuned")
+    assert hub.private["owner/tuned"] and b"Better: " in hub.files["owner/tuned"]["README.md"]
+    tab.click("merge")
+    assert "model.safetensors" in zipfile.ZipFile(tab.download("download_merged")).namelist()
+    expect(tab["merged"]).to_contain_text("Verified")
+    tab.choose("format", "Merged model")
+    tab.click("push")
+    tab.sees("cannot share owner/tuned")
+
+    written = [path.read_bytes() for path in (studio.home / "experiments").rglob("*") if path.is_file()]
+    everything = b"".join([*written, *hub.files["owner/tuned"].values(), "".join(tab.received).encode()])
+    assert hub.TOKEN.encode() not in everything and b"judge-secret" not in everything

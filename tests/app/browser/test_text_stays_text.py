@@ -1,0 +1,92 @@
+import openpyxl
+from playwright.sync_api import expect
+
+from llm_studio.records.mailbox import Mailbox
+from tests.support.processes import until
+from tests.support.tables import write_csv
+
+EVIL = "=1+1 <img src=x class=evil> <b class=evil>b</b> ![](/evil.png) **bold** {{x}}"
+
+
+def assert_only_text(tab, landmark):
+    expect(tab[landmark]).to_be_visible()
+    expect(tab.page.locator("body")).to_contain_text(EVIL)
+    assert tab.page.locator(".evil, img[src*=evil], strong:text('bold')").count() == 0
+
+
+def test_markup_and_formulas_stay_text_on_every_page(tab, studio, tiny, tmp_path):
+    rows = [
+        {
+            "prompt": f"{EVIL} {n}",
+            "chosen": f"{EVIL} a",
+            "rejected": f"{EVIL} b",
+            "system": EVIL,
+            "id": f"{EVIL}{n}",
+            "parent_id": "" if n else EVIL,
+            EVIL: EVIL,
+        }
+        for n in range(30)
+    ]
+    tab.upload(write_csv(tmp_path / "=<b class=evil>.csv", rows))
+    tab.choose("role.system", EVIL)
+    assert_only_text(tab, "preview")
+    tab["name"].fill(EVIL)
+    tab.click("proceed")
+    tab["model.name"].fill(EVIL)
+    tab.click("start")
+    assert_only_text(tab, "problem")
+    tab.click("close")
+    for name, value in {"name": EVIL, "model.name": tiny(), "training.epochs": "0.5"}.items():
+        tab[name].fill(value)
+    tab.click("tokens")
+    assert_only_text(tab, "token_view")
+    tab.click("start")
+    tab.click("confirm")
+    expect(tab["download"]).to_be_visible()
+    studio.experiments.stop(studio.experiments.submit(studio.experiments.config(1), 1).id)
+    with (studio.experiments.get(1).folder / "log.txt").open("a") as log:
+        log.write(EVIL)
+
+    pages = {
+        "home": "recent",
+        "datasets": "datasets",
+        "dataset/1": "audit",
+        "dataset/1/conversations": "conversations",
+        "dataset/1/tokens": "model_choice",
+    }
+    pages |= {
+        "remap/1": "preview",
+        "clone/1": "basics",
+        "experiments": "experiments",
+        "compare/1,2": "leaderboard",
+        "experiment/1": "loss",
+    }
+    pages |= {
+        f"experiment/1/{name}": card
+        for name, card in (
+            ("results", "samples"),
+            ("held-out", "held_out"),
+            ("export", "hub"),
+            ("log", "log"),
+            ("config", "config"),
+            ("chat", "composer"),
+        )
+    }
+    for location, landmark in pages.items():
+        tab.go(location)
+        assert_only_text(tab, landmark)
+
+    # A random model writes no markup, so the reply is put in the chat's mailbox before the model has loaded.
+    tab["message"].fill(EVIL)
+    tab.click("message_go")
+    mailbox = Mailbox(studio.experiments.get(1).folder / "tasks/chat")
+    mailbox.reply(until(lambda: next(mailbox.unanswered(), None))[0], {"start": EVIL, "tuned": EVIL}, done=True)
+    expect(tab["chat"].locator(".answer").last).to_contain_text(EVIL)
+    assert_only_text(tab, "chat")
+    tab.click("delete:1")
+    assert_only_text(tab, "confirm")
+    tab.click("close")
+    tab.go("dataset/1")
+    with tab.download("download_xlsx").open("rb") as file:
+        assert {cell.data_type for row in openpyxl.load_workbook(file).active for cell in row} == {"s"}
+    assert not any("evil" in url or url.endswith("/x") for url in tab.requests)

@@ -1,0 +1,51 @@
+import pytest
+import torch
+
+from llm_studio import RunError
+from llm_studio.models.adapters import unwrapped
+from llm_studio.models.runtime import Runtime
+from tests.support.engine import assert_same_gradient, rig, train
+from tests.support.tables import pairs, write_csv
+
+
+def run_out_when(made, too_much):
+    """Asks the real allocator for far too much, in the last layer, after earlier work has been done."""
+
+    def hook(_, arguments):
+        if too_much(arguments[0].shape[1]):
+            torch.empty(2**58, dtype=torch.uint8, device=arguments[0].device)
+
+    unwrapped(made.scorer.model).model.layers[-1].register_forward_pre_hook(hook)
+
+
+@pytest.mark.parametrize("name", ["dpo", "kto"])
+def test_the_budget_is_lowered_then_checkpointing_turned_on_with_the_same_result(config, name):
+    with rig(config({"objective": name})) as made:
+        expected, expected_gradient = made.step()
+        run_out_when(made, lambda tokens: tokens > 45 or (torch.is_grad_enabled() and not made.budget.checkpointing))
+        found, gradient = made.step()
+    assert "token budget is now" in made.notes[0] and "checkpointing is now on" in made.notes[-1]
+    assert found == pytest.approx(expected, rel=1e-4, abs=1e-5)
+    assert_same_gradient(gradient, expected_gradient)
+
+
+def test_an_example_that_cannot_fit_says_what_would_help(config):
+    with rig(config()) as made:
+        run_out_when(made, lambda tokens: True)
+        with pytest.raises(RunError, match=r"does not fit.*data\.max_length.*nf4"):
+            made.step()
+
+
+def test_the_budget_follows_the_free_memory(config, tmp_path, monkeypatch):
+    settings = config(
+        {
+            "data.train": str(
+                write_csv(tmp_path / "t.csv", [row | {"prompt": row["prompt"] + " word" * 400} for row in pairs(4)])
+            )
+        }
+    )
+    roomy = train(settings, tmp_path / "roomy").facts()
+    monkeypatch.setattr(Runtime, "free_memory", lambda self: 1_000_000)
+    tight = train(settings, tmp_path / "tight").facts()
+    assert tight["micro_batch_tokens"] < roomy["micro_batch_tokens"] and roomy["expected_memory"] > 0
+    assert "Activation checkpointing is on" in tight["notes"][-1]

@@ -1,0 +1,185 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from llm_studio import InputError
+from llm_studio.encoding.tokens import Tokens, as_ids
+from llm_studio.models.adapters import unwrapped
+from llm_studio.scoring import attention, blocked, fused, head
+from llm_studio.scoring.batching import cost, in_sharing_order, micro_batches
+from llm_studio.scoring.fast_paths import tune
+from llm_studio.scoring.packing import pack
+from llm_studio.scoring.tables import alone
+from tests.support.engine import assert_same_gradient, gradient, rig
+
+
+def branching_batch():
+    """A common opening, two prompts, answers that share a start, one that is a prefix of another, and a stranger."""
+    ids = as_ids(np.random.default_rng(0).integers(4, 380, 260))
+    first, second = ids[:120], np.concatenate([ids[:30], ids[120:135]])
+    answers = [ids[140:170], np.concatenate([ids[140:145], ids[170:180]]), ids[140:150], ids[200:201]]
+    return [
+        *(Tokens(first, answer) for answer in answers),
+        Tokens(second, ids[180:200]),
+        Tokens(ids[210:214], ids[214:230]),
+    ]
+
+
+def stock_scores(model, batch):
+    """Each sequence alone through the model's own forward pass."""
+    scores = []
+    for tokens in batch:
+        ids = torch.tensor(tokens.ids[None], dtype=torch.long, device=model.device)
+        logp = model(input_ids=ids).logits[0, len(tokens.prompt) - 1 : -1].float().log_softmax(-1)
+        scores.append(logp.gather(1, ids[0, len(tokens.prompt) :, None]).sum())
+    return torch.stack(scores)
+
+
+def assert_equal_to_stock(settings, layout, tolerance=1e-4):
+    batch, results = branching_batch(), []
+    for tuned in (True, False):
+        with rig(settings, tuned=tuned) as made:
+            if tuned:
+                assert (made.scorer.layout, made.notes, made.scorer.head is None) == (layout, [], False)
+            with made.scorer.autocast():
+                scores = made.scorer(batch).logp if tuned else stock_scores(made.scorer.model, batch)
+            (scores.cpu() * torch.linspace(-1, 2, len(batch))).sum().backward()
+            results.append((scores.detach(), gradient(made.scorer.model)))
+    torch.testing.assert_close(results[0][0], results[1][0], rtol=tolerance, atol=tolerance)
+    assert_same_gradient(results[0][1], results[1][1], 2 * tolerance)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3", "mistral", "gemma2", "granite", "mixtral", "gpt2"])
+@pytest.mark.parametrize(
+    ("layout", "checkpointing"), [("shared", False), ("shared", True), ("padded", False), ("padded", True)]
+)
+def test_scores_and_gradients_equal_the_stock_models(config, monkeypatch, family, layout, checkpointing):
+    monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 1)
+    monkeypatch.setattr(head, "CHUNK_ROWS", 16)
+    monkeypatch.setattr(blocked, "BLOCK", 16)
+    assert_equal_to_stock(
+        config({"hardware.layout": layout, "hardware.activation_checkpointing": checkpointing}, family), layout
+    )
+
+
+@pytest.mark.parametrize(
+    "changes", [{"lora": None}, {"lora.dora": True}, {"lora.rslora": True}, {"lora.targets": ["q_proj", "down_proj"]}]
+)
+def test_every_way_to_train_equals_the_stock_model(config, changes):
+    assert_equal_to_stock(config(changes), "shared")
+
+
+def test_the_attention_for_gpus_equals_the_stock_model(config, monkeypatch):
+    monkeypatch.setattr(attention, "uses_blocks", lambda device: False)
+    assert_equal_to_stock(config(), "shared")
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_stays_close_to_the_stock_model(config, precision):
+    assert_equal_to_stock(config({"hardware.precision": precision}), "shared", 0.04)
+
+
+def test_checkpointing_really_recomputes(config):
+    with rig(config({"hardware.activation_checkpointing": True})) as made:
+        calls = []
+        unwrapped(made.scorer.model).model.layers[0].self_attn.register_forward_hook(lambda *_: calls.append(1))
+        made.scorer(branching_batch()).logp.sum().backward()
+        assert len(calls) == 2
+
+
+def test_the_balance_loss_is_the_models_own_and_is_trained(config):
+    with rig(config({}, "mixtral")) as made:
+        batch = branching_batch()
+        ours, (found, with_aux) = made.scorer(batch).aux, made.step()
+        with made.scorer.stock_attention():
+            own = [
+                made.scorer.model(input_ids=torch.tensor(t.ids[None]).long(), output_router_logits=True).aux_loss
+                for t in batch
+            ]
+        torch.testing.assert_close(ours, torch.stack(own))
+        made.scorer.aux_weight = 0
+        plain, without = made.step()
+    assert found["loss"] == pytest.approx(plain["loss"] + 0.5 * found["aux_loss"], rel=1e-4)
+    assert not torch.allclose(with_aux, without, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("family", "reason"),
+    [("hybrid", "layers that cannot branch (conv)"), ("mamba", "layers"), ("t5", "encoder-decoder")],
+)
+def test_other_models_fall_back_and_say_why(config, family, reason):
+    with rig(config({"lora.targets": ["x_proj"] if family == "mamba" else []}, family)) as made:
+        assert made.scorer.layout == "padded" and reason in made.notes[-1]
+        assert made.step()[1].norm() > 0
+
+
+@pytest.mark.parametrize(
+    ("strength", "exact", "reason"), [(1.0, True, "scores differ"), (0.2, False, "reach another's score")]
+)
+def test_a_leaky_model_fails_the_probe(config, strength, exact, reason):
+    def leak(_, __, output):  # Causal, so harmless on its own; in a pack it reaches across answers.
+        return output + strength * torch.nn.functional.pad(output, (0, 0, 2, 0))[:, :-2]
+
+    with rig(config(), tuned=False) as made:
+        unwrapped(made.scorer.model).model.embed_tokens.register_forward_hook(leak)
+        assert reason in tune(made.scorer, "auto", made.units[0].chosen, exact=exact)[0]
+        assert made.scorer.layout == "padded"
+        with pytest.raises(InputError, match="shared layout does not suit"):
+            tune(made.scorer, "shared", made.units[0].chosen, exact=exact)
+
+
+@pytest.mark.parametrize("broken", ["head", "layers"])
+def test_a_fast_path_that_disagrees_is_turned_off_alone(config, monkeypatch, broken):
+    with rig(config(), tuned=False) as made:
+        if broken == "head":
+            unwrapped(made.scorer.model).config.logit_scale = 3.0
+        else:
+            monkeypatch.setattr(fused, "_lora", lambda layer, inputs: layer.base_layer(inputs))
+        (note,) = tune(made.scorer, "auto", made.units[0].chosen, exact=True)
+        ours = made.scorer(branching_batch()).logp
+        assert broken in note and made.scorer.layout == "shared"
+        with made.scorer.stock_attention():
+            torch.testing.assert_close(ours, stock_scores(made.scorer.model, branching_batch()), rtol=1e-4, atol=1e-4)
+
+
+def test_the_head_keeps_nothing_as_wide_as_the_vocabulary():
+    layer, saved = torch.nn.Linear(8, 5000, bias=False).requires_grad_(False), []
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda tensor: saved.append(tensor.numel()) or tensor, lambda tensor: tensor
+    ):
+        head.Head(layer).score(torch.randn(600, 8, requires_grad=True), torch.randint(5000, (600,)))
+    assert sum(saved) == 600 * 8
+
+
+def test_no_pass_copies_the_heads_weights(config):
+    with rig(config({"hardware.precision": "bf16"})) as made, torch.profiler.profile(record_shapes=True) as profile:
+        made.scorer(branching_batch())
+        size = made.scorer.head.layer.weight.numel()
+    copies = [event.input_shapes[0] for event in profile.events() if event.name == "aten::copy_"]
+    assert copies and [shape for shape in copies if np.prod(shape) == size] == []
+
+
+IDS = st.lists(st.integers(0, 2), min_size=1, max_size=5).map(as_ids)
+BATCH = st.lists(st.builds(Tokens, IDS, IDS), min_size=1, max_size=9)
+
+
+@given(BATCH)
+def test_a_pack_holds_each_distinct_prefix_once(batch):
+    packed = pack(batch, torch.device("cpu"), feed_last=True)
+    prefixes = {tuple(tokens.ids[: end + 1]) for tokens in batch for end in range(len(tokens))}
+    assert packed.ids.numel() == len(prefixes) == cost(batch, "shared")
+    for tokens, places in zip(batch, packed.places, strict=True):
+        assert (packed.ids[0, places].tolist(), packed.positions[0, places].tolist()) == (
+            tokens.ids.tolist(),
+            list(range(len(tokens))),
+        )
+
+
+@given(BATCH, st.sampled_from(["shared", "padded"]), st.integers(1, 20), st.integers(0, 20))
+def test_micro_batches_lose_nothing_and_keep_to_the_limit(batch, layout, target, more):
+    ordered = in_sharing_order(batch, alone, layout)
+    parts = micro_batches(ordered, alone, layout, target, target + more)
+    assert [tokens for part in parts for tokens in part] == ordered
+    assert all(len(part) == 1 or cost(part, layout) <= target + more for part in parts)

@@ -1,0 +1,372 @@
+import errno
+import math
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import bitsandbytes
+import peft
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from llm_studio import InputError, RunError
+from llm_studio.export.bundle import verification
+from llm_studio.files import read_json, read_lines
+from llm_studio.scoring.tables import score_all
+from llm_studio.settings.config import OBJECTIVES
+from llm_studio.training import checkpoints, loop
+from llm_studio.training.journal import Journal
+from tests.support.engine import assert_same_gradient, losses, rig, train, weights
+from tests.support.tables import image_bytes, pairs, write_csv
+
+FIRST_LOSS = {"dpo": math.log(2), "ipo": 25, "kto": 0.5}
+
+
+@pytest.mark.parametrize("family", ["llama", "t5"])
+@pytest.mark.parametrize("name", OBJECTIVES)
+def test_every_objective_learns_and_exports(config, tmp_path, name, family):
+    run = train(config({"objective": name, "training.max_steps": 14, "evaluation.every": 14}, family), tmp_path / "run")
+    held_out = losses(run, "validation")
+    assert held_out[-1] < held_out[0] and verification(run.weights())["passed"]
+    if name in FIRST_LOSS:
+        assert losses(run)[0] == pytest.approx(FIRST_LOSS[name], abs=1e-4)
+    assert name == "sft" or run.report()["verdict"] == "better"
+
+
+@pytest.mark.parametrize("family", ["llava", "paligemma"])
+@pytest.mark.parametrize("name", ["dpo", "kto"])
+def test_vision_models_learn_from_the_picture(config, tmp_path, family, name):
+    rows = []
+    for n, (right, wrong) in enumerate([("red", "blue"), ("blue", "red")] * 4):
+        (tmp_path / f"{right}.png").write_bytes(image_bytes(right))
+        rows.append({"prompt": f"Colour {n // 2}?", "chosen": right, "rejected": wrong, "image": f"{right}.png"})
+    changes = {
+        "objective": name,
+        "data.train": str(write_csv(tmp_path / "t.csv", rows)),
+        "evaluation.samples": 1,
+        "evaluation.sample_tokens": 2,
+    }
+    run = train(config(changes, family), tmp_path / "run")
+    assert losses(run)[0] == pytest.approx(FIRST_LOSS[name], abs=1e-4) and verification(run.weights())["passed"]
+    assert not any("vision" in key for key in load_file(run.weights() / "adapter_model.safetensors"))
+    with rig(config(changes | {"objective": "dpo", "data.validation_fraction": 0}, family)) as made:
+        on_red, on_blue = made.units[0].chosen, made.units[1].rejected
+        assert on_red.ids.tolist() == on_blue.ids.tolist()
+        scores = made.scorer([on_red, on_blue]).logp
+        assert scores[0] != scores[1]
+
+
+def test_paligemma_scores_equal_its_own_loss_with_a_suffix(config, tmp_path):
+    from PIL import Image
+
+    (tmp_path / "a.png").write_bytes(image_bytes("red"))
+    table = write_csv(
+        tmp_path / "t.csv", [{"prompt": "What?", "chosen": "Happy to help", "rejected": "no", "image": "a.png"}]
+    )
+    with rig(config({"data.train": str(table)}, "paligemma")) as made:
+        inputs = made.scorer.chat.processor(
+            images=[Image.open(tmp_path / "a.png")],
+            text=["<image>What?"],
+            suffix=["Happy to help"],
+            return_tensors="pt",
+        )
+        tokens = made.units[0].chosen
+        assert tokens.ids.tolist() == inputs["input_ids"][0].tolist()
+        assert -made.scorer([tokens]).logp.item() / len(tokens.answer) == pytest.approx(
+            made.scorer.model(**inputs).loss.item(), rel=1e-4
+        )
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"lora": None, "training.learning_rate": 1e-3},
+        {"lora.dora": True, "lora.rslora": True, "lora.dropout": 0.1},
+        {"model.quantization": "nf4"},
+        {"model.quantization": "int8"},
+        {"hardware.precision": "bf16"},
+        {"hardware.precision": "fp16"},
+        {"hardware.precision": "bf16", "lora": None, "training.learning_rate": 1e-3},
+        {
+            "training.optimizer": "adamw_8bit",
+            "lora.rank": 64,
+            "training.learning_rate": 3e-3,
+            "hardware.activation_checkpointing": True,
+        },
+    ],
+)
+def test_every_way_to_train_learns_and_exports(config, tmp_path, changes):
+    run = train(
+        config(
+            {"training.max_steps": 8, "evaluation.every": 8, "evaluation.samples": 1, "evaluation.sample_tokens": 2}
+            | changes,
+            "wide",
+        ),
+        tmp_path / "run",
+    )
+    assert run.report()["verdict"] == "better" and verification(run.weights())["passed"]
+
+
+def test_settings_are_not_ignored(config, tmp_path):
+    def trained(name, changes):
+        return weights(train(config({"data.validation_fraction": 0} | changes), tmp_path / name))
+
+    plain = trained("plain", {})
+    assert torch.equal(plain, trained("again", {}))
+    for key, value in {
+        "training.weight_decay": 0.5,
+        "training.max_grad_norm": 1e-7,
+        "training.seed": 1,
+        "training.schedule": "constant",
+        "lora.dropout": 0.5,
+    }.items():
+        assert not torch.allclose(plain, trained(key, {key: value}), atol=1e-5), key
+
+
+@pytest.mark.parametrize("quantization", ["nf4", "int8"])
+def test_quantized_gradients_are_the_same_after_scoring_and_generating(config, monkeypatch, quantization):
+    # The flag that makes bitsandbytes repack its weights, as on a CPU with AVX512-BF16.
+    monkeypatch.setattr(bitsandbytes.nn.modules, "has_avx512bf16", lambda: True)
+    monkeypatch.setattr(bitsandbytes.nn.modules, "_convert_weight_packed_for_cpu", lambda *_: pytest.fail("repacked"))
+    with rig(config({"model.quantization": quantization}, "wide")) as made:
+        before = made.step()[1]
+        score_all(made.budget, made.units[0].trained)
+        with made.scorer.stock_attention():
+            made.scorer.model.generate(input_ids=torch.tensor([[5, 6]]), max_new_tokens=2)
+        assert_same_gradient(made.step()[1], before, 1e-6)
+    with rig(config({}, "wide")) as unquantized:
+        assert_same_gradient(before, unquantized.step()[1], 0.5)
+
+
+@pytest.mark.parametrize(("name", "family"), [("dpo", "llama"), ("cpo", "mixtral"), ("kto", "llama"), ("sft", "t5")])
+def test_a_step_is_the_same_as_one_micro_batch_or_as_many(config, name, family):
+    results = []
+    for budget in (10_000, 1):
+        with rig(config({"objective": name, "hardware.micro_batch_tokens": budget}, family)) as made:
+            results.append(made.step())
+    assert results[0][0] == pytest.approx(results[1][0], rel=1e-4, abs=1e-5)
+    assert_same_gradient(results[0][1], results[1][1])
+
+
+def test_ktos_mismatched_answers_ride_on_a_long_prompt_with_the_same_result(config, tmp_path):
+    table = write_csv(tmp_path / "t.csv", [row | {"prompt": row["prompt"] + " word" * 90} for row in pairs(2)])
+    results, passes = [], []
+    for budget in (10_000, 1):
+        with rig(
+            config(
+                {
+                    "objective": "kto",
+                    "data.train": str(table),
+                    "data.validation_fraction": 0,
+                    "hardware.micro_batch_tokens": budget,
+                }
+            )
+        ) as made:
+            made.scorer.register_forward_hook(lambda *_, budget=budget: passes.append(budget))
+            results.append(made.step())
+    assert passes.count(10_000) == 1 and results[0][0] == pytest.approx(results[1][0], rel=1e-4, abs=1e-5)
+    assert_same_gradient(results[0][1], results[1][1])
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_kto_trains_on_any_batch_and_suggests_weights(config, tmp_path, size):
+    table = write_csv(
+        tmp_path / "t.csv",
+        [{"prompt": row["prompt"], "answer": row["chosen"], "label": n < 2} for n, row in enumerate(pairs(32))],
+    )
+    run = train(
+        config(
+            {"objective": "kto", "data.train": str(table), "data.validation_fraction": 0, "training.batch_size": size}
+        ),
+        tmp_path / "run",
+    )
+    assert [line["kl"] >= 0 for line in read_lines(run.metrics_file)] == [True] * 3
+    assert "Set desirable_weight to 17.5" in run.facts()["notes"][0]
+
+
+def test_dpo_from_an_sft_adapter_takes_it_as_the_reference_and_keeps_its_shape(config, tmp_path):
+    sft = train(config({"objective": "sft", "lora.rank": 8}), tmp_path / "sft")
+    run = train(config({"model.adapter": str(sft.weights()), "lora": {}}), tmp_path / "dpo")
+    assert losses(run)[0] == pytest.approx(math.log(2), abs=1e-4)
+    assert read_lines(run.metrics_file)[0]["logps/chosen"] == pytest.approx(
+        read_lines(sft.metrics_file)[-1]["logps/chosen"], abs=1e-3
+    )
+    assert run.config().lora.rank == 8 and verification(run.weights())["passed"]
+    with pytest.raises(InputError, match=r"has rank 8, but lora\.rank is 32"):
+        train(config({"model.adapter": str(sft.weights()), "lora.rank": 32}), tmp_path / "clash")
+
+
+def test_cached_reference_scores_are_reused_and_never_stale(config, tiny, tmp_path):
+    model, table = shutil.copytree(tiny(), tmp_path / "model"), tmp_path / "t.csv"
+
+    def reused(name, rows, changes=None):
+        write_csv(table, rows)
+        settings = {
+            "model.name": str(model),
+            "data.train": str(table),
+            "data.validation_fraction": 0,
+            "training.max_steps": 1,
+        }
+        run = train(config(settings | (changes or {})), tmp_path / name)
+        assert losses(run)[0] == pytest.approx(math.log(2), abs=1e-4)
+        return run.log.read_text().partition("Reference scores: ")[2].partition("\n")[0]
+
+    assert reused("tenth", pairs(20), {"data.max_examples": 2}) == "4 computed, 0 reused"
+    assert reused("all", pairs(20)) == "36 computed, 4 reused"
+    assert reused("edited", [row | {"chosen": "Sure"} for row in pairs(20)]) == "20 computed, 20 reused"
+    save_file(
+        {name: 1.1 * weight for name, weight in load_file(model / "model.safetensors").items()},
+        tmp_path / "new",
+        {"format": "pt"},
+    )
+    (tmp_path / "new").replace(model / "model.safetensors")
+    assert reused("other", pairs(20)) == "40 computed, 0 reused"
+
+
+def stop_after(monkeypatch, last):
+    real = Journal.metrics
+
+    def metrics(self, step, split, figures):
+        real(self, step, split, figures)
+        if (step, split) == (last, "train"):
+            self.run.request_stop()
+
+    monkeypatch.setattr(Journal, "metrics", metrics)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"lora.dropout": 0.2, "evaluation.keep_best": True}, {"objective": "kto", "training.optimizer": "adamw_8bit"}],
+)
+def test_a_stopped_and_resumed_run_equals_an_unbroken_one(config, tmp_path, monkeypatch, changes):
+    settings = config({"training.max_steps": 9, "data.max_examples": 14, "training.checkpoint_every": 2} | changes)
+    whole = train(settings, tmp_path / "whole")
+    stop_after(monkeypatch, 5)
+    run = train(settings, tmp_path / "run")
+    assert (run.outcome()["status"], len(losses(run))) == ("stopped", 5) and verification(run.weights())["passed"]
+    with pytest.raises(InputError, match="--resume"):
+        train(settings, run.path)
+    with pytest.raises(InputError, match=r"lora\.alpha changed"):
+        train(settings | {"lora": settings["lora"] | {"alpha": 1}}, run.path, resume=True)
+    train(run.config_file, run.path, resume=True)
+    assert (losses(run), losses(run, "validation")) == (losses(whole), losses(whole, "validation"))
+    assert torch.equal(weights(run), weights(whole)) and run.report() == whole.report()
+    saved = sorted(run.checkpoints.iterdir())
+    assert len(saved) == 2 and all("lora_" in name for name in checkpoints.load(saved[0])["stepper"]["weights"])
+
+
+def test_a_damaged_checkpoint_is_passed_over_and_each_step_is_logged_once(config, tmp_path):
+    settings = config({"training.max_steps": 6, "training.checkpoint_every": 3})
+    run = train(settings, tmp_path / "run")
+    expected, last = losses(run), run.checkpoints / "step-00000006.pt"
+    data = last.read_bytes()
+    last.write_bytes(data[:3000] + bytes(2000) + data[5000:])
+    train(settings, run.path, resume=True)
+    assert losses(run) == expected and "is damaged" in run.facts()["notes"][-1]
+
+
+def test_changed_data_is_not_resumed(config, tmp_path):
+    settings = config({"data.train": str(write_csv(tmp_path / "t.csv", pairs(9)))})
+    train(settings, tmp_path / "run")
+    write_csv(tmp_path / "t.csv", pairs(10))
+    with pytest.raises(InputError, match="The data has changed"):
+        train(settings, tmp_path / "run", resume=True)
+
+
+def test_an_infinite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(config, tmp_path):
+    with pytest.raises(RunError, match="stopped being a finite number at step 2"):
+        train(
+            config({"training.learning_rate": 1e30, "training.checkpoint_every": 1, "data.validation_fraction": 0}),
+            tmp_path / "run",
+        )
+    assert [path.name for path in (tmp_path / "run/checkpoints").iterdir()] == ["step-00000001.pt"]
+    assert '"failed"' in (tmp_path / "run/outcome.json").read_text() and not (tmp_path / "run/adapter").exists()
+
+
+def test_the_best_weights_are_kept_and_training_stops_early(config, tmp_path):
+    flipped = write_csv(
+        tmp_path / "v.csv",
+        [{"prompt": r["prompt"] + "!", "chosen": r["rejected"], "rejected": r["chosen"]} for r in pairs(24)],
+    )
+    common = {"data.validation": str(flipped), "training.schedule": "constant"}
+    run = train(
+        config(
+            common
+            | {"training.max_steps": 20, "evaluation": {"every": 2, "keep_best": True, "patience": 2, "samples": 0}}
+        ),
+        tmp_path / "run",
+    )
+    report = run.report()
+    assert (len(losses(run)), report["step"], report["picked_on_held_out"], report["verdict"]) == (6, 2, True, "worse")
+    torch.testing.assert_close(
+        weights(run), weights(train(config(common | {"training.max_steps": 2}), tmp_path / "two"))
+    )
+
+
+def test_metrics_and_samples_reach_tensorboard(config, tmp_path):
+    run = train(
+        config({"tracking.report_to": ["tensorboard"], "evaluation.samples": 2, "evaluation.sample_tokens": 2}),
+        tmp_path / "run",
+    )
+    events = EventAccumulator(str(Path(run.path, "trackers", "preference-studio"))).Reload()
+    assert [event.value for event in events.Scalars("train/loss")] == pytest.approx(losses(run))
+    assert "samples/text_summary" in events.Tags()["tensors"]
+
+
+def test_resuming_in_another_precision_scores_the_reference_again(config, tmp_path, monkeypatch):
+    stop_after(monkeypatch, 1)
+    run = train(config(), tmp_path / "run")
+    train(config({"hardware.precision": "bf16"}), run.path, resume=True)
+    fresh = train(config({"hardware.precision": "bf16"}), tmp_path / "fresh")
+    assert run.log.read_text().count("160 computed, 0 reused") == 2
+    assert read_json(run.reference_file) == read_json(fresh.reference_file)
+
+
+def test_a_failed_save_leaves_the_earlier_weights_with_their_own_description(config, tmp_path, monkeypatch):
+    def full_disk(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    stop_after(monkeypatch, 1)
+    run = train(config(), tmp_path / "run")
+    before = (weights(run), run.probes_file.read_bytes())
+    monkeypatch.setattr(peft.PeftModel, "save_pretrained", full_disk)
+    with pytest.raises(RunError):
+        train(config(), run.path, resume=True)
+    assert torch.equal(weights(run), before[0]) and run.probes_file.read_bytes() == before[1]
+    assert run.facts()["trained_steps"] == 1 and "last checkpoint" in run.early_stop_message()
+
+
+def test_the_first_run_makes_a_private_workspace_for_its_cache(config, tmp_path, home):
+    train(config({"training.max_steps": 1}), tmp_path / "run")
+    assert any((home / "cache").iterdir()) and home.stat().st_mode & 0o777 == 0o700
+
+
+def test_an_fp16_overflow_skips_its_update_and_says_so(config, tmp_path, monkeypatch):
+    real = torch.amp.GradScaler
+    monkeypatch.setattr(torch.amp, "GradScaler", lambda device, _, enabled: real(device, 2.0**40, enabled=enabled))
+    run = train(config({"hardware.precision": "fp16", "data.validation_fraction": 0}), tmp_path / "run")
+    assert "grad_norm" not in read_lines(run.metrics_file)[0] and "fp16 overflowed" in run.facts()["notes"][-1]
+    assert losses(run) == pytest.approx([math.log(2)] * 3, abs=1e-3)
+
+
+def test_the_time_left_counts_the_evaluations_to_come(config, tmp_path, monkeypatch):
+    clock, told, real = SimpleNamespace(now=0.0), [], Journal.progress
+
+    def taking(seconds, work):
+        def timed(*arguments):
+            clock.now += seconds
+            return work(*arguments)
+
+        return timed
+
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(loop.Stepper, "step", taking(1, loop.Stepper.step))
+    monkeypatch.setattr(loop.HeldOut, "evaluate", taking(10, loop.HeldOut.evaluate))
+    monkeypatch.setattr(
+        Journal, "progress", lambda self, phase, **found: told.append(found) or real(self, phase, **found)
+    )
+    train(config({"training.max_steps": 5, "evaluation.every": 2}), tmp_path / "run")
+    left = [found["seconds_left"] for found in told if "work_saved" in found]
+    assert left[0] > 4 + 30 and left[2:] == [2 + 20, 1 + 20, 10]
