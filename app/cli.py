@@ -8,15 +8,16 @@ from typing import Annotated
 import typer
 
 from llm_studio import __version__
-from llm_studio.errors import InputError, RunError, explain
+from llm_studio.errors import InputError, RunError
+from llm_studio.explanations import explain
 
-from .commands import data, doctor, queue, runs, serve
+from .commands import chat, data, doctor, export, queue, serve, train
 from .commands.terminal import warn
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(serve.serve)
 app.add_typer(data.app, name="data")
-for command in (runs.train, queue.submit, queue.list_experiments, queue.stop, queue.resume, runs.export, runs.chat):
+for command in (train.train, queue.submit, queue.list_experiments, queue.stop, queue.resume, export.export, chat.chat):
     app.command(command.__name__.removesuffix("_experiments"))(command)
 app.command()(doctor.doctor)
 

@@ -14,8 +14,8 @@ _LOGIN = "Open the link that `llm-studio serve` printed, or send its token as 'A
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str, base: str, most_bytes: int) -> None:
-        self.app, self.token, self.base, self.most_bytes = app, token, base, most_bytes
+    def __init__(self, app: ASGIApp, token: str, base: str, max_bytes: int) -> None:
+        self.app, self.token, self.base, self.max_bytes = app, token, base, max_bytes
         # Browsers send a host's cookies to all its ports, so each studio's has a name of its own.
         self.cookie = f"studio_{hashlib.sha256(f'name {token}'.encode()).hexdigest()[:8]}"
         self.session = hashlib.sha256(f"session {token}".encode()).hexdigest()
@@ -59,9 +59,9 @@ class Guard:
             )
         if "transfer-encoding" in request.headers and "content-length" not in request.headers:
             return PlainTextResponse("Send the request with a Content-Length.", 411)
-        if int(request.headers.get("content-length", "0")) > self.most_bytes:
+        if int(request.headers.get("content-length", "0")) > self.max_bytes:
             return PlainTextResponse(
-                f"The limit for an upload is {self.most_bytes // 2**20:,} MiB. Use a part of the data.", 413
+                f"The limit for an upload is {self.max_bytes // 2**20:,} MiB. Use a part of the data.", 413
             )
         if offered and is_http and path == "/":  # Take the token out of the address bar and the history.
             rest = urlencode([(name, value) for name, value in request.query_params.multi_items() if name != "token"])

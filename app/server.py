@@ -12,7 +12,8 @@ from starlette.types import ASGIApp
 
 from llm_studio import __version__
 from llm_studio.data.readers.sources import MAX_BYTES
-from llm_studio.errors import InputError, NotFoundError, RunError, explain
+from llm_studio.errors import InputError, NotFoundError, RunError
+from llm_studio.explanations import explain
 from llm_studio.studio import ServedStudio
 
 from . import api

@@ -12,7 +12,8 @@ from fastapi import WebSocket, WebSocketDisconnect
 from h2o_lightwave import Q, expando_to_dict, wave_serve
 
 from llm_studio.data.progress import watching
-from llm_studio.errors import InputError, RunError, explain
+from llm_studio.errors import InputError, RunError
+from llm_studio.explanations import explain
 from llm_studio.studio import ServedStudio
 
 from .pages import open_page

@@ -10,7 +10,7 @@ from llm_studio.data.examples import Example, text_of
 from llm_studio.settings.config import ReadingSettings
 
 _WORDS = "the of and to in is that it for on with as was by at from this be or an are not have had but one all we can"
-_MOST_CHARACTERS = 6000  # Every pair then fits 2,048 tokens, so no contender cuts anything.
+_MAX_CHARACTERS = 6000  # Every pair then fits 2,048 tokens, so no contender cuts anything.
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ def from_file(argument: str, pairs: int) -> Workload:
     path = Path(argument.removesuffix(":all"))
     prompts = defaultdict(list)
     for example in audit_sources(path, None, ReadingSettings()).examples:
-        if _size(example) <= _MOST_CHARACTERS:
+        if _size(example) <= _MAX_CHARACTERS:
             prompts[example.prompt_key].append(example)
     groups = sorted((group if whole else group[:1] for group in prompts.values()), key=lambda group: _size(group[0]))
     count = min(len(groups), max(1, round(pairs * len(groups) / sum(map(len, groups)))))

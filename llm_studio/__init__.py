@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from llm_studio.errors import InputError, RunError
     from llm_studio.settings.config import Config
     from llm_studio.studio import Studio
-    from llm_studio.training.launch import train
+    from llm_studio.training.standalone import train
 
 __version__ = "0.1.0"
 __all__ = ["Config", "InputError", "RunError", "Studio", "__version__", "check", "train"]
@@ -20,7 +20,7 @@ _HOMES = {
     "RunError": "errors",
     "Studio": "studio",
     "check": "data.audit",
-    "train": "training.launch",
+    "train": "training.standalone",
 }
 
 

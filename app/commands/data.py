@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from llm_studio.errors import counted, listed
+from llm_studio.wording import counted, listed
 
 from .terminal import printable, say, warn
 
@@ -157,9 +157,9 @@ def _audit(file: str, validation: str | None, columns: list[str] | None, **readi
 
 
 def _encoder(model: str, trust: bool, max_length: int | None, examples: list[Any]) -> Any:
+    from llm_studio.models.description import describe_model
     from llm_studio.settings.config import LengthSettings
     from llm_studio.settings.loading import model_settings, validated
-    from llm_studio.training.preflight import describe_model
 
     settings = model_settings({"name": model, "trust_remote_code": trust})
     limits = validated(LengthSettings, {} if max_length is None else {"max_length": max_length})

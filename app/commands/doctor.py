@@ -8,7 +8,8 @@ from importlib.metadata import PackageNotFoundError, version
 import typer
 
 from llm_studio import __version__
-from llm_studio.errors import InputError, explain
+from llm_studio.errors import InputError
+from llm_studio.explanations import explain
 
 from .queue import open_studio
 from .terminal import say
@@ -66,9 +67,9 @@ def _devices() -> Iterator[Check]:
 def _workspace() -> Iterator[Check]:
     from huggingface_hub import get_token
 
+    from llm_studio.models.description import describe_model
     from llm_studio.models.hardware import GIB, find_gpus, suggested_models
     from llm_studio.settings.config import ModelSettings
-    from llm_studio.training.preflight import describe_model
 
     studio = open_studio()
     free = shutil.disk_usage(studio.home).free / GIB

@@ -6,15 +6,18 @@ from collections.abc import Callable
 from llm_studio.errors import NotFoundError
 
 from ..parts.page import Context, Page
+from .audit import AuditPage
+from .charts import ChartsPage
 from .chat import ChatPage
 from .compare import ComparePage
-from .dataset import AuditPage, ConversationsPage
+from .config import ConfigPage
+from .conversations import ConversationsPage
 from .datasets import DatasetsPage
-from .experiment import ChartsPage, ConfigPage, LogPage
 from .experiments import ExperimentsPage
 from .export import ExportPage
 from .held_out import HeldOutPage
 from .home import HomePage
+from .log import LogPage
 from .mapping import MappingPage
 from .results import ResultsPage
 from .settings import SettingsPage

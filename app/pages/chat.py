@@ -7,13 +7,14 @@ from typing import Any
 from h2o_wave import ui
 
 from llm_studio.data.examples import Message, text_of
-from llm_studio.data.progress import report
-from llm_studio.errors import InputError, counted
+from llm_studio.data.progress import announce
+from llm_studio.errors import InputError
 from llm_studio.evaluation.judge import Comparison, Judge
+from llm_studio.wording import counted
 
+from ..parts.experiment_page import NO_WEIGHTS, ExperimentPage
 from ..parts.html import action, answer, card, chip, columns, heading, html, joined, muted, notice, section, text, turn
 from ..parts.page import Cards, Context
-from .experiment import NO_WEIGHTS, ExperimentPage
 
 _NAMES = {"start": "Starting model", "tuned": "Tuned model"}
 _JUDGEMENT = (
@@ -125,7 +126,7 @@ class ChatPage(ExperimentPage):
         if not comparisons:
             raise InputError("There is nothing to judge yet. Send a message first.")
         url, model, key = (self.typed(f"judge_{name}").strip() for name in ("url", "model", "key"))
-        report(f"Asking the judge about {counted(len(comparisons), 'pair')} of answers")
+        announce(f"Asking the judge about {counted(len(comparisons), 'pair')} of answers")
         tally = Judge(url, model, key).tally(comparisons)
         self.judgement = _JUDGEMENT.format(counted(len(comparisons), "comparison"), **tally)
 

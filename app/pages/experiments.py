@@ -1,17 +1,15 @@
-"""The list of experiments, which is also the queue."""
+"""The list of experiments."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from h2o_wave import ui
 
 from llm_studio.errors import InputError
-from llm_studio.settings.config import OBJECTIVES
 from llm_studio.studio.records import Experiment
 
+from ..parts.experiment_list import ManagingPage, experiment_table
 from ..parts.html import (
     action,
-    bar,
     card,
     checkbox,
     chip,
@@ -20,73 +18,13 @@ from ..parts.html import (
     joined,
     link,
     muted,
-    nowrap,
     pager,
-    table,
-    tag,
     title,
 )
-from ..parts.page import Cards, Context, Page
-from ..phrases import progress_share, result_text, shortened, status_text
+from ..parts.page import Cards, Context
 
 _PAGE = 20
 _STATUSES = ("all", "running", "queued", "finished", "stopped", "failed")
-
-
-def experiment_table(
-    experiments: Sequence[Experiment],
-    before: Callable[[Experiment], Any] | None = None,
-    after: Callable[[Experiment], Any] | None = None,
-) -> Any:
-    def row(each: Experiment) -> list[Any]:
-        model = f"#{each.id} · {OBJECTIVES[each.objective].label} · {each.model.rsplit('/', 1)[-1]}"
-        detail = status_text(each) if each.status != "finished" else ""
-        progress = bar(progress_share(each.progress) or 0) if each.status == "running" else ""
-        return [
-            *([before(each)] if before else []),
-            html('{}<div class="small">{}</div>', link(each.name, f"experiment/{each.id}"), muted(model)),
-            html(
-                '{}{}<div class="small">{}</div>',
-                tag(each.status.capitalize(), each.status),
-                progress,
-                muted(shortened(detail, 70)),
-            ),
-            tag(result, str(each.verdict)) if (result := result_text(each)) else "",
-            nowrap(f"{each.created_at.astimezone():%d %b %H:%M}"),
-            *([nowrap(after(each))] if after else []),
-        ]
-
-    return table(
-        [*[""] * bool(before), "Name", "Status", "Verdict", "Queued", *[""] * bool(after)], map(row, experiments)
-    )
-
-
-class ManagingPage(Page):
-    """The actions on an experiment, which its own page and the list both offer."""
-
-    place = "experiments"
-
-    def on_stop(self, key: str) -> None:
-        self.studio.experiments.stop(int(key))
-
-    def on_resume(self, key: str) -> None:
-        self.studio.experiments.resume(int(key))
-
-    def on_rename(self, key: str) -> None:
-        experiments = self.studio.experiments
-        self.ask_name(experiments.get(int(key)).name, lambda name: experiments.rename(int(key), name))
-
-    def on_delete(self, key: str) -> None:
-        experiment = self.studio.experiments.get(int(key))
-        body = html(
-            "<b>{}</b> will be {}deleted, with its weights. This cannot be undone.",
-            experiment.name,
-            "stopped and " * experiment.active,
-        )
-        self.confirm("Delete this experiment?", body, "Delete", lambda: self.delete(experiment.id))
-
-    def delete(self, experiment_id: int) -> None:
-        self.studio.experiments.delete(experiment_id)
 
 
 class ExperimentsPage(ManagingPage):

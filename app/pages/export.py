@@ -6,9 +6,9 @@ from h2o_wave import ui
 
 from llm_studio.export.bundle import describe_verification
 
+from ..parts.experiment_page import NO_WEIGHTS, ExperimentPage
 from ..parts.html import bar, card, heading, html, joined, link, muted, notice
 from ..parts.page import Cards
-from .experiment import NO_WEIGHTS, ExperimentPage
 
 
 class ExportPage(ExperimentPage):

@@ -6,11 +6,11 @@ from typing import Any
 from h2o_wave import ui
 
 from llm_studio.data.examples import Example
-from llm_studio.errors import counted
+from llm_studio.wording import counted
 
+from ..parts.experiment_page import NOT_EVALUATED, ExperimentPage
 from ..parts.html import card, chip, conversation, empty, html, joined, muted, pager, tag
 from ..parts.page import Cards, Context
-from .experiment import NOT_EVALUATED, ExperimentPage
 
 _PAGE = 10
 _STATUSES = {"all": "All", "suspect": "Probably mislabelled", "broken": "Broken", "fixed": "Fixed", "same": "Unchanged"}

@@ -5,9 +5,9 @@ from h2o_wave import ui
 from llm_studio.data.readers.sources import MAX_BYTES
 from llm_studio.errors import InputError
 
+from ..parts.experiment_list import experiment_table
 from ..parts.html import card, heading, html, link, title
 from ..parts.page import Cards, Page
-from .experiments import experiment_table
 
 
 class HomePage(Page):

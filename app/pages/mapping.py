@@ -13,15 +13,16 @@ from llm_studio.data.mapping import SHAPES, Columns, guess
 from llm_studio.data.readers.sources import SheetChoiceError
 from llm_studio.data.roles import ROLES
 from llm_studio.data.table import Table, as_text
-from llm_studio.errors import InputError, counted, listed
+from llm_studio.errors import InputError
 from llm_studio.settings.config import OBJECTIVES, ReadingSettings, objectives_for
 from llm_studio.settings.loading import validated
 from llm_studio.studio.records import Dataset
+from llm_studio.wording import counted, listed
 
+from ..parts.dataset_page import finding_notice
 from ..parts.html import action, card, conversation, heading, html, joined, link, muted, notice, table, title
 from ..parts.page import Cards, Context, Page
 from ..phrases import shortened
-from .dataset import finding_notice
 
 _NONE = "(none)"
 _FRESH_START = "The new version starts again from the whole table: earlier fixes were made for the old columns."

@@ -1,10 +1,10 @@
 """The verdict's grounds, and sample answers from before and after."""
 
-from llm_studio.evaluation.measures import grounds
+from llm_studio.evaluation.measures import measures
 
+from ..parts.experiment_page import NOT_EVALUATED, ExperimentPage
 from ..parts.html import answer, card, chip, columns, heading, html, joined, muted, nowrap, section, table, text, turn
 from ..parts.page import Cards
-from .experiment import NOT_EVALUATED, ExperimentPage
 
 
 class ResultsPage(ExperimentPage):
@@ -17,7 +17,7 @@ class ResultsPage(ExperimentPage):
             return {"grounds": card("bottom", self.nothing("No results", *NOT_EVALUATED))}
         rows = (
             [nowrap(name), html('<b class="nowrap">{}</b>', value), muted(meaning)]
-            for name, value, meaning in grounds(report)
+            for name, value, meaning in measures(report)
         )
         basis = (
             f"{report['examples']:,} held-out examples with {report['prompts']:,} distinct prompts, against "

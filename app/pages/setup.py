@@ -4,16 +4,17 @@ from typing import Any
 
 from h2o_wave import ui
 
-from llm_studio.errors import InputError, counted
+from llm_studio.errors import InputError
 from llm_studio.models.hardware import suggested_models, summary
 from llm_studio.settings import sweeps
 from llm_studio.settings.config import OBJECTIVES, LengthSettings, objectives_for
+from llm_studio.wording import counted
 
 from ..parts.form import WEIGHTS, SettingsForm
 from ..parts.html import action, card, chip, html, joined, link, muted, notice, title
 from ..parts.page import Cards, Context, Page
+from ..parts.token_view import token_cards
 from ..phrases import shortened
-from .tokens import token_cards
 
 _IN_VIEW = ("training.epochs", "training.learning_rate", "training.batch_size", "data.max_length")
 _SECTIONS = {

@@ -1,52 +1,17 @@
-"""A dataset as a chosen model will see it: lengths, cuts, template trouble and the token view."""
+"""A dataset as a chosen model will see it."""
 
 from typing import Any
 
 from h2o_wave import ui
 
-from llm_studio.data.findings import Finding
 from llm_studio.models.hardware import suggested_models
 from llm_studio.settings.config import LengthSettings
 from llm_studio.studio.records import Dataset
 
-from ..parts.charts import histogram
-from ..parts.html import answer, card, columns, heading, html, joined, muted, notice, rows_label, section
+from ..parts.dataset_page import DatasetPage
+from ..parts.html import card, muted
 from ..parts.page import Cards, Context
-from .dataset import DatasetPage, finding_notice
-
-_LEGEND = (
-    '<span class="trained">trained</span>, <span class="masked">masked</span> and <span class="cut">cut</span> tokens'
-)
-
-
-def token_cards(seen: dict[str, Any], *, fixable: bool = False) -> Cards:
-    """`seen` is what `Datasets.inspect` returned."""
-    findings = [Finding.restored(values) for values in seen["findings"]]
-    advice = f"With 'Longest example' at {seen['suggested_max_length']:,} tokens, 99% of the examples stay whole."
-    notices = [finding_notice(finding, fixable=fixable) for finding in findings]
-    return {
-        "token_findings": card(
-            "top",
-            heading("Fit", advice),
-            joined(notices) or notice("Every example fits, and the template takes them all.", "good"),
-        ),
-        "token_lengths": histogram("row1", "Tokens in each example's longer side", seen["lengths"])
-        if seen["lengths"]
-        else None,
-        "token_view": card("bottom", heading("What the model sees", html(_LEGEND)), joined(map(_view, seen["views"]))),
-    }
-
-
-def _view(view: dict[str, Any]) -> Any:
-    sides = (
-        answer(
-            name,
-            html('<div class="code">{}</div>', joined(html('<span class="{}">{}</span>', *run) for run in runs)),
-        )
-        for name, runs in zip(("Answer", "Rejected"), view["sides"], strict=False)
-    )
-    origin = rows_label(view["rows"]) + " of the validation file" * (view["file"] == "validation")
-    return section(html('<div class="small">{}</div>', muted(origin)), columns(*sides))
+from ..parts.token_view import token_cards
 
 
 class TokensPage(DatasetPage):

@@ -10,10 +10,10 @@ from h2o_wave import ui
 from markupsafe import Markup
 
 from llm_studio.data.examples import Example, Message, text_of
-from llm_studio.errors import listed
+from llm_studio.wording import listed
 
-_MOST_CHARACTERS = 6000
-_MOST_TURNS = 12
+_MAX_CHARACTERS = 6000
+_MAX_TURNS = 12
 
 
 def html(template: str, *values: Any) -> Markup:
@@ -52,8 +52,8 @@ def nowrap(text: Any) -> Markup:
 
 
 def text(value: str) -> Markup:
-    more = f"… ({len(value) - _MOST_CHARACTERS:,} more characters)" if len(value) > _MOST_CHARACTERS else ""
-    return html('<div class="text">{}{}</div>', value[:_MOST_CHARACTERS], more)
+    more = f"… ({len(value) - _MAX_CHARACTERS:,} more characters)" if len(value) > _MAX_CHARACTERS else ""
+    return html('<div class="text">{}{}</div>', value[:_MAX_CHARACTERS], more)
 
 
 def link(label: Any, location: str) -> Markup:
@@ -140,9 +140,9 @@ def turn(speaker: str, body: Any) -> Markup:
 
 
 def turns(messages: Sequence[Message]) -> Markup:
-    hidden = len(messages) - _MOST_TURNS
+    hidden = len(messages) - _MAX_TURNS
     earlier = muted(f"… {hidden:,} earlier turns") if hidden > 0 else ""
-    return joined([earlier, *(turn(m["role"].capitalize(), text(text_of(m))) for m in messages[-_MOST_TURNS:])])
+    return joined([earlier, *(turn(m["role"].capitalize(), text(text_of(m))) for m in messages[-_MAX_TURNS:])])
 
 
 def section(*parts: Any) -> Markup:

@@ -12,10 +12,11 @@ from llm_studio.data.progress import tracked
 from llm_studio.data.readers.sources import SheetChoiceError, Source, read_table
 from llm_studio.data.shapes.building import Reading, Remark, read_examples
 from llm_studio.data.table import Table
-from llm_studio.errors import InputError, listed
+from llm_studio.errors import InputError
 from llm_studio.files import fingerprint
 from llm_studio.settings.config import ReadingSettings
 from llm_studio.settings.loading import validated
+from llm_studio.wording import listed
 
 S = TypeVar("S")
 _LENGTH_BIAS = 0.65  # The share of pairs beyond which length alone is a good guess.

@@ -34,7 +34,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Version:
+class DatasetFolder:
     path: Path
 
     @property

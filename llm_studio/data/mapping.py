@@ -7,7 +7,8 @@ from typing import Any
 from llm_studio.data.messages import SPEAKERS, holds_messages, is_transcript, structured
 from llm_studio.data.roles import ROLES, normal
 from llm_studio.data.table import Table, as_text
-from llm_studio.errors import InputError, listed, nearest
+from llm_studio.errors import InputError
+from llm_studio.wording import listed, nearest
 
 Given = Mapping[str, str | list[str] | None]
 Columns = dict[str, list[str]]

@@ -21,7 +21,7 @@ def watching(watcher: Watcher) -> Iterator[None]:
         _watcher.reset(token)
 
 
-def report(stage: str, share: float | None = None) -> None:
+def announce(stage: str, share: float | None = None) -> None:
     if watcher := _watcher.get():
         watcher(stage, share)
 
@@ -29,5 +29,5 @@ def report(stage: str, share: float | None = None) -> None:
 def tracked(items: Iterable[T], stage: str, total: int) -> Iterator[T]:
     for done, item in enumerate(items):
         if done % _EVERY == 0:
-            report(stage, done / total)
+            announce(stage, done / total)
         yield item

@@ -73,7 +73,7 @@ class ChatFormat:
     def render(self, messages: Sequence[Message], tools: Tools = (), *, open_turn: bool) -> str:
         try:
             return self.processor.apply_chat_template(
-                self.spelled(messages),
+                self.template_messages(messages),
                 tools=list(tools) or None,
                 add_generation_prompt=open_turn,
                 tokenize=False,
@@ -89,7 +89,7 @@ class ChatFormat:
         dated, calls = _NOW.subn(lambda call: json.dumps(self.today.strftime(call[2])), template)
         return {"chat_template": dated} if calls else {}
 
-    def spelled(self, messages: Sequence[Message]) -> list[Message]:
+    def template_messages(self, messages: Sequence[Message]) -> list[Message]:
         """Processors' templates take lists of parts, also for text."""
         if self.kind != "vision":
             return list(messages)

@@ -153,10 +153,12 @@ class Encoder:
             flat = [text for side in texts for text in side]
             return self._tokens(example, texts, dict(zip(flat, self.chat.tokenize(flat), strict=True)))[0]
 
-        most = max(len(round_starts(context)) for context, _ in example.sides) - 1
-        if most < 1:
+        droppable = max(len(round_starts(context)) for context, _ in example.sides) - 1
+        if droppable < 1:
             return whole
-        fits = bisect.bisect_left(range(1, most), True, key=lambda n: all(len(s.prompt) <= room for s in without(n)))
+        fits = bisect.bisect_left(
+            range(1, droppable), True, key=lambda n: all(len(s.prompt) <= room for s in without(n))
+        )
         return without(fits + 1)
 
 

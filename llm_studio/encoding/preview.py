@@ -17,7 +17,7 @@ from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.encoder import Account, Attempt, Encoder
 from llm_studio.encoding.loading import load_encoder
 from llm_studio.encoding.tokens import Ids, Tokens, common_prefix
-from llm_studio.errors import explain
+from llm_studio.explanations import explain
 from llm_studio.files import read_json, write_json
 from llm_studio.settings.config import LengthSettings, ModelSettings
 

@@ -41,14 +41,14 @@ def clustered_auc(scores: np.ndarray, good: np.ndarray, clusters: Sequence[str])
     return _wilson(value, (own - value) / sizes, clusters, 3 * good.sum() * (~good).sum() / len(good))
 
 
-def _wilson(value: float, influences: np.ndarray, clusters: Sequence[str], most: float) -> Share:
+def _wilson(value: float, influences: np.ndarray, clusters: Sequence[str], largest_size: float) -> Share:
     """Wilson's interval, at the number of independent examples that would give the clusters' variance."""
     totals = np.bincount(np.unique(clusters, return_inverse=True)[1], weights=influences)
     count = len(totals)
     if count < 2:
         return Share(value, 0.0, 1.0)
     variance = float(totals @ totals) * count / (count - 1)
-    size = min(float(most), value * (1 - value) / variance if variance > 1e-12 else count)
+    size = min(float(largest_size), value * (1 - value) / variance if variance > 1e-12 else count)
     quantile = 1.96 + 2.37 / (count - 1) + 2.82 / (count - 1) ** 2  # Student's t, expanded around the normal.
     pull = quantile**2 / size
     centre = (value + pull / 2) / (1 + pull)

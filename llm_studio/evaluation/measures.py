@@ -9,7 +9,7 @@ _REWARD = {
 }
 
 
-class Ground(NamedTuple):
+class Measure(NamedTuple):
     name: str
     value: str
     meaning: str
@@ -20,9 +20,9 @@ def accuracy_text(figures: dict[str, Any]) -> str:
     return f"{figures['reward_accuracy']:.0%} ({low:.0%} to {high:.0%})"
 
 
-def grounds(report: dict[str, Any]) -> list[Ground]:
+def measures(report: dict[str, Any]) -> list[Measure]:
     found = [
-        Ground(
+        Measure(
             "Reward accuracy", accuracy_text(report), f"{_REWARD[report['kind']]} It shows the direction of training."
         )
     ]
@@ -31,31 +31,31 @@ def grounds(report: dict[str, Any]) -> list[Ground]:
             "How often the model itself finds the better answer more likely per token, before and after. "
             "It can lag far behind reward accuracy: a push in the right direction need not overturn the ranking."
         )
-        found.append(Ground("Model's own ranking", _change(ranking, ".0%"), meaning))
+        found.append(Measure("Model's own ranking", _change(ranking, ".0%"), meaning))
     if lengths := report["by_length"]:
         for word in ("shorter", "longer"):
             if group := lengths[f"chosen_{word}"]:
                 own = _change(group["ranking_accuracy"], ".0%")
                 meaning = f"Reward accuracy on these {group['examples']:,} pairs. The model's own ranking: {own}."
-                found.append(Ground(f"Chosen answer is {word}", accuracy_text(group), meaning))
+                found.append(Measure(f"Chosen answer is {word}", accuracy_text(group), meaning))
         meaning = (
             "What always picking the longer answer would score. A model that learnt more wins in both groups above."
         )
-        found.append(Ground("'Longer wins'", f"{lengths['longer_wins']:.0%}", meaning))
+        found.append(Measure("'Longer wins'", f"{lengths['longer_wins']:.0%}", meaning))
     names = ("Chosen", "Rejected") if report["kind"] == "pairs" else ("Good", "Bad")
     for name, key in zip(names, ("chosen_likelihood", "rejected_likelihood"), strict=True):
         if likelihood := report[key]:
             perplexity = f"{likelihood['perplexity_before']:.3g} → {likelihood['perplexity_after']:.3g}"
             meaning = f"Log-probability per token; higher is more likely. Perplexity: {perplexity}."
-            found.append(Ground(f"{name} answers' likelihood", _change(likelihood, ".2f"), meaning))
+            found.append(Measure(f"{name} answers' likelihood", _change(likelihood, ".2f"), meaning))
     if length := report["generated_length"]:
         cut = f"; {length['cut']} of {2 * length['samples']} reached the sample length" if length["cut"] else ""
         found.append(
-            Ground("Generated length", _change(length, ".0f"), f"Mean tokens over {length['samples']} prompts{cut}.")
+            Measure("Generated length", _change(length, ".0f"), f"Mean tokens over {length['samples']} prompts{cut}.")
         )
     if report["picked_on_held_out"]:
         meaning = "The same held-out data also picked this checkpoint, so these figures are a little optimistic."
-        found.append(Ground("Checkpoint", f"step {report['step']}", meaning))
+        found.append(Measure("Checkpoint", f"step {report['step']}", meaning))
     return found
 
 

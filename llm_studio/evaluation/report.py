@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from llm_studio.data.split import MIN_PROMPTS
-from llm_studio.errors import counted
 from llm_studio.evaluation.intervals import Share, clustered_auc, clustered_share, wins
+from llm_studio.wording import counted
 
 Result = dict[str, Any]
 Samples = list[dict[str, Any]] | None

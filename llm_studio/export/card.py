@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from llm_studio.evaluation.measures import grounds
+from llm_studio.evaluation.measures import measures
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.settings.config import HUB_PREFIX, Config, flattened
 
@@ -60,7 +60,7 @@ def _results(report: dict[str, Any] | None, steps: int) -> list[str]:
     if report is None or report["step"] > steps:  # A resumed run may have gone on, and failed before it saved.
         return ["These weights were not evaluated on held-out data."]
     earlier = "" if report["step"] == steps else f" Measured at step {report['step']}, before the run was stopped."
-    rows = [f"| {name} | {value} | {meaning} |" for name, value, meaning in grounds(report)]
+    rows = [f"| {name} | {value} | {meaning} |" for name, value, meaning in measures(report)]
     return [f"{report['summary']}{earlier}\n", "| Measure | Result | Meaning |\n|---|---|---|", *rows]
 
 

@@ -20,7 +20,7 @@ _AVERAGED_OVER = 25
 
 def make_probe(encoder: Encoder, example: Example, tokens: Tokens, score: float) -> dict[str, Any]:
     return {
-        "messages": encoder.chat.spelled(example.prompt),
+        "messages": encoder.chat.template_messages(example.prompt),
         "tools": list(example.tools),
         "images": list(example.images),
         "inference_ids": encoder.prompt(example.prompt, example.tools, example.images).prompt.tolist(),

@@ -12,7 +12,8 @@ from llm_studio.data.examples import Message
 from llm_studio.encoding.chat_format import ChatFormat, TemplateError
 from llm_studio.encoding.encoder import Encoder
 from llm_studio.encoding.truncation import round_starts, without_rounds
-from llm_studio.errors import InputError, explain
+from llm_studio.errors import InputError
+from llm_studio.explanations import explain
 from llm_studio.export.weights import base_of, load_export
 from llm_studio.generation.sampler import stream
 from llm_studio.models.runtime import pick_device, pick_precision
@@ -40,7 +41,7 @@ class ModelPair:
         elif self.continues:
             self.start = peft.PeftModel.from_pretrained(self.start, config.model.adapter)
 
-    def answer(self, side: str, messages: list[Message], most: int, go_on: Callable[[str], bool]) -> str:
+    def answer(self, side: str, messages: list[Message], max_tokens: int, keep_going: Callable[[str], bool]) -> str:
         """`side` is `start` or `tuned`. Old rounds are dropped when the conversation outgrows the model."""
         if self.encoder.chat.is_prefix_model:
             raise InputError("This model answers only about images, and the chat takes text.")
@@ -52,7 +53,7 @@ class ModelPair:
                 raise InputError(f"The model's chat template refuses this conversation: {error}") from None
             if not self.positions or len(prompt) < self.positions:
                 with self._model(side) as model:
-                    return stream(model, self.encoder.chat, prompt, most, go_on)
+                    return stream(model, self.encoder.chat, prompt, max_tokens, keep_going)
         raise InputError(f"The message is longer than the model's {self.positions:,} tokens. Shorten it.")
 
     @contextmanager
@@ -72,9 +73,9 @@ class ModelPair:
 
 def serve_chat(run: RunFolder, mailbox: Mailbox, idle_seconds: float) -> None:
     """Answer requests until none has come for a while; ending gives the device back."""
-    mailbox.report_progress("loading")
+    mailbox.write_progress("loading")
     pair = ModelPair(run)
-    mailbox.report_progress("ready")
+    mailbox.write_progress("ready")
     last_used = time.monotonic()
     while time.monotonic() - last_used < idle_seconds and not mailbox.stop_requested():
         for name, request in mailbox.unanswered():
@@ -88,11 +89,13 @@ def _reply(pair: ModelPair, mailbox: Mailbox, name: str, request: dict[str, Any]
     try:
         for side, messages in request["conversations"].items():
 
-            def go_on(text: str, side: str = side) -> bool:
+            def keep_going(text: str, side: str = side) -> bool:
                 mailbox.reply(name, texts | {side: text}, done=False)
                 return not mailbox.is_cancelled(name)
 
-            texts[side] = "" if mailbox.is_cancelled(name) else pair.answer(side, messages, request["most"], go_on)
+            texts[side] = (
+                "" if mailbox.is_cancelled(name) else pair.answer(side, messages, request["max_tokens"], keep_going)
+            )
         mailbox.reply(name, texts, done=True)
     except Exception as error:
         mailbox.reply(name, texts, done=True, error=explain(error))

@@ -13,32 +13,36 @@ from llm_studio.encoding.tokens import Tokens
 _BATCH = 8
 
 
-def generate(model: Any, chat: ChatFormat, prompts: Sequence[Tokens], most: int) -> list[dict[str, Any]]:
+def generate(model: Any, chat: ChatFormat, prompts: Sequence[Tokens], max_tokens: int) -> list[dict[str, Any]]:
     size = 1 if any(tokens.pictures for tokens in prompts) else _BATCH
     batches = (prompts[start : start + size] for start in range(0, len(prompts), size))
-    rows = [row for batch in batches for row in _continue(model, chat, batch, most, None)]
-    return [{"text": _text(chat, row), "tokens": len(row), "cut": len(row) >= most} for row in rows]
+    rows = [row for batch in batches for row in _continue(model, chat, batch, max_tokens, None)]
+    return [{"text": _text(chat, row), "tokens": len(row), "cut": len(row) >= max_tokens} for row in rows]
 
 
-def stream(model: Any, chat: ChatFormat, prompt: Tokens, most: int, go_on: Callable[[str], bool]) -> str:
-    """`go_on` hears the text so far after each token, and can end the answer."""
-    return _text(chat, _continue(model, chat, [prompt], most, lambda row: go_on(_text(chat, row)))[0])
+def stream(model: Any, chat: ChatFormat, prompt: Tokens, max_tokens: int, keep_going: Callable[[str], bool]) -> str:
+    """`keep_going` hears the text so far after each token, and can end the answer."""
+    return _text(chat, _continue(model, chat, [prompt], max_tokens, lambda row: keep_going(_text(chat, row)))[0])
 
 
 @torch.no_grad()
 def _continue(
-    model: Any, chat: ChatFormat, prompts: Sequence[Tokens], most: int, go_on: Callable[[list[int]], bool] | None
+    model: Any,
+    chat: ChatFormat,
+    prompts: Sequence[Tokens],
+    max_tokens: int,
+    keep_going: Callable[[list[int]], bool] | None,
 ) -> list[list[int]]:
     inputs = prompt_inputs(prompts, chat, model)
     start = 1 if chat.kind == "seq2seq" else inputs["input_ids"].shape[1]
-    positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or start + most
+    positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or start + max_tokens
 
     def interrupted(ids: Tensor, _: Any, **__: Any) -> Tensor:
-        return torch.full((len(ids),), bool(go_on and not go_on(ids[0, start:].tolist())), device=ids.device)
+        return torch.full((len(ids),), bool(keep_going and not keep_going(ids[0, start:].tolist())), device=ids.device)
 
     rows = model.generate(
         **inputs,
-        max_new_tokens=max(1, min(most, positions - start)),
+        max_new_tokens=max(1, min(max_tokens, positions - start)),
         do_sample=False,
         num_beams=1,
         use_cache=True,

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from llm_studio.errors import RunError
 from llm_studio.jobs.slots import CPU
-from llm_studio.records.run_folder import JobFolder
+from llm_studio.records.job_folder import JobFolder
 from llm_studio.store.workspace import Workspace
 
 

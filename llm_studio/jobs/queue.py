@@ -6,7 +6,8 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from llm_studio.errors import InputError, explain
+from llm_studio.errors import InputError
+from llm_studio.explanations import explain
 from llm_studio.files import write_json
 from llm_studio.jobs import processes
 from llm_studio.jobs.slots import Needs, assign, usable_by
@@ -179,11 +180,11 @@ def next_position(session: Session) -> int:
     return (session.scalar(select(func.max(ExperimentRow.position))) or 0) + 1
 
 
-def _jobs(session: Session, status: str, most: int | None = None) -> list[Job]:
+def _jobs(session: Session, status: str, limit: int | None = None) -> list[Job]:
     """Tasks come first: they are short, and someone is waiting for them."""
-    tasks = select(TaskRow).where(TaskRow.status == status).order_by(TaskRow.id).limit(most)
+    tasks = select(TaskRow).where(TaskRow.status == status).order_by(TaskRow.id).limit(limit)
     experiments = (
-        select(ExperimentRow).where(ExperimentRow.status == status).order_by(ExperimentRow.position).limit(most)
+        select(ExperimentRow).where(ExperimentRow.status == status).order_by(ExperimentRow.position).limit(limit)
     )
     return [*session.scalars(tasks), *session.scalars(experiments)]
 

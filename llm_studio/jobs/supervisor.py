@@ -24,7 +24,7 @@ class Supervisor:
         self.workspace, self.queue, self.gpus = workspace, Queue(workspace), gpus
         self._known: Sequence[Gpu] = []
         self._serving = False
-        self._summoned = 0.0
+        self._last_spawned = 0.0
         self._lock = FileLock(workspace.home / "supervisor.lock", thread_local=False)
 
     def run(self, until: threading.Event) -> None:
@@ -46,16 +46,16 @@ class Supervisor:
                 time.sleep(_PAUSE)
             self._lock.release(force=True)
 
-    def summon(self, *, eager: bool = True) -> None:
+    def ensure_running(self, *, eager: bool = True) -> None:
         """Make sure that queued work is being supervised, by a process of its own if there is no server.
 
         A caller that polls is not `eager`: it gives the last such process time to start.
         """
-        if self._serving or (time.monotonic() < self._summoned + _START_UP and not eager):
+        if self._serving or (time.monotonic() < self._last_spawned + _START_UP and not eager):
             return
         if self.queue.has_work() and self._elected():
             self._lock.release(force=True)
-            self._summoned = time.monotonic()
+            self._last_spawned = time.monotonic()
             command = processes.module_command(__name__, self.workspace.home)
             processes.spawn(command, self.workspace.home / "supervisor.log", processes.environment(self.workspace))
 

@@ -10,7 +10,8 @@ import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from llm_studio.errors import InputError, RunError, explain
+from llm_studio.errors import InputError, RunError
+from llm_studio.explanations import explain
 from llm_studio.settings.config import ModelSettings
 
 AUTO_CLASSES = {

@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from llm_studio.errors import InputError, RunError, explain, without_secrets
-from llm_studio.records.run_folder import JobFolder
+from llm_studio.errors import InputError, RunError
+from llm_studio.explanations import explain, without_secrets
+from llm_studio.records.job_folder import JobFolder
 
 log = logging.getLogger("llm_studio")
 
@@ -16,7 +17,7 @@ class Interrupted(RunError):
 
 
 @contextmanager
-def reporting(job: JobFolder) -> Iterator[None]:
+def job_log(job: JobFolder) -> Iterator[None]:
     """Sends the log to the folder, and turns a failure into an outcome in plain words."""
     handler = logging.FileHandler(job.log, encoding="utf-8")
     handler.setFormatter(_LogFormat("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))

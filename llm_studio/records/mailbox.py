@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from llm_studio.files import read_json, write_json
-from llm_studio.records.run_folder import JobFolder
+from llm_studio.records.job_folder import JobFolder
 
 
 class Mailbox(JobFolder):

@@ -1,119 +1,18 @@
-"""The run folder: the only thing that a worker and the studio share."""
+"""A training run's folder."""
 
-import fcntl
 import os
 import re
 import shutil
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from llm_studio.errors import InputError
 from llm_studio.files import read_json, read_lines, read_tail, replacing, write_json, write_lines
+from llm_studio.records.job_folder import JobFolder
 from llm_studio.settings.config import PATH_KEYS, Config
 from llm_studio.settings.loading import load_config
 
 FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class JobFolder:
-    """What every job has: a lock held while it lives, its progress, a stop request, a log and an outcome."""
-
-    path: Path
-
-    @property
-    def log(self) -> Path:
-        return self.path / "log.txt"
-
-    def claim(self) -> IO[str]:
-        """Become the folder's only job. The claim lasts while any process keeps the returned file open."""
-        lock = self._lock(fcntl.LOCK_EX, tries=10)  # `alive` takes the lock for an instant.
-        if lock is None:
-            raise InputError(f"A job is already running in {self.path}. Stop it, or choose another folder.")
-        fcntl.flock(lock, fcntl.LOCK_SH)
-        return lock
-
-    @contextmanager
-    def joined(self) -> Iterator[None]:
-        """Count this process as part of the job, so that the job lives until its last rank is gone."""
-        with (self.path / "job.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH)
-            yield
-
-    def alive(self) -> bool:
-        if not (self.path / "job.lock").exists():
-            return False
-        lock = self._lock(fcntl.LOCK_EX, tries=2)
-        if lock:
-            lock.close()
-        return lock is None
-
-    def _lock(self, kind: int, tries: int) -> IO[str] | None:
-        path = self.path / "job.lock"
-        lock = path.open("r" if path.exists() and not os.access(path, os.W_OK) else "a")  # NFS locks need "a".
-        for attempt in range(tries):
-            time.sleep(0.01 * attempt)
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, kind | fcntl.LOCK_NB)
-                return lock
-        lock.close()
-        return None
-
-    def reset(self) -> None:
-        """Forget how the last attempt ended, before a new one."""
-        for name in ("outcome.json", "stop", "progress.json", "pid.json", "disconnected.json"):
-            (self.path / name).unlink(missing_ok=True)
-
-    def record_pid(self, pid: int) -> None:
-        write_json(self.path / "pid.json", pid, durable=False)
-
-    def pid(self) -> int | None:
-        """The job's process group. A pid can be reused, so it counts only while the lock is held."""
-        return read_json(self.path / "pid.json") if self.alive() else None
-
-    def was_interrupted(self) -> bool:
-        return (self.path / "pid.json").exists() and not self.alive() and self.outcome() is None
-
-    def request_stop(self) -> None:
-        (self.path / "stop").touch()
-
-    def stop_requested(self) -> bool:
-        return (self.path / "stop").exists()
-
-    def progress(self) -> dict[str, Any]:
-        return read_json(self.path / "progress.json") or {}
-
-    def report_progress(self, phase: str, **figures: Any) -> None:
-        write_json(self.path / "progress.json", {"phase": phase, **figures}, durable=False)
-
-    def note_disconnection(self, error: str) -> None:
-        write_json(self.path / "disconnected.json", error, durable=False)
-
-    def disconnection(self) -> str | None:
-        """The error with which the last attempt's processes lost one another, if they did."""
-        return read_json(self.path / "disconnected.json")
-
-    def outcome(self) -> dict[str, Any] | None:
-        return read_json(self.path / "outcome.json")
-
-    def reserve_outcome(self) -> None:
-        """Set disk space aside, so that even a full disk can be reported."""
-        (self.path / ".reserve").write_bytes(os.urandom(32_768))
-
-    def finish(self, status: str, message: str = "", **details: Any) -> None:
-        (self.path / ".reserve").unlink(missing_ok=True)
-        write_json(self.path / "outcome.json", {"status": status, "message": message, **details})
-
-    def log_tail(self, size: int = 60_000) -> str:
-        return read_tail(self.log, size)
-
-    def early_stop_message(self) -> str:
-        """For a job that was stopped and left no outcome."""
-        return "Stopped."
 
 
 class RunFolder(JobFolder):

@@ -10,13 +10,15 @@ import torch
 from torch import Tensor
 
 from llm_studio.encoding.tokens import Tokens
-from llm_studio.errors import InputError, RunError, is_out_of_memory, listed
+from llm_studio.errors import InputError, RunError
+from llm_studio.explanations import is_out_of_memory
 from llm_studio.models.adapters import enable_checkpointing, trainable, unwrapped
 from llm_studio.models.runtime import Runtime
 from llm_studio.scoring.batching import Sides, cost, distinct, in_sharing_order, micro_batches
 from llm_studio.scoring.scorer import Scorer
 from llm_studio.scoring.units import Unit
 from llm_studio.settings.config import HardwareSettings
+from llm_studio.wording import listed
 
 T = TypeVar("T")
 

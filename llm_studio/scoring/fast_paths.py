@@ -6,18 +6,20 @@ import torch
 from torch import Tensor
 
 from llm_studio.encoding.tokens import Tokens, as_ids
-from llm_studio.errors import InputError, is_out_of_memory, listed
+from llm_studio.errors import InputError
+from llm_studio.explanations import is_out_of_memory
 from llm_studio.models.adapters import unwrapped
 from llm_studio.scoring.fused import fuse, unfuse
 from llm_studio.scoring.head import Head
 from llm_studio.scoring.packing import sort_key
 from llm_studio.scoring.scorer import Scorer
+from llm_studio.wording import listed
 
 _SHAREABLE_LAYERS = {"full_attention", "sliding_attention"}
 
 
 @torch.no_grad()
-def tune(scorer: Scorer, layout: str, sample: Tokens, *, exact: bool) -> list[str]:
+def enable_fast_paths(scorer: Scorer, layout: str, sample: Tokens, *, exact: bool) -> list[str]:
     """Returns a note on each fast path that stays off. `exact`: the model computes in fp32, unquantized."""
     tolerance = 1e-3 if exact else 0.25  # A token. The leak test below is far stricter in any precision.
     batch = [sample] if sample.pictures else _probe_batch(sample)

@@ -32,9 +32,9 @@ def tabulate(parts: Sequence[tuple[Sequence[Tokens], Scores]]) -> ScoreTable:
 
 @torch.no_grad()
 def score_all(
-    budget: Budget, sequences: Iterable[Tokens], go_on: Callable[[float], bool] = lambda share: True
+    budget: Budget, sequences: Iterable[Tokens], keep_going: Callable[[float], bool] = lambda share: True
 ) -> ScoreTable:
-    """`go_on` hears the share done after each micro-batch, and can end the pass early, with a partial table."""
+    """`keep_going` hears the share done after each micro-batch, and can end the pass early, with a partial table."""
     scorer, runtime = budget.scorer, budget.runtime
     mine = runtime.share(in_sharing_order(distinct(sequences), alone, scorer.layout), scorer.layout)
     table: ScoreTable = {}
@@ -42,7 +42,7 @@ def score_all(
     def score_the_rest() -> None:
         for batch in budget.batches([tokens for tokens in mine if tokens.digest not in table], alone):
             table.update(tabulate([(batch, scorer(budget.take(batch, alone)))]))
-            if not go_on(len(table) / len(mine)):
+            if not keep_going(len(table) / len(mine)):
                 return
 
     budget.retrying(score_the_rest)

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from llm_studio.errors import InputError, nearest
+from llm_studio.errors import InputError
 from llm_studio.settings.config import (
     HUB_PREFIX,
     OBJECTIVES,
@@ -20,6 +20,7 @@ from llm_studio.settings.config import (
     Section,
     with_values,
 )
+from llm_studio.wording import nearest
 
 ConfigSource = Config | Mapping[str, Any] | str | Path
 

@@ -12,7 +12,8 @@ from sqlalchemy.orm import Session
 
 from llm_studio.errors import InputError, NotFoundError
 from llm_studio.files import make_home, read_json, write_json
-from llm_studio.records.run_folder import JobFolder, RunFolder
+from llm_studio.records.job_folder import JobFolder
+from llm_studio.records.run_folder import RunFolder
 from llm_studio.store.tables import Base, ExperimentRow, Job, TaskRow
 
 SCHEMA = 1  # The newest migration's revision.

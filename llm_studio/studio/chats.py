@@ -28,10 +28,12 @@ class Chats:
         self._workspace, self._queue = supervisor.workspace, supervisor.queue
         self.idle_seconds: float = IDLE_SECONDS
 
-    def ask(self, experiment_id: int, conversations: dict[str, list[Message]], most: int = MAX_ANSWER_TOKENS) -> str:
+    def ask(
+        self, experiment_id: int, conversations: dict[str, list[Message]], max_tokens: int = MAX_ANSWER_TOKENS
+    ) -> str:
         """Have `start` and `tuned` each go on with its conversation, in the order given. Returns a ticket."""
         self._open(experiment_id)
-        return self._mailbox(experiment_id).ask({"conversations": conversations, "most": most})
+        return self._mailbox(experiment_id).ask({"conversations": conversations, "max_tokens": max_tokens})
 
     def poll(self, experiment_id: int, ticket: str) -> dict[str, Any]:
         """The `texts` so far, whether they are `done`, any `error`, and what is being `waited_for`."""
@@ -93,7 +95,7 @@ class Chats:
         run = self._experiments._run(experiment_id)
         run.require_weights()
         self._queue.add_task(experiment_id, "chat", {"run": str(run.path), "idle_seconds": self.idle_seconds})
-        self._supervisor.summon()
+        self._supervisor.ensure_running()
 
     def _mailbox(self, experiment_id: int) -> Mailbox:
         return Mailbox(self._workspace.task_folder(experiment_id, "chat").path)

@@ -27,14 +27,14 @@ class Curves:
         self._path, self._guard = path, threading.Lock()
         self._forget()
 
-    def lines(self, split: str, most: int) -> list[dict[str, float]]:
-        """At most `most` lines; each is the mean of a run of steps, and has the last one's number."""
+    def lines(self, split: str, points: int) -> list[dict[str, float]]:
+        """At most `points` lines; each is the mean of a run of steps, and has the last one's number."""
         with self._guard:
             self._catch_up()
             values = np.array(self._values[split]).reshape(-1, len(_CHARTED))
         if not len(values):
             return []
-        starts = np.arange(0, len(values), -(-len(values) // most))
+        starts = np.arange(0, len(values), -(-len(values) // points))
         known = np.add.reduceat(~np.isnan(values), starts, dtype=int)
         means = np.add.reduceat(np.nan_to_num(values), starts) / np.maximum(known, 1)
         means[:, 0] = np.maximum.reduceat(values[:, 0], starts)

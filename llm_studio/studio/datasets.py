@@ -14,20 +14,21 @@ from sqlalchemy import select
 
 from llm_studio.data import example, writers
 from llm_studio.data.audit import read_tables
-from llm_studio.data.dataset_folder import Recipe, Version
+from llm_studio.data.dataset_folder import DatasetFolder, Recipe
 from llm_studio.data.examples import kind_of
 from llm_studio.data.findings import KINDS
-from llm_studio.data.progress import report
+from llm_studio.data.progress import announce
 from llm_studio.data.readers.sources import Source, read_table
-from llm_studio.errors import InputError, RunError, counted, listed
+from llm_studio.errors import InputError, RunError
 from llm_studio.files import fingerprint, read_json, write_json
 from llm_studio.jobs import processes
+from llm_studio.models.description import describe_model
 from llm_studio.settings.config import LengthSettings, ReadingSettings
 from llm_studio.settings.loading import model_settings, validated
 from llm_studio.store.tables import DatasetRow, ExperimentRow
 from llm_studio.store.workspace import Workspace, fetch
 from llm_studio.studio.records import MAX_NAME, Dataset, checked_name, describe
-from llm_studio.training.preflight import describe_model
+from llm_studio.wording import counted, listed
 
 
 class Datasets:
@@ -94,7 +95,7 @@ class Datasets:
     def inspect(self, dataset_id: int, model: str | dict[str, Any], **limits: Any) -> dict[str, Any]:
         """How a model will see the dataset: findings, lengths in tokens, a suggested max_length and token views."""
         settings = model_settings({"name": model} if isinstance(model, str) else model)
-        report("Loading the tokenizer, and tokenising every example")
+        announce("Loading the tokenizer, and tokenising every example")
         describe_model(settings, self._workspace.secret("hub_token"))
         version = self._version(dataset_id)
         request = {
@@ -135,8 +136,8 @@ class Datasets:
             session.delete(row)
         shutil.rmtree(self._workspace.dataset_folder(dataset_id), ignore_errors=True)
 
-    def _version(self, dataset_id: int) -> Version:
-        return Version(self._workspace.dataset_folder(self.get(dataset_id).id))
+    def _version(self, dataset_id: int) -> DatasetFolder:
+        return DatasetFolder(self._workspace.dataset_folder(self.get(dataset_id).id))
 
     def _import(
         self, data: Source, name: str | None, validation: Source | None, reading: ReadingSettings, *, reuse: bool
@@ -158,7 +159,7 @@ class Datasets:
         )
         with tempfile.TemporaryDirectory(dir=self._workspace.home / "uploads") as scratch:
             (draft := Path(scratch, "dataset")).mkdir()
-            Version(draft).write(recipe, result)
+            DatasetFolder(draft).write(recipe, result)
             with self._workspace.write() as session:
                 if reuse and (same := session.scalar(select(DatasetRow).where(DatasetRow.content_hash == content))):
                     return describe(Dataset, same)

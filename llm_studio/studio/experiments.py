@@ -70,7 +70,7 @@ class Experiments:
         while (experiment := self.get(experiment_id)).active:
             if timeout is not None and time.monotonic() - started > timeout:
                 raise TimeoutError(f"Experiment {experiment_id} is still {experiment.status}.")
-            self._supervisor.summon(eager=False)
+            self._supervisor.ensure_running(eager=False)
             time.sleep(0.2)
         return experiment
 
@@ -98,13 +98,13 @@ class Experiments:
     def stop(self, experiment_id: int) -> None:
         """A running experiment saves a checkpoint and its adapter first."""
         self._queue.stop(experiment_id)
-        self._supervisor.summon()
+        self._supervisor.ensure_running()
 
     def resume(self, experiment_id: int) -> None:
         """Also wakes the queue after a power cut, when an experiment is on record as running and is not."""
         if not self.get(experiment_id).progress.get("interrupted"):
             self._queue.resume(experiment_id)
-        self._supervisor.summon()
+        self._supervisor.ensure_running()
 
     def move(self, experiment_id: int, place: int) -> None:
         """Put a queued experiment at `place` in the queue; 1 is next."""

@@ -74,9 +74,9 @@ class Exports:
     def _start(self, experiment_id: int, kind: str, request: dict[str, Any], wait: bool) -> None:
         if not self._queue.add_task(experiment_id, kind, request) and kind == "push":
             raise InputError("A push of this experiment is under way. Wait for it to end.")
-        self._supervisor.summon()
+        self._supervisor.ensure_running()
         while wait and (task := self._queue.task(experiment_id, kind)) and task.status != "finished":
             if task.status not in ACTIVE:
                 raise RunError(task.message)
-            self._supervisor.summon(eager=False)
+            self._supervisor.ensure_running(eager=False)
             time.sleep(0.2)

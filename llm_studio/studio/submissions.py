@@ -9,10 +9,11 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from llm_studio.data.split import split_examples
-from llm_studio.errors import InputError, listed
+from llm_studio.errors import InputError
 from llm_studio.jobs.queue import next_position
 from llm_studio.jobs.slots import Needs
 from llm_studio.jobs.supervisor import Supervisor
+from llm_studio.models.description import describe_model
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.settings import sweeps
 from llm_studio.settings.config import DATASET_KEYS, Config, ReadingSettings
@@ -22,6 +23,7 @@ from llm_studio.store.workspace import fetch
 from llm_studio.studio.datasets import Datasets
 from llm_studio.studio.records import MAX_NAME, Dataset, checked_name
 from llm_studio.training import preflight
+from llm_studio.wording import listed
 
 DatasetChoice = Dataset | int | None
 
@@ -52,7 +54,7 @@ class Submissions:
             preflight.check_trackers(config)
             preflight.check_devices(config, gpus)
             if config.model not in models:
-                models[config.model] = preflight.describe_model(config.model, self._workspace.secret("hub_token"))[0]
+                models[config.model] = describe_model(config.model, self._workspace.secret("hub_token"))[0]
             if (data := config.data.model_dump_json()) not in splits:
                 splits[data] = split_examples(version.examples(), version.validation(), config.data)
             warnings += preflight.check_model(config, models[config.model], gpus)
@@ -67,7 +69,7 @@ class Submissions:
         with self._workspace.write() as session:
             fetch(session, DatasetRow, submission.dataset_id)
             ids = [self._enqueue(session, submission.dataset_id, config).id for config in submission.configs]
-        self._supervisor.summon()
+        self._supervisor.ensure_running()
         return ids
 
     def _with_dataset(self, source: ConfigSource, dataset: DatasetChoice) -> tuple[dict[str, Any], int]:

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from llm_studio.data.audit import read_tables
-from llm_studio.data.dataset_folder import Recipe, Version
+from llm_studio.data.dataset_folder import DatasetFolder, Recipe
 from llm_studio.data.readers.sources import read_table
 from llm_studio.data.table import Table
 from llm_studio.errors import NotFoundError
@@ -53,7 +53,7 @@ class Uploads:
     def recipe(self, upload_id: str, validation_id: str | None, reading: ReadingSettings) -> Recipe:
         return Recipe(*read_tables(upload_id, validation_id, reading, self.table), reading)
 
-    def version(self, dataset_id: int) -> Version:
+    def version(self, dataset_id: int) -> DatasetFolder:
         return self._datasets._version(dataset_id)
 
     def keep(self, recipe: Recipe, name: str, parent: Dataset | None = None) -> Dataset:

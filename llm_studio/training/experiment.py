@@ -14,7 +14,7 @@ from llm_studio.models.runtime import Runtime, start_runtime
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.scoring.batching import cost
 from llm_studio.scoring.budget import Budget
-from llm_studio.scoring.fast_paths import tune
+from llm_studio.scoring.fast_paths import enable_fast_paths
 from llm_studio.scoring.scorer import Scorer
 from llm_studio.settings.config import Config
 from llm_studio.training.held_out import HeldOut
@@ -58,7 +58,7 @@ def _train(config: Config, data: Prepared, runtime: Runtime, journal: Journal) -
     wanted = [tokens for unit in units for tokens in unit.scored] if objective.needs_reference else []
     started = time.monotonic()
 
-    def go_on(share: float) -> bool:
+    def keep_going(share: float) -> bool:
         spent = time.monotonic() - started  # Training costs about twice what scoring does.
         left = spent / share * (1 - share + 2.1 * plan.steps / plan.steps_per_epoch)
         journal.progress("reference", share=share, **({"seconds_left": left} if wanted else {}))
@@ -70,7 +70,7 @@ def _train(config: Config, data: Prepared, runtime: Runtime, journal: Journal) -
         wanted + (held_out.sequences if held_out else []),
         run.reference_file,
         conditions,
-        go_on,
+        keep_going,
         fresh_adapter=bool(config.lora and not config.model.adapter),
     )
     if reference is None:
@@ -89,7 +89,7 @@ def _train(config: Config, data: Prepared, runtime: Runtime, journal: Journal) -
 def _tuned_budget(config: Config, scorer: Scorer, plan: Plan, runtime: Runtime, journal: Journal) -> Budget:
     exact = runtime.precision == "fp32" and config.model.quantization != "int8"
     sample = next((unit.trained[0] for unit in plan.units if unit.trained[0].pictures), plan.units[0].trained[0])
-    for note in tune(scorer, config.hardware.layout, sample, exact=exact):
+    for note in enable_fast_paths(scorer, config.hardware.layout, sample, exact=exact):
         journal.note(note)
     budget = Budget(scorer, runtime, config.hardware, journal.note)
     first_step = next(plan.after(0))[1]

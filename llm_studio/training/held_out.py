@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from llm_studio.encoding.tokens import Encoded, Tokens
-from llm_studio.errors import is_out_of_memory
 from llm_studio.evaluation.report import build_report, with_statuses
+from llm_studio.explanations import is_out_of_memory
 from llm_studio.files import read_lines, write_json, write_lines
 from llm_studio.generation.sampler import generate
 from llm_studio.scoring.budget import Budget

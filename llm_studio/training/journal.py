@@ -38,7 +38,7 @@ class Journal:
     def progress(self, phase: str, **figures: Any) -> None:
         self._figures |= figures
         if self.writes:
-            self.run.report_progress(phase, **self._figures)
+            self.run.write_progress(phase, **self._figures)
 
     def record(self, **facts: Any) -> None:
         if self.writes:

@@ -16,13 +16,15 @@ from llm_studio.data.split import split_examples
 from llm_studio.encoding.encoder import Encoder
 from llm_studio.encoding.loading import encoder_for
 from llm_studio.encoding.tokens import Encoded
-from llm_studio.errors import InputError, listed
+from llm_studio.errors import InputError
 from llm_studio.files import fingerprint
-from llm_studio.models.adapters import identity
+from llm_studio.models.description import describe_model
+from llm_studio.models.identity import identity
 from llm_studio.models.pretrained import Pretrained
 from llm_studio.settings.config import Config, DataSettings, ReadingSettings
 from llm_studio.training.journal import Journal
-from llm_studio.training.preflight import check_data, describe_model
+from llm_studio.training.preflight import check_data
+from llm_studio.wording import listed
 
 _PROBES = 3
 

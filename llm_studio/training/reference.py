@@ -16,11 +16,11 @@ def reference_scores(
     sequences: Iterable[Tokens],
     stored: Path,
     conditions: Sequence[object],
-    go_on: Callable[[float], bool],
+    keep_going: Callable[[float], bool],
     *,
     fresh_adapter: bool,
 ) -> tuple[ScoreTable | None, int]:
-    """The scores (None if `go_on` ended the pass), and how many were already known.
+    """The scores (None if `keep_going` ended the pass), and how many were already known.
 
     The model must still have its starting weights. Runs with equal `conditions` share a cache.
     """
@@ -29,7 +29,7 @@ def reference_scores(
     known = runtime.gather(_known({t.digest for t in wanted}, stored, cache) if runtime.is_main else {})[0]
     # A fresh adapter adds zero, so leaving it out only saves time.
     with budget.scorer.model.disable_adapter() if fresh_adapter else nullcontext():
-        scored = score_all(budget, (tokens for tokens in wanted if tokens.digest not in known), go_on)
+        scored = score_all(budget, (tokens for tokens in wanted if tokens.digest not in known), keep_going)
     table = known | scored
     if runtime.is_main:
         with suppress(ValueError):  # Scores that are not finite are not kept; the first step reports them.

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from llm_studio.errors import InputError, RunError
 from llm_studio.files import read_json
-from llm_studio.records.job_log import reporting
+from llm_studio.records.job_folder import JobFolder
+from llm_studio.records.job_log import job_log
 from llm_studio.records.mailbox import Mailbox
-from llm_studio.records.run_folder import JobFolder, RunFolder
+from llm_studio.records.run_folder import RunFolder
 from llm_studio.training.launch import launch, run_launched_rank
 
 
@@ -28,7 +29,7 @@ def _experiment(path: Path) -> None:
 
 def _merge(path: Path) -> None:
     job = JobFolder(path)
-    job.report_progress("Merging the adapter into the model, and verifying the result")
+    job.write_progress("Merging the adapter into the model, and verifying the result")
     merge(RunFolder(Path(read_json(path / "task.json")["run"])))
     job.finish("finished")
 
@@ -37,7 +38,7 @@ def _push(path: Path) -> None:
     from llm_studio.export.bundle import push
 
     job, task = JobFolder(path), read_json(path / "task.json")
-    job.report_progress("Uploading to the Hub")
+    job.write_progress("Uploading to the Hub")
     job.finish("finished", push(Path(task["folder"]), task["repository"], private=task["private"]))
 
 
@@ -60,7 +61,7 @@ _JOBS: dict[str, Callable[[Path], None]] = {
 if __name__ == "__main__":
     # The supervisor has claimed the folder, and this process has inherited the claim.
     try:
-        with reporting(JobFolder(Path(sys.argv[2]))):
+        with job_log(JobFolder(Path(sys.argv[2]))):
             _JOBS[sys.argv[1]](Path(sys.argv[2]))
     except (InputError, RunError):
         sys.exit(1)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from llm_studio.evaluation.intervals import clustered_auc, clustered_share
-from llm_studio.evaluation.measures import grounds
+from llm_studio.evaluation.measures import measures
 from llm_studio.evaluation.notes import training_notes
 from llm_studio.evaluation.report import build_report, with_statuses
 
@@ -84,7 +84,7 @@ def test_the_grounds_are_those_worked_out_by_hand():
     assert [found["by_length"][name]["reward_accuracy"] for name in ("chosen_shorter", "chosen_longer")] == [1, 0.5]
     assert (found["chosen_likelihood"]["before"], found["chosen_likelihood"]["after"]) == (-1.6, -1.8)
     assert [each["status"] for each in with_statuses(results)] == ["same", "fixed", "suspect"]
-    assert {name: value for name, value, _ in grounds(found)}.items() >= {
+    assert {name: value for name, value, _ in measures(found)}.items() >= {
         "Generated length": "4 → 9",
         "Checkpoint": "step 9",
     }.items()

@@ -14,7 +14,7 @@ from llm_studio.jobs import processes
 from llm_studio.jobs.queue import MAX_RESTARTS
 from llm_studio.jobs.supervisor import Supervisor
 from llm_studio.models.hardware import Gpu
-from llm_studio.records.job_log import reporting
+from llm_studio.records.job_log import job_log
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.studio import ServedStudio
 from tests.support.engine import losses, train
@@ -160,12 +160,12 @@ def test_a_continued_experiment_needs_neither_its_parent_nor_its_workspaces_old_
 
 def test_processes_that_keep_losing_contact_are_not_simply_called_out_of_memory(studio, config, monkeypatch):
     def start(workspace, kind, job, devices):
-        with suppress(RunError), reporting(job):
+        with suppress(RunError), job_log(job):
             raise RuntimeError("NCCL error: no route to the other card")
 
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setattr(processes, "start", start)
-    monkeypatch.setattr(Supervisor, "summon", lambda self, eager=True: None)
+    monkeypatch.setattr(Supervisor, "ensure_running", lambda self, eager=True: None)
     experiment = studio.experiments.submit(config())
     with studio.supervising():
         ended = studio.experiments.wait(experiment.id, 60)

@@ -9,7 +9,7 @@ from llm_studio.encoding.tokens import Tokens, as_ids
 from llm_studio.models.adapters import unwrapped
 from llm_studio.scoring import attention, blocked, fused, head
 from llm_studio.scoring.batching import cost, in_sharing_order, micro_batches
-from llm_studio.scoring.fast_paths import tune
+from llm_studio.scoring.fast_paths import enable_fast_paths
 from llm_studio.scoring.packing import pack
 from llm_studio.scoring.tables import alone
 from tests.support.engine import assert_same_gradient, gradient, rig
@@ -124,10 +124,10 @@ def test_a_leaky_model_fails_the_probe(config, strength, exact, reason):
 
     with rig(config(), tuned=False) as made:
         unwrapped(made.scorer.model).model.embed_tokens.register_forward_hook(leak)
-        assert reason in tune(made.scorer, "auto", made.units[0].chosen, exact=exact)[0]
+        assert reason in enable_fast_paths(made.scorer, "auto", made.units[0].chosen, exact=exact)[0]
         assert made.scorer.layout == "padded"
         with pytest.raises(InputError, match="shared layout does not suit"):
-            tune(made.scorer, "shared", made.units[0].chosen, exact=exact)
+            enable_fast_paths(made.scorer, "shared", made.units[0].chosen, exact=exact)
 
 
 @pytest.mark.parametrize("broken", ["head", "layers"])
@@ -137,7 +137,7 @@ def test_a_fast_path_that_disagrees_is_turned_off_alone(config, monkeypatch, bro
             unwrapped(made.scorer.model).config.logit_scale = 3.0
         else:
             monkeypatch.setattr(fused, "_lora", lambda layer, inputs: layer.base_layer(inputs))
-        (note,) = tune(made.scorer, "auto", made.units[0].chosen, exact=True)
+        (note,) = enable_fast_paths(made.scorer, "auto", made.units[0].chosen, exact=True)
         ours = made.scorer(branching_batch()).logp
         assert broken in note and made.scorer.layout == "shared"
         with made.scorer.stock_attention():

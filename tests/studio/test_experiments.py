@@ -4,7 +4,7 @@ import pytest
 import llm_studio
 from llm_studio import InputError, Studio
 from llm_studio.data.readers import sources
-from llm_studio.records.run_folder import JobFolder
+from llm_studio.records.job_folder import JobFolder
 from tests.support.processes import until
 from tests.support.tables import image_bytes, pairs, user
 

@@ -13,7 +13,7 @@ from llm_studio.models.adapters import build_model, trainable
 from llm_studio.models.runtime import start_runtime
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.scoring.budget import Budget
-from llm_studio.scoring.fast_paths import tune
+from llm_studio.scoring.fast_paths import enable_fast_paths
 from llm_studio.scoring.scorer import Scorer
 from llm_studio.scoring.tables import figures, score_all
 from llm_studio.settings.loading import load_config
@@ -32,7 +32,7 @@ def rig(settings, *, units=4, tuned=True):
         chosen = make_units(data.train, config.objective, config.data.max_length, 0)[:units]
         scorer = Scorer(build_model(config, data.source, runtime), data.encoder.chat, runtime.autocast)
         exact = runtime.precision == "fp32" and config.model.quantization != "int8"
-        notes = tune(scorer, config.hardware.layout, chosen[0].trained[0], exact=exact) if tuned else []
+        notes = enable_fast_paths(scorer, config.hardware.layout, chosen[0].trained[0], exact=exact) if tuned else []
         budget = Budget(scorer, runtime, config.hardware, notes.append)
         reference = score_all(budget, (tokens for unit in chosen for tokens in unit.scored))
         nudge(scorer.model)

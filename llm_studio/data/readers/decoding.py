@@ -9,7 +9,7 @@ from itertools import islice
 
 import charset_normalizer
 
-from llm_studio.data.progress import report
+from llm_studio.data.progress import announce
 from llm_studio.errors import InputError
 
 PIECE = 2**20
@@ -51,7 +51,7 @@ class Text:
                 if "\x00" in piece:
                     line += piece.count("\n", 0, piece.index("\x00"))
                     raise InputError(f"Line {line} holds a NUL character, which is not text. Remove it, or use CSV.")
-                report("Reading the file", source.tell() / len(self.data))
+                announce("Reading the file", source.tell() / len(self.data))
                 yield piece
                 line, piece = line + piece.count("\n"), text.read(PIECE)
 

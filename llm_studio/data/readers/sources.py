@@ -13,13 +13,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
-from llm_studio.data.progress import report, tracked
+from llm_studio.data.progress import announce, tracked
 from llm_studio.data.readers import hub
 from llm_studio.data.readers.text_files import read_text
 from llm_studio.data.roles import is_known_header
 from llm_studio.data.table import MAX_ROWS, Table, from_frame, from_grid, from_records, is_blank
-from llm_studio.errors import InputError, listed, nearest
+from llm_studio.errors import InputError
 from llm_studio.settings.config import HUB_PREFIX
+from llm_studio.wording import listed, nearest
 
 MAX_BYTES = 2**30
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm", ".xls", ".ods", ".gz")
@@ -37,7 +38,7 @@ class SheetChoiceError(InputError):
 
 def read_table(source: Source, sheet: str | None = None, token: str | None = None, name: str | None = None) -> Table:
     """`name` is what the user calls a file that is kept under another name."""
-    report("Opening the file")
+    announce("Opening the file")
     if isinstance(source, pd.DataFrame):
         _refuse_sheet(sheet)
         return replace(from_frame(source), folder=Path.cwd())

@@ -17,9 +17,10 @@ from llm_studio.data.shapes.cells import CellReader, SetAside, Side
 from llm_studio.data.shapes.chains import Forest, link
 from llm_studio.data.shapes.judgements import read_label, read_score, read_winners
 from llm_studio.data.table import CellError, Table, as_text, is_blank
-from llm_studio.errors import InputError, listed
+from llm_studio.errors import InputError
 from llm_studio.files import fingerprint
 from llm_studio.settings.config import ReadingSettings
+from llm_studio.wording import listed
 
 MAX_ANSWERS = 64  # For one prompt: they make 2,016 pairs.
 _SCORE_FIELD = re.compile(r"(^rank|score|rating|reward)$")
@@ -200,7 +201,7 @@ class _Builder:
         for row in self._rows():
             with self._attempt(str(row), row):
                 side = cells.side(row, "answer")
-                # Prompts that differ only in their spaces are one prompt, spelled as in its first row.
+                # Prompts that differ only in their spaces are one prompt, template_messages as in its first row.
                 words = [(message["role"], text_of(message).split()) for message in side.context]
                 pictures = [message["content"] for message in side.context if not isinstance(message["content"], str)]
                 others = [as_text(cells.cell(row, role)).split() for role in ("system", "tools", "images")]

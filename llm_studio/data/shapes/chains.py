@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from llm_studio.data.table import as_text
-from llm_studio.errors import InputError, listed
+from llm_studio.errors import InputError
+from llm_studio.wording import listed
 
 _NO_PARENT = ("", "none", "null", "nan", "na", "n/a", "-")
 

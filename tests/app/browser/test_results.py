@@ -4,7 +4,7 @@ import zipfile
 import psutil
 from playwright.sync_api import expect
 
-from llm_studio.records.run_folder import JobFolder
+from llm_studio.records.job_folder import JobFolder
 from tests.support.processes import until
 from tests.support.stand_ins import JudgeStandIn
 

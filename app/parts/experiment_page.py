@@ -1,4 +1,4 @@
-"""An experiment's header, which all its tabs share, and the tabs for charts, log and config."""
+"""An experiment's header, which all its tabs share."""
 
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,9 @@ from llm_studio.export.bundle import describe_verification, verification
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.settings.config import OBJECTIVES
 
-from ..parts.charts import line_chart
-from ..parts.html import (
+from ..phrases import duration, progress_share, size, status_text
+from .experiment_list import ManagingPage
+from .html import (
     action,
     bar,
     block,
@@ -22,14 +23,11 @@ from ..parts.html import (
     muted,
     notice,
     stats,
-    table,
     tabs,
     tag,
     title,
 )
-from ..parts.page import Cards, Context
-from ..phrases import duration, progress_share, size, status_text
-from .experiments import ManagingPage
+from .page import Cards, Context
 
 _TABS = {
     "charts": "Charts",
@@ -140,67 +138,3 @@ class ExperimentPage(ManagingPage):
             }
             parts.append(stats(figures))
         return joined(parts)
-
-
-class ChartsPage(ExperimentPage):
-    tab = "charts"
-
-    def body(self) -> Cards:
-        curves = self.studio.results.curves(self.id)
-        train, held_out = curves["train"], curves["validation"]
-
-        def both(metric: str) -> dict[str, Any]:
-            return {"Training": (train, metric), "Held-out": (held_out, metric)}
-
-        advice = [notice(text, "warning") for text in self.studio.results.advice(self.id)]
-        notes = [notice(text) for text in self.run.facts().get("notes", [])]
-        waiting = self.nothing("No charts", "They appear with the first step.", "This run ended before its first step.")
-        return {
-            "advice": card("top", joined(advice)) if advice else None,
-            "waiting": None if train or held_out else card("top", waiting),
-            "loss": line_chart("row1", "Loss", both("loss")),
-            "accuracy": line_chart("row1", "Accuracy", both("rewards/accuracies")),
-            "margin": line_chart("row1", "Reward margin", both("rewards/margins")),
-            "chosen": line_chart("row2", "Chosen reward", both("rewards/chosen")),
-            "rejected": line_chart("row2", "Rejected reward", both("rewards/rejected")),
-            "rate": line_chart("row2", "Learning rate", {"Training": (train, "learning_rate")}),
-            "notes": card("bottom", joined(notes)) if notes else None,
-        }
-
-
-class LogPage(ExperimentPage):
-    tab = "log"
-
-    def body(self) -> Cards:
-        log = self.run.log_tail()
-        body = (
-            html('<div class="scroll"><div class="code">{}</div></div>', log)
-            if log
-            else self.nothing("No log", "It begins when the experiment starts.", "This run never started.")
-        )
-        return {"log": card("bottom", body)}
-
-
-class ConfigPage(ExperimentPage):
-    tab = "config"
-
-    def body(self) -> Cards:
-        facts = self.run.facts()
-        provenance = {
-            "Folder": self.run.path,
-            "Model revision": facts.get("revision"),
-            "Data hash": facts.get("data_hash"),
-            "Layout": facts.get("layout"),
-            **facts.get("versions", {}),
-        }
-        config = html('<div class="code">{}</div>', self.run.config_file.read_text(encoding="utf-8"))
-        return {
-            "config": card(
-                "bottom",
-                html(
-                    '<div class="columns">{}<div>{}</div></div>',
-                    config,
-                    table(["Made from", ""], (row for row in provenance.items() if row[1])),
-                ),
-            )
-        }

@@ -1,0 +1,34 @@
+"""An experiment's settings, and what it was made from."""
+
+from ..parts.experiment_page import ExperimentPage
+from ..parts.html import (
+    card,
+    html,
+    table,
+)
+from ..parts.page import Cards
+
+
+class ConfigPage(ExperimentPage):
+    tab = "config"
+
+    def body(self) -> Cards:
+        facts = self.run.facts()
+        provenance = {
+            "Folder": self.run.path,
+            "Model revision": facts.get("revision"),
+            "Data hash": facts.get("data_hash"),
+            "Layout": facts.get("layout"),
+            **facts.get("versions", {}),
+        }
+        config = html('<div class="code">{}</div>', self.run.config_file.read_text(encoding="utf-8"))
+        return {
+            "config": card(
+                "bottom",
+                html(
+                    '<div class="columns">{}<div>{}</div></div>',
+                    config,
+                    table(["Made from", ""], (row for row in provenance.items() if row[1])),
+                ),
+            )
+        }

@@ -1,0 +1,21 @@
+"""An experiment's log."""
+
+from ..parts.experiment_page import ExperimentPage
+from ..parts.html import (
+    card,
+    html,
+)
+from ..parts.page import Cards
+
+
+class LogPage(ExperimentPage):
+    tab = "log"
+
+    def body(self) -> Cards:
+        log = self.run.log_tail()
+        body = (
+            html('<div class="scroll"><div class="code">{}</div></div>', log)
+            if log
+            else self.nothing("No log", "It begins when the experiment starts.", "This run never started.")
+        )
+        return {"log": card("bottom", body)}

@@ -1,0 +1,75 @@
+"""Experiments as a table, and the actions on one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llm_studio.settings.config import OBJECTIVES
+from llm_studio.studio.records import Experiment
+
+from ..phrases import progress_share, result_text, shortened, status_text
+from .html import (
+    bar,
+    html,
+    link,
+    muted,
+    nowrap,
+    table,
+    tag,
+)
+from .page import Page
+
+
+def experiment_table(
+    experiments: Sequence[Experiment],
+    before: Callable[[Experiment], Any] | None = None,
+    after: Callable[[Experiment], Any] | None = None,
+) -> Any:
+    def row(each: Experiment) -> list[Any]:
+        model = f"#{each.id} · {OBJECTIVES[each.objective].label} · {each.model.rsplit('/', 1)[-1]}"
+        detail = status_text(each) if each.status != "finished" else ""
+        progress = bar(progress_share(each.progress) or 0) if each.status == "running" else ""
+        return [
+            *([before(each)] if before else []),
+            html('{}<div class="small">{}</div>', link(each.name, f"experiment/{each.id}"), muted(model)),
+            html(
+                '{}{}<div class="small">{}</div>',
+                tag(each.status.capitalize(), each.status),
+                progress,
+                muted(shortened(detail, 70)),
+            ),
+            tag(result, str(each.verdict)) if (result := result_text(each)) else "",
+            nowrap(f"{each.created_at.astimezone():%d %b %H:%M}"),
+            *([nowrap(after(each))] if after else []),
+        ]
+
+    return table(
+        [*[""] * bool(before), "Name", "Status", "Verdict", "Queued", *[""] * bool(after)], map(row, experiments)
+    )
+
+
+class ManagingPage(Page):
+    """The actions on an experiment, which its own page and the list both offer."""
+
+    place = "experiments"
+
+    def on_stop(self, key: str) -> None:
+        self.studio.experiments.stop(int(key))
+
+    def on_resume(self, key: str) -> None:
+        self.studio.experiments.resume(int(key))
+
+    def on_rename(self, key: str) -> None:
+        experiments = self.studio.experiments
+        self.ask_name(experiments.get(int(key)).name, lambda name: experiments.rename(int(key), name))
+
+    def on_delete(self, key: str) -> None:
+        experiment = self.studio.experiments.get(int(key))
+        body = html(
+            "<b>{}</b> will be {}deleted, with its weights. This cannot be undone.",
+            experiment.name,
+            "stopped and " * experiment.active,
+        )
+        self.confirm("Delete this experiment?", body, "Delete", lambda: self.delete(experiment.id))
+
+    def delete(self, experiment_id: int) -> None:
+        self.studio.experiments.delete(experiment_id)

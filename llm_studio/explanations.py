@@ -1,0 +1,41 @@
+"""Plain words for the errors that libraries raise."""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+
+from llm_studio.errors import InputError, RunError
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    text = str(error).lower()
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and ("out of memory" in text or "can't allocate memory" in text)
+    )
+
+
+def explain(error: BaseException) -> str:
+    """What went wrong and what to do about it, with no secret in it."""
+    if isinstance(error, InputError | RunError):
+        return without_secrets(str(error))
+    for cause in _causes(error):
+        full = getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if full or re.search("No space left on device|File too large", str(cause)):
+            return "The disk is full. Earlier results are intact. Free some space (see Settings), then resume."
+        if is_out_of_memory(cause):
+            return "The device ran out of memory. Choose a smaller model, or set model.quantization to nf4."
+    return without_secrets(f"Unexpected {type(error).__name__}: {str(error)[:600]}")
+
+
+def without_secrets(text: str) -> str:
+    for name in ("HF_TOKEN", "LLM_STUDIO_TOKEN", "WANDB_API_KEY", "COMET_API_KEY"):
+        if len(secret := os.environ.get(name, "")) >= 8:
+            text = text.replace(secret, "***")
+    return text
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__

@@ -1,0 +1,31 @@
+"""A fingerprint of a model's weights."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from llm_studio.files import fingerprint
+from llm_studio.settings.config import Config
+
+
+def identity(config: Config, folder: Path) -> str:
+    """Changes whenever the starting model does, also when its name stays the same."""
+    if Path(config.model.name).is_dir():
+        files = (path for path in sorted(folder.iterdir()) if path.suffix in (".json", ".safetensors", ".bin", ".py"))
+        weights: Any = [(path.name, _sampled_hash(path)) for path in files]
+    else:
+        weights = [config.model.name, folder.name]
+    adapter = sorted(Path(config.model.adapter).glob("adapter_*")) if config.model.adapter else []
+    parts = [_sampled_hash(path) for path in adapter]
+    return fingerprint([weights, parts, config.model.quantization, config.model.split_images])
+
+
+def _sampled_hash(path: Path) -> str:
+    """Up to 64 MiB of a file, in pieces from all through it. A larger file's date counts too."""
+    status, content = path.stat(), hashlib.sha256()
+    stride = max(2**16, status.st_size // 1024)
+    with path.open("rb") as file:
+        for start in range(0, status.st_size, stride):
+            file.seek(start)
+            content.update(file.read(2**16))
+    return f"{content.hexdigest()} {status.st_size} {status.st_mtime_ns if stride > 2**16 else ''}"
