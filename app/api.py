@@ -2,19 +2,22 @@
 
 import json
 import re
+from contextlib import ExitStack
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Form, Query, Request, Response, UploadFile
-from fastapi.responses import StreamingResponse
+from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from llm_studio.errors import InputError
+from llm_studio.export.formats import FORMATS, TRAINED
 from llm_studio.settings.config import ReadingSettings
 from llm_studio.settings.loading import validated
 from llm_studio.studio import ServedStudio
-from llm_studio.studio.records import Dataset, Experiment
+from llm_studio.studio.descriptions import Dataset, Experiment, Job
 
 router = APIRouter()
+_FORMAT_NAMES = f"^({'|'.join([TRAINED, *FORMATS])})$"
 _MEDIA = {"jsonl": "application/jsonl", "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"}
 
 
@@ -51,14 +54,17 @@ def add_dataset(
     except json.JSONDecodeError as error:
         raise InputError(f"The field 'reading' is not valid JSON: {error}.") from None
     uploads = studio.uploads
-    ids = [uploads.receive(each.filename or "", each.file) for each in (file, validation) if each]
-    try:
-        return uploads.keep(
-            uploads.recipe(ids[0], ids[1] if validation else None, settings), name or uploads.name(ids[0])
-        )
-    finally:
-        for upload_id in ids:
-            uploads.discard(upload_id)
+    with ExitStack() as received:
+
+        def receive(upload: UploadFile) -> str:
+            upload_id = uploads.receive(upload.filename or "", upload.file)
+            received.callback(uploads.discard, upload_id)
+            return upload_id
+
+        train_id = receive(file)
+        recipe = uploads.recipe(train_id, receive(validation) if validation else None, settings)
+        name = name or uploads.name(train_id)
+    return uploads.keep(recipe, name)
 
 
 @router.get("/datasets/{dataset_id}")
@@ -139,7 +145,9 @@ def merge_experiment(studio: Studio, experiment_id: int) -> dict[str, Any]:
 
 
 @router.get("/experiments/{experiment_id}/download")
-def download_weights(studio: Studio, experiment_id: int, format: Literal["adapter", "merged"] = "adapter") -> Response:
+def download_weights(
+    studio: Studio, experiment_id: int, format: Annotated[str, Query(pattern=_FORMAT_NAMES)] = TRAINED
+) -> Response:
     headers = _attachment(studio.experiments.get(experiment_id).name, f"-{format}.zip")
     return StreamingResponse(
         studio.exports.stream(experiment_id, format), media_type="application/zip", headers=headers
@@ -149,6 +157,45 @@ def download_weights(studio: Studio, experiment_id: int, format: Literal["adapte
 @router.delete("/experiments/{experiment_id}", status_code=204)
 def delete_experiment(studio: Studio, experiment_id: int) -> None:
     studio.experiments.delete(experiment_id)
+
+
+@router.get("/jobs")
+def list_jobs(studio: Studio, ended: Annotated[int, Query(ge=0, lt=2**62)] = 0) -> list[Job]:
+    """Running jobs; then queued ones, in the order in which they will run; then the last `ended` to end."""
+    return studio.jobs.list(ended=ended)
+
+
+@router.get("/jobs/{job_id}")
+def get_job(studio: Studio, job_id: int) -> Job:
+    return studio.jobs.get(job_id)
+
+
+@router.get("/jobs/{job_id}/log", response_class=PlainTextResponse)
+def get_log(studio: Studio, job_id: int) -> str:
+    return studio.jobs.log(job_id)
+
+
+@router.post("/jobs/{job_id}/cancel")
+def cancel_job(studio: Studio, job_id: int, now: bool = False) -> Job:
+    """Training saves a checkpoint and its weights first, unless `now`."""
+    studio.jobs.cancel(job_id, now=now)
+    return studio.jobs.get(job_id)
+
+
+@router.delete("/jobs/{job_id}", status_code=204)
+def delete_job(studio: Studio, job_id: int) -> None:
+    studio.jobs.delete(job_id)
+
+
+@router.get("/disk")
+def get_disk(studio: Studio) -> dict[str, int]:
+    """In bytes. `spare` is what freeing would delete."""
+    return studio.disk.use()
+
+
+@router.post("/disk/free")
+def free_disk(studio: Studio) -> dict[str, int]:
+    return {"freed": studio.disk.free()}
 
 
 def _attachment(name: str, ending: str) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -17,9 +18,22 @@ from .commands.terminal import warn
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(serve.serve)
 app.add_typer(data.app, name="data")
-for command in (train.train, queue.submit, queue.list_experiments, queue.stop, queue.resume, export.export, chat.chat):
-    app.command(command.__name__.removesuffix("_experiments"))(command)
-app.command()(doctor.doctor)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "train": train.train,
+    "submit": queue.submit,
+    "list": queue.list_experiments,
+    "stop": queue.stop,
+    "resume": queue.resume,
+    "delete": queue.delete,
+    "jobs": queue.jobs,
+    "cancel": queue.cancel,
+    "free": queue.free,
+    "export": export.export,
+    "chat": chat.chat,
+    "doctor": doctor.doctor,
+}
+for name, command in _COMMANDS.items():
+    app.command(name)(command)
 
 
 def _print_version(asked: bool) -> None:

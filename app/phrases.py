@@ -2,18 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
+from llm_studio.records.progress import IDLE, PHASES
+
 if TYPE_CHECKING:
-    from llm_studio.studio.records import Experiment
+    from llm_studio.studio.descriptions import Experiment, Job
 
 VERDICTS = {"better": "Better", "worse": "Worse", "no_evidence": "No evidence", "too_few_examples": "Too few examples"}
-_PHASES = {
-    "loading": "Loading the data and the model (the first use of a model downloads it)",
-    "preparing": "Checking the model and its memory",
-    "reference": "Scoring with the starting model",
-    "evaluating": "Evaluating on held-out data",
-    "saving": "Saving the weights",
-    "verifying": "Verifying the export",
-}
 
 
 def duration(seconds: float) -> str:
@@ -36,10 +30,11 @@ def progress_text(progress: dict[str, Any]) -> str:
     if progress.get("interrupted"):
         return "Interrupted. It goes on when the studio starts, or with 'llm-studio resume'"
     if progress.get("stopping"):
-        return "Stopping: saving a checkpoint and the weights"
-    text = (
-        f"Step {progress['step']:,} of {progress['steps']:,}" if phase == "training" else _PHASES.get(phase, "Starting")
-    )
+        return "Stopping" if phase == IDLE else "Stopping: saving a checkpoint and the weights"
+    if phase == "training":
+        text = f"Step {progress['step']:,} of {progress['steps']:,}"
+    else:
+        text = PHASES.get(phase, "Starting")
     if phase == "reference":
         text += f": {progress['share']:.0%}"
     left = progress.get("seconds_left")
@@ -52,10 +47,10 @@ def progress_share(progress: dict[str, Any]) -> float | None:
     return progress["share"] if progress.get("phase") == "reference" else None
 
 
-def status_text(experiment: "Experiment") -> str:
-    if experiment.status == "queued":
-        return "Interrupted, and waiting to resume" if experiment.restarts else "Waiting for a free device"
-    return progress_text(experiment.progress) if experiment.status == "running" else experiment.message
+def status_text(work: "Experiment | Job") -> str:
+    if work.status == "queued":
+        return "Interrupted, and waiting to resume" if work.restarts else "Waiting for a free device"
+    return progress_text(work.progress) if work.status == "running" else work.message
 
 
 def result_text(experiment: "Experiment") -> str:

@@ -5,15 +5,17 @@ import secrets
 from pathlib import Path
 
 from fastapi import FastAPI, Request, UploadFile, WebSocket
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.exception_handlers import http_exception_handler
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from fastapi.staticfiles import StaticFiles
 from h2o_lightwave_web import web_directory
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from llm_studio import __version__
 from llm_studio.data.readers.sources import MAX_BYTES
-from llm_studio.errors import InputError, NotFoundError, RunError
-from llm_studio.explanations import explain
+from llm_studio.errors import InputError, MissingError, NotFoundError, RunError
+from llm_studio.explanations import DISK_FULL, explain, is_disk_full
 from llm_studio.studio import ServedStudio
 
 from . import api
@@ -21,6 +23,8 @@ from .guard import Guard
 from .tab import serve_tab
 
 _PARTS = Path(__file__).with_name("parts")
+_UPLOADS = "/_f/"
+_STATUSES = ((NotFoundError, 404), (MissingError, 410), (InputError, 400))
 
 
 def normal_base(path: str) -> str:
@@ -43,8 +47,9 @@ def create_app(studio: ServedStudio, token: str, base: str = "/") -> ASGIApp:
     )
     app.state.studio = studio
     app.include_router(api.router, prefix="/api/v1")
-    for kind in (InputError, RunError, OSError):
+    for kind in (InputError, RunError, OSError, Exception):
         app.add_exception_handler(kind, _explained)
+    app.add_exception_handler(HTTPException, _refused)
 
     @app.get("/healthz")
     def health() -> dict[str, str]:
@@ -54,7 +59,7 @@ def create_app(studio: ServedStudio, token: str, base: str = "/") -> ASGIApp:
     def index() -> HTMLResponse:
         return _index(base)
 
-    @app.post("/_f/", include_in_schema=False)
+    @app.post(_UPLOADS, include_in_schema=False)
     def upload(files: list[UploadFile]) -> dict[str, list[str]]:
         return {"files": [studio.uploads.receive(file.filename or "", file.file) for file in files]}
 
@@ -66,9 +71,20 @@ def create_app(studio: ServedStudio, token: str, base: str = "/") -> ASGIApp:
     return Guard(app, token, base, MAX_BYTES)
 
 
-def _explained(_: Request, error: Exception) -> JSONResponse:
-    status = 404 if isinstance(error, NotFoundError) else 400 if isinstance(error, InputError) else 500
-    return JSONResponse({"detail": explain(error)}, status)
+def _explained(request: Request, error: Exception) -> Response:
+    if is_disk_full(error):
+        status, message = 507, DISK_FULL
+    else:
+        status, message = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500), explain(error)
+    if request.url.path == _UPLOADS:  # Wave shows the body as it is.
+        return PlainTextResponse(message, status)
+    return JSONResponse({"detail": message}, status)
+
+
+async def _refused(request: Request, error: Exception) -> Response:
+    """FastAPI calls it a bad body when the temporary folder has no room for an upload."""
+    assert isinstance(error, HTTPException)
+    return _explained(request, error) if is_disk_full(error) else await http_exception_handler(request, error)
 
 
 def _index(base: str) -> HTMLResponse:

@@ -5,8 +5,9 @@ import tempfile
 from pathlib import Path
 
 import llm_studio
-from llm_studio.evaluation.measures import accuracy_text
+from llm_studio.evaluation.measures import accuracy_text, change_text
 from llm_studio.files import read_lines
+from llm_studio.records.results import Report
 from llm_studio.settings.config import OBJECTIVES
 from llm_studio.settings.loading import load_config
 
@@ -27,15 +28,16 @@ def main() -> None:
             "evaluation": {"every": 10**9, "samples": 0},
         }
         with tempfile.TemporaryDirectory() as folder:
-            report = llm_studio.train(load_config(settings, options.set), folder)
+            report = Report.model_validate(llm_studio.train(load_config(settings, options.set), folder))
             lines = read_lines(Path(folder, "metrics.jsonl"))
-        assert report is not None
+        likelihood = report.chosen_likelihood
+        assert likelihood is not None
         cells = [
             OBJECTIVES[name].label,
-            report["verdict"],
+            report.verdict,
             accuracy_text(report),
-            "{before:.0%} → {after:.0%}".format(**report["ranking_accuracy"]) if report["ranking_accuracy"] else "",
-            "{perplexity_before:.2f} → {perplexity_after:.2f}".format(**report["chosen_likelihood"]),
+            change_text(report.ranking_accuracy, ".0%") if report.ranking_accuracy else "",
+            f"{likelihood.perplexity_before:.2f} → {likelihood.perplexity_after:.2f}",
             f"{lines[0]['loss']:.3f} → {lines[-1]['loss']:.3f}",
             f"{lines[-1]['elapsed']:.0f}",
         ]

@@ -20,11 +20,13 @@ from llm_studio.data.writers import to_jsonl
 from llm_studio.encoding.loading import encoder_for
 from llm_studio.files import read_json
 from llm_studio.models.pretrained import DTYPES, Pretrained
+from llm_studio.models.ref import ModelRef
 from llm_studio.models.runtime import pick_device, pick_precision
-from llm_studio.scoring.batching import cost, distinct
+from llm_studio.scoring.layouts import SHARED, distinct
 from llm_studio.scoring.packing import pack
-from llm_studio.settings.config import OBJECTIVES, HardwareSettings, LengthSettings, ModelSettings, TrainingSettings
-from llm_studio.training.plan import Plan, make_units
+from llm_studio.settings.config import OBJECTIVES, LengthSettings, TrainingSettings
+from llm_studio.training.plan import EpochPlan
+from llm_studio.training.units import make_units
 
 
 def product_rate(device: str, precision: str) -> float:
@@ -43,7 +45,7 @@ def needed_flop(model: str, workload: workloads.Workload, name: str) -> tuple[fl
 
     LoRA's products, and any that we recompute or mask, are not counted.
     """
-    source, objective = Pretrained.find(ModelSettings(name=model)), OBJECTIVES[name]()
+    source, objective = Pretrained.find(ModelRef(base=model)), OBJECTIVES[name]()
     encoder = encoder_for(source, LengthSettings(max_length=MAX_LENGTH), workload.examples)
     units = make_units(encoder.encode(workload.examples)[0], objective, MAX_LENGTH, 0)
     sizes = source.config
@@ -52,14 +54,14 @@ def needed_flop(model: str, workload: workloads.Workload, name: str) -> tuple[fl
     body = 2 * sizes.hidden_size * sizes.num_hidden_layers * (attention + 3 * sizes.intermediate_size)
     scored = [[t for unit in units for t in unit.scored]] if objective.needs_reference else []
     trained = []
-    for _, step in Plan(units, TrainingSettings(batch_size=BATCH)).after(0):
+    for _, step in EpochPlan(units, TrainingSettings(batch_size=BATCH)).after(0):
         trained.append([t for unit in step for t in unit.trained])
         if mismatched := [unit.mismatched for unit in step if unit.mismatched is not None]:
             scored.append(mismatched)
     # A backward pass repeats each product with a frozen weight once, and each of attention's twice.
     passes = scored + 2 * trained
     answers = sum(len(tokens.answer) for each in passes for tokens in distinct(each))
-    frozen = body * sum(cost(each, "shared") for each in passes) + 2 * sizes.hidden_size * sizes.vocab_size * answers
+    frozen = body * sum(SHARED.cost(each) for each in passes) + 2 * sizes.hidden_size * sizes.vocab_size * answers
     keys_seen = sum(int((pack(each, torch.device("cpu")).positions + 1).sum()) for each in passes + trained)
     return frozen, 4 * sizes.num_attention_heads * width * sizes.num_hidden_layers * keys_seen
 
@@ -110,7 +112,7 @@ def compare(options: argparse.Namespace, workload: workloads.Workload) -> bool:
 
 
 def main() -> None:
-    device = pick_device(HardwareSettings())
+    device = pick_device()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "files", nargs="*", help="FILE, or FILE:all for every comparison of a prompt; none: made-up data"
@@ -124,7 +126,7 @@ def main() -> None:
         default="ours,plain,trl,trl-1" + ",trl-4,trl-8" * (device == "cuda"),
         help=f"trl has TRL's defaults, and trl-N takes N pairs at a time; add any of +{' +'.join(TRL_VARIANTS)}",
     )
-    parser.add_argument("--precision", default=pick_precision(HardwareSettings(), device), choices=list(DTYPES))
+    parser.add_argument("--precision", default=pick_precision(device), choices=list(DTYPES))
     parser.add_argument("--checkpointing", action="store_true", help="activation checkpointing for all contenders")
     options = parser.parse_args(namespace=argparse.Namespace(device=device))
     with tempfile.TemporaryDirectory() as folder:

@@ -8,8 +8,16 @@ class InputError(ValueError):
 
 
 class NotFoundError(InputError):
-    """No dataset or experiment has the given id."""
+    """No dataset, experiment or job has the given id."""
+
+
+class MissingError(InputError):
+    """Something is on record, and its files are gone."""
 
 
 class RunError(RuntimeError):
     """A job could not go on. The message says why, in plain words."""
+
+
+class DiskFullError(RunError):
+    """A write failed for lack of space."""

@@ -5,7 +5,12 @@ import os
 import re
 from collections.abc import Iterator
 
-from llm_studio.errors import InputError, RunError
+from llm_studio.errors import DiskFullError, InputError, RunError
+
+DISK_FULL = (
+    "The disk is full. Earlier results are intact. Free some space (in Settings, or with 'llm-studio free'), "
+    "then try again or resume."
+)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -15,16 +20,23 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
+def is_disk_full(error: BaseException) -> bool:
+    return any(
+        isinstance(cause, DiskFullError)
+        or getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        or re.search("No space left on device|File too large", str(cause))  # As safetensors and torch say it.
+        for cause in causes(error)
+    )
+
+
 def explain(error: BaseException) -> str:
     """What went wrong and what to do about it, with no secret in it."""
     if isinstance(error, InputError | RunError):
         return without_secrets(str(error))
-    for cause in _causes(error):
-        full = getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        if full or re.search("No space left on device|File too large", str(cause)):
-            return "The disk is full. Earlier results are intact. Free some space (see Settings), then resume."
-        if is_out_of_memory(cause):
-            return "The device ran out of memory. Choose a smaller model, or set model.quantization to nf4."
+    if is_disk_full(error):
+        return DISK_FULL
+    if any(map(is_out_of_memory, causes(error))):
+        return "The device ran out of memory. Choose a smaller model, or set model.quantization to nf4."
     return without_secrets(f"Unexpected {type(error).__name__}: {str(error)[:600]}")
 
 
@@ -35,7 +47,7 @@ def without_secrets(text: str) -> str:
     return text
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
+def causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
         error = error.__cause__ or error.__context__

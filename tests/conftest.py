@@ -6,6 +6,7 @@ os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 import functools
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -64,6 +65,22 @@ def studio(home):
     yield studio
     for experiment in studio.experiments.list():
         studio.experiments.delete(experiment.id)
+    for job in studio.jobs.list():
+        studio.jobs.delete(job.id)
+
+
+@pytest.fixture(scope="session")
+def trained_home(config, tmp_path_factory):
+    studio = ServedStudio(tmp_path_factory.mktemp("trained"))
+    assert studio.experiments.wait(studio.experiments.submit(config()).id, 200).status == "finished"
+    return studio.home
+
+
+@pytest.fixture
+def trained(trained_home, home, request):
+    """A studio whose experiment 1 has finished, on dataset 1."""
+    shutil.copytree(trained_home, home, dirs_exist_ok=True)
+    return request.getfixturevalue("studio")
 
 
 @pytest.fixture(scope="session")

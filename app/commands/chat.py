@@ -7,27 +7,35 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from llm_studio.errors import RunError
+from llm_studio.errors import InputError, RunError
 
-from .export import Run, run_folder_at
+from .export import run_folder_at
 from .queue import open_studio
 from .terminal import say, warn
 
 if TYPE_CHECKING:
     from llm_studio.records.run_folder import RunFolder
+    from llm_studio.studio.chats import Turn
 
 
 Answerer = Callable[[list[dict[str, Any]], Callable[[str], bool]], str]
 
 
 def chat(
-    run: Run,
+    model: Annotated[str, typer.Argument(help="A run folder, an experiment's id, a model folder or a Hub name.")],
     start: Annotated[bool, typer.Option("--start", help="Talk to the starting model instead.")] = False,
     max_tokens: Annotated[int, typer.Option(min=1, help="The longest answer.")] = 256,
 ) -> None:
-    """Talk to a run's tuned model, one message a line. Ctrl-D ends the chat."""
-    folder, side = run_folder_at(run), "start" if start else "tuned"
-    answer = _local_answerer(folder, side, max_tokens) if folder else _queued_answerer(int(run), side, max_tokens)
+    """Talk to a run's tuned model or to any other, one message a line. Ctrl-D ends the chat."""
+    side = "start" if start else "tuned"
+    if folder := run_folder_at(model):
+        answer = _local_answerer(folder, side, max_tokens)
+    elif model.isdecimal():
+        answer = _experiment_answerer(int(model), side, max_tokens)
+    elif start:
+        raise InputError(f"{model} is not a run, so it has no starting model. Leave out --start.")
+    else:
+        answer = _model_answerer(model, max_tokens)
     messages: list[dict[str, Any]] = []
     shown = ""
 
@@ -47,27 +55,34 @@ def chat(
 
 
 def _local_answerer(run: "RunFolder", side: str, max_tokens: int) -> Answerer:
-    run.require_weights()
-    from llm_studio.generation.chat import ModelPair
+    tuned, hardware = run.tuned_model(), run.config().hardware
+    from llm_studio.generation.chat import Chat
 
-    pair = ModelPair(run)
-    return lambda messages, show: pair.answer(side, messages, max_tokens, show)
+    loaded = Chat({side: tuned if side == "tuned" else run.starting_model()}, hardware.device, hardware.precision)
+    return lambda messages, show: loaded.answer(side, messages, max_tokens, show)
 
 
-def _queued_answerer(experiment_id: int, side: str, max_tokens: int) -> Answerer:
-    """Through the queue, so that the chat does not share a device with an experiment."""
+def _experiment_answerer(experiment_id: int, side: str, max_tokens: int) -> Answerer:
     studio = open_studio()
-    studio.experiments.get(experiment_id)
+    studio.run_folder(experiment_id)
+    return lambda messages, show: _follow(studio.chats.ask(experiment_id, {side: messages}, max_tokens), side, show)
 
-    def answer(messages: list[dict[str, Any]], show: Callable[[str], bool]) -> str:
-        ticket, waited = studio.chats.ask(experiment_id, {side: messages}, max_tokens), None
-        while not (reply := studio.chats.poll(experiment_id, ticket))["done"]:
-            if reply["waited_for"] not in (None, waited):
-                warn(f"Waiting for {(waited := reply['waited_for'])}.")
-            show(reply["texts"].get(side, ""))
-            time.sleep(0.1)
-        if reply["error"]:
-            raise RunError(reply["error"])
-        return reply["texts"][side]
 
-    return answer
+def _model_answerer(name: str, max_tokens: int) -> Answerer:
+    from llm_studio.models.ref import ModelRef
+    from llm_studio.settings.loading import model_settings
+
+    ask = open_studio().chats.with_model(ModelRef.of(model_settings({"name": name})))
+    return lambda messages, show: _follow(ask(messages, max_tokens), "model", show)
+
+
+def _follow(turn: "Turn", name: str, show: Callable[[str], bool]) -> str:
+    told = None
+    while not (state := turn.poll()).done:
+        if state.waiting_for not in (None, told):
+            warn(f"Waiting for {(told := state.waiting_for)}.")
+        show(state.texts.get(name, ""))
+        time.sleep(0.1)
+    if state.error:
+        raise RunError(state.error)
+    return state.texts[name]

@@ -158,15 +158,16 @@ def _audit(file: str, validation: str | None, columns: list[str] | None, **readi
 
 def _encoder(model: str, trust: bool, max_length: int | None, examples: list[Any]) -> Any:
     from llm_studio.models.description import describe_model
+    from llm_studio.models.ref import ModelRef
     from llm_studio.settings.config import LengthSettings
     from llm_studio.settings.loading import model_settings, validated
 
-    settings = model_settings({"name": model, "trust_remote_code": trust})
+    ref = ModelRef.of(model_settings({"name": model, "trust_remote_code": trust}))
     limits = validated(LengthSettings, {} if max_length is None else {"max_length": max_length})
-    describe_model(settings)
+    describe_model(ref)
     from llm_studio.encoding.loading import load_encoder
 
-    return load_encoder(settings, limits, examples)
+    return load_encoder(ref, limits, examples)
 
 
 def _report(findings: list[Any]) -> None:

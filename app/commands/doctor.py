@@ -49,9 +49,8 @@ def _devices() -> Iterator[Check]:
 
     from llm_studio.models.hardware import GIB, find_gpus, summary
     from llm_studio.models.runtime import pick_device, pick_precision
-    from llm_studio.settings.config import HardwareSettings
 
-    gpus, device = find_gpus(), pick_device(HardwareSettings())
+    gpus, device = find_gpus(), pick_device()
     yield "ok", summary(gpus)
     for gpu in gpus:
         yield (
@@ -61,7 +60,7 @@ def _devices() -> Iterator[Check]:
     if gpus and device != "cuda":
         yield "PROBLEM", f"torch {torch.__version__} cannot use these GPUs. Install a CUDA build that suits the driver."
     (torch.ones(8, 8, device=device) @ torch.ones(8, 8, device=device)).sum().item()
-    yield "ok", f"Training would use {device} in {pick_precision(HardwareSettings(), device)}"
+    yield "ok", f"Training would use {device} in {pick_precision(device)}"
 
 
 def _workspace() -> Iterator[Check]:
@@ -69,15 +68,15 @@ def _workspace() -> Iterator[Check]:
 
     from llm_studio.models.description import describe_model
     from llm_studio.models.hardware import GIB, find_gpus, suggested_models
-    from llm_studio.settings.config import ModelSettings
+    from llm_studio.models.ref import ModelRef
 
     studio = open_studio()
     free = shutil.disk_usage(studio.home).free / GIB
     yield "PROBLEM" if free < 1 else "warning" if free < 10 else "ok", f"Workspace {studio.home}: {free:.1f} GiB free"
-    has_token = studio.housekeeping.has_hub_token() or get_token()
+    has_token = studio.keys.has_hub_token() or get_token()
     yield "ok", "A Hub token is set" if has_token else "No Hub token: only gated models and pushing need one"
     try:
-        describe_model(ModelSettings(name=(model := suggested_models(find_gpus())[0])))
+        describe_model(ModelRef(base=(model := suggested_models(find_gpus())[0])))
         yield "ok", f"The default model, {model}, can be reached"
     except InputError as error:
         yield "warning", f"{error} Local model folders still work."

@@ -1,6 +1,5 @@
 """`llm-studio export`."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,50 +14,37 @@ if TYPE_CHECKING:
     from llm_studio.records.run_folder import RunFolder
 
 
-Run = Annotated[str, typer.Argument(metavar="FOLDER_OR_ID", help="A run folder, or an experiment's id.")]
-
-
-class Format(StrEnum):
-    adapter = "adapter"
-    merged = "merged"
-
-
 def export(
-    run: Run,
+    run: Annotated[str, typer.Argument(metavar="FOLDER_OR_ID", help="A run folder, or an experiment's id.")],
     output: Annotated[Path, typer.Option(metavar="PATH", help="A new folder, or a file that ends in .zip.")],
     format: Annotated[
-        Format, typer.Option(help="The LoRA adapter, or a whole model with it merged in.")
-    ] = Format.adapter,
+        str, typer.Option(help="adapter: the LoRA adapter. merged: a whole model with it merged in.")
+    ] = "adapter",
 ) -> None:
     """Export a run's verified weights."""
-    from llm_studio.export import bundle
+    from llm_studio.export import archive
+    from llm_studio.export.formats import FORMATS, is_to_be_made, verified_folder
+    from llm_studio.records.verification import describe_verification, verification
 
-    folder = run_folder_at(run)
-    if folder is None:
-        exports = open_studio().exports
-        exports.save(int(run), output, format.value)
-        warn(bundle.describe_verification(exports.status(int(run))[format.value]))
-    else:
+    if folder := run_folder_at(run):
         if folder.alive():
             raise InputError("The run has not ended. Let it finish, or stop it.")
-        bundle.check_target(output)
-        if format == Format.merged and not folder.merged.is_dir():
-            from llm_studio.workers.__main__ import merge
-
-            merge(folder)
-        source = bundle.require_verified(folder.merged if format == Format.merged else folder.require_weights())
-        bundle.save(source, output)
-        warn(bundle.describe_verification(bundle.verification(source)))
+        archive.check_target(output)
+        if is_to_be_made(folder, format):
+            FORMATS[format].make(folder, folder.config().hardware.device)
+        archive.save(verified_folder(folder, format), output)
+    elif run.isdecimal():
+        studio = open_studio()
+        studio.exports.save(int(run), output, format)
+        folder = studio.run_folder(int(run))
+    else:
+        raise InputError(f"{run} is neither a run folder nor an experiment's id. See `llm-studio list`.")
+    warn(describe_verification(verification(verified_folder(folder, format))))
     say(str(output))
 
 
-def run_folder_at(run: str) -> "RunFolder | None":
-    """None for an experiment's id."""
+def run_folder_at(path: str) -> "RunFolder | None":
     from llm_studio.records.run_folder import RunFolder
 
-    folder = RunFolder(Path(run).expanduser().resolve())
-    if folder.config_file.is_file():
-        return folder
-    if not run.isdecimal():
-        raise InputError(f"{run} is neither a run folder nor an experiment's id. See `llm-studio list`.")
-    return None
+    folder = RunFolder(Path(path).expanduser().resolve())
+    return folder if folder.config_file.is_file() else None

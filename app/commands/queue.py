@@ -1,4 +1,4 @@
-"""`llm-studio submit`, `list`, `stop` and `resume`: the studio's queue, with or without a server."""
+"""The commands on the studio's experiments and jobs. They work with or without a server."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -45,17 +45,58 @@ def list_experiments() -> None:
 
     say(f"{'ID':>4}  {'STATUS':<9} {'NAME':<44} DETAIL")
     for each in reversed(open_studio().experiments.list()):
-        detail = status_text(each) if each.active else " ".join(filter(None, [result_text(each), each.message]))
+        detail = each.problem or " ".join(filter(None, [result_text(each), status_text(each)]))
         say(f"{each.id:>4}  {each.status:<9} {each.name:<44} {detail}")
 
 
 def stop(experiment_id: Id) -> None:
     """Stop an experiment. A running one saves a checkpoint first."""
-    open_studio().experiments.stop(experiment_id)
-    warn(f"Experiment {experiment_id} is stopping.")
+    experiments = open_studio().experiments
+    experiments.stop(experiment_id)
+    if (experiment := experiments.get(experiment_id)).active:
+        warn(f"Experiment {experiment_id} is stopping. To end it unsaved: llm-studio cancel {experiment.job_id} --now")
+    else:
+        warn(f"Experiment {experiment_id} is {experiment.status}.")
 
 
 def resume(experiment_id: Id) -> None:
     """Queue a stopped or failed experiment again, to go on from its last checkpoint."""
     open_studio().experiments.resume(experiment_id)
     warn(f"Experiment {experiment_id} is queued.")
+
+
+def delete(experiment_id: Id) -> None:
+    """Delete an experiment, with its weights. This cannot be undone."""
+    open_studio().experiments.delete(experiment_id)
+    warn(f"Experiment {experiment_id} is deleted.")
+
+
+def jobs(job_id: Annotated[int | None, typer.Argument(metavar="[JOB]", help="Print this job's log.")] = None) -> None:
+    """List running and waiting jobs in the order in which they will run, and then the last to end."""
+    from ..phrases import status_text
+
+    studio = open_studio()
+    if job_id is not None:
+        say(studio.jobs.log(job_id), end="")
+        return
+    say(f"{'JOB':>4}  {'STATUS':<9} {'EXPERIMENT':>10}  {'WORK':<36} DETAIL")
+    for job in studio.jobs.list(ended=10):
+        say(f"{job.id:>4}  {job.status:<9} {job.experiment_id or '':>10}  {job.title:<36} {status_text(job)}")
+
+
+def cancel(
+    job_id: Annotated[int, typer.Argument(metavar="JOB", help="A job's id, as `jobs` shows it.")],
+    now: Annotated[bool, typer.Option("--now", help="End training at once, at its last checkpoint.")] = False,
+) -> None:
+    """Cancel a job of any kind."""
+    studio = open_studio()
+    studio.jobs.cancel(job_id, now=now)
+    job = studio.jobs.get(job_id)
+    warn(f"Job {job_id} is {'stopping' if job.active else job.status}.")
+
+
+def free() -> None:
+    """Delete what can be made again: finished runs' checkpoints, merged models, caches and old uploads."""
+    from ..phrases import size
+
+    say(f"Freed {size(open_studio().disk.free())}.")

@@ -26,7 +26,7 @@ def serve(
     from ..server import create_app, normal_base
 
     studio, base = ServedStudio(), normal_base(base_path)
-    token = studio.housekeeping.login_token()
+    token = studio.keys.login_token()
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

@@ -26,21 +26,20 @@ def train(
     """Run an experiment here and now, with no database and no server. Ctrl-C saves a checkpoint and stops."""
     import llm_studio
     from llm_studio.evaluation.measures import measures
-    from llm_studio.export.bundle import describe_verification, verification
     from llm_studio.records.run_folder import RunFolder
+    from llm_studio.records.verification import describe_verification, verification
     from llm_studio.settings.loading import load_config
 
     settings, run = load_config(config, overrides or []), RunFolder(output.expanduser().resolve())
     is_main = os.environ.get("RANK", "0") == "0"
     with _stopping_on_signals(run), _progress_bar(run, shown=is_main):
-        report = llm_studio.train(settings, run.path, resume=resume)
+        llm_studio.train(settings, run.path, resume=resume)
     if not is_main:
         return
-    outcome = run.outcome() or {}
-    if outcome.get("message"):
-        say(outcome["message"] + (" Add --resume to go on." if outcome["status"] == "stopped" else ""))
-    if report:
-        say("\n".join([report["summary"], *(f"  {name}: {value}" for name, value, _ in measures(report))]))
+    if (outcome := run.outcome()) and outcome.message:
+        say(outcome.message + (" Add --resume to go on." if outcome.status == "stopped" else ""))
+    if report := run.report():
+        say("\n".join([report.summary, *(f"  {name}: {value}" for name, value, _ in measures(report))]))
     if weights := run.weights():
         say(f"The weights are in {weights}\n{describe_verification(verification(weights))}")
 
@@ -48,7 +47,7 @@ def train(
 @contextmanager
 def _stopping_on_signals(run: "RunFolder") -> Iterator[None]:
     def stop(number: int, _: Any) -> None:
-        if run.progress().get("phase", "loading") == "loading" or (run.stop_requested() and number == signal.SIGINT):
+        if run.progress().phase in ("", "loading") or (run.stop_requested() and number == signal.SIGINT):
             raise KeyboardInterrupt
         warn("Stopping after this step. Press Ctrl-C again to quit at once.")
         run.request_stop()
@@ -82,8 +81,8 @@ def _progress_bar(run: "RunFolder", *, shown: bool) -> Iterator[None]:
         task, told, last, ended = bar.add_task("Starting", total=1), set(), "", False
         while shown and not ended:
             ended = done.wait(0.3)
-            progress = run.progress() if run.alive() else {}
-            for note in run.facts().get("notes", []) if progress or (ended and last) else []:
+            progress = run.progress().plain() if run.alive() else {}
+            for note in run.facts().notes if progress or (ended and last) else []:
                 if note not in told:
                     told.add(note)
                     warn(f"Note: {note}")

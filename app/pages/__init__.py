@@ -17,8 +17,10 @@ from .experiments import ExperimentsPage
 from .export import ExportPage
 from .held_out import HeldOutPage
 from .home import HomePage
+from .job import JobPage
 from .log import LogPage
 from .mapping import MappingPage
+from .queue import QueuePage
 from .results import ResultsPage
 from .settings import SettingsPage
 from .setup import SetupPage
@@ -43,6 +45,8 @@ _ROUTES: dict[str, Callable[..., Page]] = {
     f"experiment/{_ID}/log": LogPage,
     f"experiment/{_ID}/config": ConfigPage,
     r"compare/(\d{1,18}(?:,\d{1,18})*)": ComparePage,
+    "queue": QueuePage,
+    f"job/{_ID}": JobPage,
     "settings": SettingsPage,
 }
 

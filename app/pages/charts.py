@@ -23,7 +23,7 @@ class ChartsPage(ExperimentPage):
             return {"Training": (train, metric), "Held-out": (held_out, metric)}
 
         advice = [notice(text, "warning") for text in self.studio.results.advice(self.id)]
-        notes = [notice(text) for text in self.run.facts().get("notes", [])]
+        notes = [notice(text) for text in self.run.facts().notes]
         waiting = self.nothing("No charts", "They appear with the first step.", "This run ended before its first step.")
         return {
             "advice": card("top", joined(advice)) if advice else None,

@@ -10,6 +10,7 @@ from llm_studio.data.examples import Message, text_of
 from llm_studio.data.progress import announce
 from llm_studio.errors import InputError
 from llm_studio.evaluation.judge import Comparison, Judge
+from llm_studio.studio.chats import Turn
 from llm_studio.wording import counted
 
 from ..parts.experiment_page import NO_WEIGHTS, ExperimentPage
@@ -27,7 +28,7 @@ _JUDGEMENT = (
 class _Round:
     question: str
     conversations: dict[str, list[Message]]  # By side, from left to right.
-    ticket: str | None = None
+    pending: Turn | None = None
     texts: dict[str, str] = field(default_factory=dict)
     remark: str = ""
     winner: str | None = None
@@ -35,7 +36,7 @@ class _Round:
 
     @property
     def is_whole(self) -> bool:
-        return not self.ticket and not self.broken
+        return not self.pending and not self.broken
 
 
 class ChatPage(ExperimentPage):
@@ -81,7 +82,7 @@ class ChatPage(ExperimentPage):
         last = next((each for each in reversed(self.rounds) if each.is_whole), None)
         if not (question := self.typed("message")).strip():
             return
-        if self.rounds and self.rounds[-1].ticket:
+        if self.rounds and self.rounds[-1].pending:
             raise InputError("The models are still answering. Wait for them, or press Stop.")
         if last and self.blind and not last.winner:
             raise InputError("Vote on the last answers first. The chat goes on from the better one.")
@@ -91,8 +92,8 @@ class ChatPage(ExperimentPage):
         self.draft["message"] = ""
 
     def on_halt(self) -> None:
-        if self.rounds and (ticket := self.rounds[-1].ticket):
-            self.studio.chats.cancel(self.id, ticket)
+        if self.rounds and (pending := self.rounds[-1].pending):
+            pending.cancel()
             self.rounds[-1].broken = True
 
     leave = on_halt
@@ -109,16 +110,16 @@ class ChatPage(ExperimentPage):
         last = self.rounds[-1]
         if last.is_whole and not last.winner:
             last.winner = "tie" if place == "tie" else list(last.conversations)[int(place)]
-            self.studio.chats.vote(self.id, last.conversations["start"], last.texts, last.winner)
+            self.studio.votes.add(self.id, last.conversations["start"], last.texts, last.winner)
 
     def on_keep_votes(self) -> None:
-        self.destination = f"dataset/{self.studio.chats.votes_as_dataset(self.id).id}"
+        self.destination = f"dataset/{self.studio.votes.as_dataset(self.id).id}"
 
     def on_judging(self) -> None:
         self.judging = True
 
     def on_ask_judge(self) -> None:
-        comparisons = self.studio.chats.comparisons(self.id) + [
+        comparisons = self._sampled() + [
             Comparison("\n\n".join(map(text_of, each.conversations["start"])), each.texts["start"], each.texts["tuned"])
             for each in self.rounds
             if each.is_whole and each.conversations["start"] == each.conversations["tuned"]
@@ -133,27 +134,35 @@ class ChatPage(ExperimentPage):
     def _history(self, last: _Round | None, side: str) -> list[Message]:
         if last is None:
             return []
-        source = side if not self.blind else last.winner if last.winner in _NAMES else next(iter(last.conversations))
+        source = side
+        if self.blind:  # Both go on from the better answer, or after a tie from the left one.
+            source = last.winner if last.winner in _NAMES else next(iter(last.conversations))
         return [*last.conversations[source], {"role": "assistant", "content": last.texts[source]}]
 
+    def _sampled(self) -> list[Comparison]:
+        """The sample answers of the starting model beside those of the step that was reported on."""
+        samples, report = self.run.samples(), self.run.report()
+        pairs = zip(samples.get(0, []), samples.get(report.step, []) if report else [], strict=False)
+        return [Comparison(before.prompt, before.text, after.text) for before, after in pairs]
+
     def _poll(self) -> bool:
-        if not self.rounds or not (ticket := (last := self.rounds[-1]).ticket):
+        if not self.rounds or not (pending := (last := self.rounds[-1]).pending):
             return False
-        reply = self.studio.chats.poll(self.id, ticket)
-        last.texts, last.ticket = reply["texts"], None if reply["done"] else ticket
-        last.broken = last.broken or bool(reply["error"])
+        state = pending.poll()
+        last.texts, last.pending = state.texts, None if state.done else pending
+        last.broken = last.broken or bool(state.error)
         if last.broken:
-            last.remark = f"{reply['error'] or 'Stopped.'} The chat goes on without this round."
+            last.remark = f"{state.error or 'Stopped.'} The chat goes on without this round."
         else:
-            last.remark = f"Waiting for {reply['waited_for']}…" if reply["waited_for"] else ""
-        return not reply["done"]
+            last.remark = f"Waiting for {state.waiting_for}…" if state.waiting_for else ""
+        return not state.done
 
     def _round(self, each: _Round) -> Any:
         hidden = self.blind and not each.winner
         sides = (
             answer(
                 f"Answer {letter}" if hidden else _NAMES[side],
-                text(each.texts.get(side, "…" if each.ticket else "")),
+                text(each.texts.get(side) or ("…" if each.pending else "")),
                 "good" if side == each.winner else "",
             )
             for letter, side in zip("AB", each.conversations, strict=True)
@@ -167,7 +176,7 @@ class ChatPage(ExperimentPage):
         return section(turn("You", text(each.question)), columns(*sides), remark, *votes)
 
     def _tally(self) -> Any:
-        if not (votes := self.studio.chats.tally(self.id)):
+        if not (votes := self.studio.votes.tally(self.id)):
             return None
         template = "Your blind votes: tuned <b>{}</b>, starting <b>{}</b>, ties <b>{}</b>. &nbsp; {}"
         return html(

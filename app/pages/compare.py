@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from llm_studio.evaluation.measures import accuracy_text
+from llm_studio.evaluation.measures import accuracy_text, change_text
+from llm_studio.records.results import Report
 
 from ..parts.charts import COLOURS, line_chart
 from ..parts.html import card, heading, html, joined, link, muted, notice, nowrap, table, tag, title
@@ -63,13 +64,14 @@ class ComparePage(Page):
 
 def _board(entries: list[dict[str, Any]]) -> Any:
     def row(entry: dict[str, Any]) -> list[Any]:
-        ranking = entry["ranking_accuracy"]
+        report = Report.model_validate(entry)
+        ranking = report.ranking_accuracy
         return [
             html("{} {}", muted(f"#{entry['id']}"), link(entry["name"], f"experiment/{entry['id']}")),
-            tag(VERDICTS[entry["verdict"]], entry["verdict"]),
-            nowrap(accuracy_text(entry)),
-            nowrap("{before:.0%} → {after:.0%}".format(**ranking)) if ranking else "",
-            f"{entry['examples']:,}",
+            tag(VERDICTS[report.verdict], report.verdict),
+            nowrap(accuracy_text(report)),
+            nowrap(change_text(ranking, ".0%")) if ranking else "",
+            f"{report.examples:,}",
         ]
 
     header = ["Experiment", "Verdict", "Reward accuracy (95% interval)", "Model's own ranking", "Held out"]

@@ -16,10 +16,10 @@ class ConfigPage(ExperimentPage):
         facts = self.run.facts()
         provenance = {
             "Folder": self.run.path,
-            "Model revision": facts.get("revision"),
-            "Data hash": facts.get("data_hash"),
-            "Layout": facts.get("layout"),
-            **facts.get("versions", {}),
+            "Model revision": facts.revision,
+            "Data hash": facts.data_hash,
+            "Layout": facts.layout,
+            **facts.versions,
         }
         config = html('<div class="code">{}</div>', self.run.config_file.read_text(encoding="utf-8"))
         return {

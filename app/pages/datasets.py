@@ -3,7 +3,7 @@
 from typing import Any
 
 from llm_studio.data.examples import KIND_NAMES
-from llm_studio.studio.records import Dataset
+from llm_studio.studio.descriptions import Dataset
 
 from ..parts.html import action, card, empty, html, joined, link, muted, nowrap, pager, table, tag, title
 from ..parts.page import Cards, Page
@@ -36,12 +36,22 @@ class DatasetsPage(Page):
         self.confirm("Delete this dataset?", body, "Delete", lambda: self.studio.datasets.delete(int(key)))
 
 
+def _audit(dataset: Dataset) -> Any:
+    if dataset.problem:
+        return tag("Files missing", "error")
+    return tag(f"{dataset.findings} to review", "warning") if dataset.findings else tag("Clean", "good")
+
+
 def _row(dataset: Dataset) -> list[Any]:
     verbs = (action(verb, f"{verb.lower()}:{dataset.id}") for verb in ("Rename", "Clone", "Delete"))
     return [
-        html('{}<div class="small">{}</div>', link(dataset.title, f"dataset/{dataset.id}"), muted(dataset.change)),
+        html(
+            '{}<div class="small">{}</div>',
+            link(dataset.title, f"dataset/{dataset.id}"),
+            muted(dataset.problem or dataset.change),
+        ),
         f"{dataset.examples:,} {KIND_NAMES[dataset.kind]}",
-        tag(f"{dataset.findings} to review", "warning") if dataset.findings else tag("Clean", "good"),
+        _audit(dataset),
         nowrap(f"{dataset.created_at.astimezone():%d %b %H:%M}"),
         nowrap(joined([link("Train", f"new/{dataset.id}"), *verbs])),
     ]

@@ -5,7 +5,7 @@ from typing import Any
 from h2o_wave import ui
 
 from llm_studio.errors import InputError
-from llm_studio.studio.records import Experiment
+from llm_studio.studio.descriptions import Experiment, Job
 
 from ..parts.experiment_list import ManagingPage, experiment_table
 from ..parts.html import (
@@ -51,11 +51,11 @@ class ExperimentsPage(ManagingPage):
         }
         total = experiments.count(**where)
         self.offset = min(self.offset, max(0, total - 1) // _PAGE * _PAGE)
-        queue = [each.id for each in sorted(experiments.list(status="queued"), key=lambda each: each.position)]
+        waiting = [job for job in self.studio.jobs.list() if job.place]
         shown = experiment_table(
             experiments.list(**where, offset=self.offset, limit=_PAGE),
             lambda each: checkbox(f"Select {each.id}", f"select:{each.id}", each.id in self.selected),
-            lambda each: _actions(each, queue),
+            lambda each: _actions(each, waiting),
         )
         compare = ui.button("compare", "Compare selected", primary=len(self.selected) > 1)
         filters = joined(chip(status.capitalize(), f"status:{status}", status == self.status) for status in _STATUSES)
@@ -90,15 +90,23 @@ class ExperimentsPage(ManagingPage):
         self.selected.discard(experiment_id)
 
 
-def _actions(experiment: Experiment, queue: list[int]) -> Any:
-    key = experiment.id
-    place = queue.index(key) + 1 if key in queue else 0
-    moves = [
-        muted(f"Place {place} in the queue"),
-        *([action("Up", f"move:{key},{place - 1}"), action("Run next", f"move:{key},1")] if place > 1 else []),
-    ]
-    state = "Stop" if experiment.active else "Resume" if experiment.status != "finished" else None
-    verbs = [action(verb, f"{verb.lower()}:{key}") for verb in (state, "Rename", "Delete") if verb]
-    return joined(
-        [link("Clone", f"clone/{key}"), *verbs, html('<div class="small">{}</div>', joined(moves)) if place else ""]
-    )
+def _actions(experiment: Experiment, waiting: list[Job]) -> Any:
+    key, verbs = experiment.id, []
+    if experiment.progress.get("stopping"):
+        verbs.append(action("Stop now", f"cancel_now:{experiment.job_id}"))
+    elif experiment.active:
+        verbs.append(action("Stop", f"stop:{key}"))
+    elif experiment.status != "finished":
+        verbs.append(action("Resume", f"resume:{key}"))
+    verbs += [action("Rename", f"rename:{key}"), action("Delete", f"delete:{key}")]
+    return joined([link("Clone", f"clone/{key}"), *verbs, _moves(experiment, waiting)])
+
+
+def _moves(experiment: Experiment, waiting: list[Job]) -> Any:
+    """An experiment moves among the experiments; other jobs stay ahead of them."""
+    if (job := next((each for each in waiting if each.id == experiment.job_id), None)) is None:
+        return ""
+    parts = [muted(f"Place {job.place} in the queue")]
+    if ahead := [each for each in waiting if each.kind == job.kind].index(job):
+        parts += [action("Up", f"move:{experiment.id},{ahead}"), action("Run next", f"move:{experiment.id},1")]
+    return html('<div class="small">{}</div>', joined(parts))

@@ -3,8 +3,8 @@
 from ..parts.experiment_page import ExperimentPage
 from ..parts.html import (
     card,
-    html,
 )
+from ..parts.jobs import log_view
 from ..parts.page import Cards
 
 
@@ -14,7 +14,7 @@ class LogPage(ExperimentPage):
     def body(self) -> Cards:
         log = self.run.log_tail()
         body = (
-            html('<div class="scroll"><div class="code">{}</div></div>', log)
+            log_view(log)
             if log
             else self.nothing("No log", "It begins when the experiment starts.", "This run never started.")
         )

@@ -16,7 +16,7 @@ from llm_studio.data.table import Table, as_text
 from llm_studio.errors import InputError
 from llm_studio.settings.config import OBJECTIVES, ReadingSettings, objectives_for
 from llm_studio.settings.loading import validated
-from llm_studio.studio.records import Dataset
+from llm_studio.studio.descriptions import Dataset
 from llm_studio.wording import counted, listed
 
 from ..parts.dataset_page import finding_notice
@@ -47,7 +47,7 @@ class MappingPage(Page):
         self.validation_sheets: list[str] = []  # To choose from, when the validation file holds several tables.
         self.original: Recipe | None = None
         if self.parent:
-            self.original = self.studio.uploads.version(self.parent.id).recipe()
+            self.original = self.studio.dataset_folder(self.parent.id).recipe()
             self._start(self.original)
         else:
             self._read_upload()

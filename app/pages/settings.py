@@ -15,10 +15,10 @@ class SettingsPage(Page):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.disk = self.studio.housekeeping.disk_use()
+        self.disk = self.studio.disk.use()
 
     def cards(self) -> Cards:
-        gpus, saved, disk = list(self.studio.gpus()), self.studio.housekeeping.has_hub_token(), self.disk
+        gpus, saved, disk = list(self.studio.gpus()), self.studio.keys.has_hub_token(), self.disk
         rows = ([gpu.index, gpu.name, f"{size(gpu.used)} of {size(gpu.memory)}", f"{gpu.load}%"] for gpu in gpus)
         token = [
             ui.textbox(
@@ -67,15 +67,15 @@ class SettingsPage(Page):
 
     def on_token_go(self) -> None:
         token, self.draft["token"] = self.typed("token").strip(), ""
-        self.studio.housekeeping.set_hub_token(token)
+        self.studio.keys.set_hub_token(token)
 
     def on_forget(self) -> None:
-        self.studio.housekeeping.set_hub_token(None)
+        self.studio.keys.set_hub_token(None)
 
     def on_free(self) -> None:
         def free() -> None:
-            self.studio.housekeeping.free_space()
-            self.disk = self.studio.housekeeping.disk_use()
+            self.studio.disk.free()
+            self.disk = self.studio.disk.use()
 
         self.confirm(
             "Free this space?", "Merged models and reference scores are made again when you need them.", "Free", free

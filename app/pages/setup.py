@@ -4,7 +4,7 @@ from typing import Any
 
 from h2o_wave import ui
 
-from llm_studio.errors import InputError
+from llm_studio.errors import InputError, MissingError
 from llm_studio.models.hardware import suggested_models, summary
 from llm_studio.settings import sweeps
 from llm_studio.settings.config import OBJECTIVES, LengthSettings, objectives_for
@@ -40,6 +40,7 @@ class SetupPage(Page):
     """`new` starts from a dataset; `clone` and `continue` start from an experiment."""
 
     place, title = "experiments", "New experiment"
+    dataset_was_lost = False
 
     def __init__(self, context: Context, mode: str, key: str) -> None:
         super().__init__(context)
@@ -47,7 +48,7 @@ class SetupPage(Page):
         if mode == "new":
             dataset_id, values = int(key), {"model": {"name": suggested_models(self.gpus)[0]}}
         else:
-            dataset_id = experiments.get(int(key)).dataset_id
+            dataset_id = self._usable_dataset(experiments.get(int(key)).dataset_id)
             values = (experiments.config if mode == "clone" else experiments.continuation)(int(key))
         source = "" if mode == "new" else link(experiments.get(int(key)).name, f"experiment/{key}")
         self.origin, self.continues = html(_ORIGINS[mode], source), mode == "continue"
@@ -71,6 +72,7 @@ class SetupPage(Page):
         basics = card(
             "top",
             title("Set up the experiment", joined([self.origin, audit], " ")),
+            notice("Its dataset is missing. Check the one chosen here.", "warning") if self.dataset_was_lost else None,
             ui.inline(
                 [
                     ui.dropdown(
@@ -96,6 +98,14 @@ class SetupPage(Page):
             "launch": self._launch(),
         }
         return cards | (token_cards(self.seen) if self.seen else {})
+
+    def _usable_dataset(self, wanted: int) -> int:
+        """A run's settings and weights are still of use when its dataset is lost."""
+        whole = [each.id for each in self.studio.datasets.list() if not each.problem]
+        if not whole:
+            raise MissingError("The experiment's dataset is missing, and there is no other. Add one first.")
+        self.dataset_was_lost = wanted not in whole
+        return whole[0] if self.dataset_was_lost else wanted
 
     def _use_dataset(self, dataset_id: int) -> None:
         self.dataset = self.studio.datasets.get(dataset_id)

@@ -6,7 +6,7 @@ from h2o_wave import ui
 
 from llm_studio.models.hardware import suggested_models
 from llm_studio.settings.config import LengthSettings
-from llm_studio.studio.records import Dataset
+from llm_studio.studio.descriptions import Dataset
 
 from ..parts.dataset_page import DatasetPage
 from ..parts.html import card, muted

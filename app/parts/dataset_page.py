@@ -6,7 +6,7 @@ from h2o_wave import ui
 
 from llm_studio.data.examples import KIND_NAMES
 from llm_studio.data.findings import Finding
-from llm_studio.studio.records import Dataset
+from llm_studio.studio.descriptions import Dataset
 from llm_studio.wording import counted
 
 from .html import (
@@ -42,7 +42,7 @@ class DatasetPage(Page):
     def __init__(self, context: Context, key: str) -> None:
         super().__init__(context)
         self.dataset = self.studio.datasets.get(int(key))
-        self.version = self.studio.uploads.version(self.dataset.id)
+        self.version = self.studio.dataset_folder(self.dataset.id)
         self.title = self.dataset.title
 
     def fixed(self, kind: str, file: str) -> Dataset:

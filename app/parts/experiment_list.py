@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llm_studio.settings.config import OBJECTIVES
-from llm_studio.studio.records import Experiment
+from llm_studio.studio.descriptions import Experiment
 
 from ..phrases import progress_share, result_text, shortened, status_text
 from .html import (
@@ -16,7 +16,7 @@ from .html import (
     table,
     tag,
 )
-from .page import Page
+from .jobs import JobsPage
 
 
 def experiment_table(
@@ -37,7 +37,7 @@ def experiment_table(
                 progress,
                 muted(shortened(detail, 70)),
             ),
-            tag(result, str(each.verdict)) if (result := result_text(each)) else "",
+            _result(each),
             nowrap(f"{each.created_at.astimezone():%d %b %H:%M}"),
             *([nowrap(after(each))] if after else []),
         ]
@@ -47,7 +47,13 @@ def experiment_table(
     )
 
 
-class ManagingPage(Page):
+def _result(experiment: Experiment) -> Any:
+    if experiment.problem:
+        return tag("Files missing", "error")
+    return tag(result, str(experiment.verdict)) if (result := result_text(experiment)) else ""
+
+
+class ManagingPage(JobsPage):
     """The actions on an experiment, which its own page and the list both offer."""
 
     place = "experiments"

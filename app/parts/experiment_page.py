@@ -5,8 +5,9 @@ from typing import Any
 
 from h2o_wave import ui
 
-from llm_studio.export.bundle import describe_verification, verification
+from llm_studio.errors import MissingError, NotFoundError
 from llm_studio.records.run_folder import RunFolder
+from llm_studio.records.verification import Verification, describe_verification, verification
 from llm_studio.settings.config import OBJECTIVES
 
 from ..phrases import duration, progress_share, size, status_text
@@ -60,13 +61,16 @@ class ExperimentPage(ManagingPage):
         self.experiment = self.studio.experiments.get(self.id)
         self.title = self.experiment.name
         self.refresh = 0.5 if self.experiment.active else self.idle_refresh
+        if problem := self.experiment.problem:
+            remedy = ui.buttons([ui.button(f"delete:{self.id}", "Delete this experiment")])
+            return {"header": card("top", title(self.experiment.name), notice(problem, "error"), remedy)}
         weights = None if self.experiment.active else self.run.weights()
         check = verification(weights) if weights else None
         # The buttons have a card of their own: redrawing one under the pointer would swallow a click.
         return {
             "header": self._header(weights, check),
             "state": card("top", block(self._state(weights, check), name="status")),
-            **self.body(),
+            **self._body_or_problem(),
         }
 
     def nothing(self, headline: str, while_active: str, once_ended: str) -> Any:
@@ -77,21 +81,35 @@ class ExperimentPage(ManagingPage):
         super().delete(experiment_id)
         self.destination = "experiments"
 
-    def _header(self, weights: Path | None, check: dict[str, Any] | None) -> Any:
+    def _body_or_problem(self) -> Cards:
+        try:
+            return self.body()
+        except MissingError as error:
+            return {"missing": card("bottom", notice(str(error), "error"))}
+
+    def _dataset(self) -> Any:
+        try:
+            dataset = self.studio.datasets.get(self.experiment.dataset_id)
+        except NotFoundError:
+            return "a deleted dataset"
+        return link(dataset.title, f"dataset/{dataset.id}")
+
+    def _header(self, weights: Path | None, check: Verification | None) -> Any:
         each, key = self.experiment, self.id
-        dataset = link(self.studio.datasets.get(each.dataset_id).title, f"dataset/{each.dataset_id}")
         subtitle = html(
             "{} on {} with {} &nbsp; {}",
             OBJECTIVES[each.objective].label,
-            dataset,
+            self._dataset(),
             each.model,
             joined([action("Rename", f"rename:{key}"), action("Delete", f"delete:{key}")]),
         )
-        buttons = (
-            [ui.button(f"stop:{key}", "Stop", disabled=bool(each.progress.get("stopping")))] if each.active else []
-        )
+        buttons = []
+        if each.progress.get("stopping"):
+            buttons.append(ui.button(f"cancel_now:{each.job_id}", "Stop now"))
+        elif each.active:
+            buttons.append(ui.button(f"stop:{key}", "Stop"))
         if weights:
-            if check and check["passed"]:
+            if check and check.passed:
                 buttons.append(
                     self.download(f"Download {weights.name}", f"experiments/{key}/download", "download", primary=True)
                 )
@@ -104,11 +122,11 @@ class ExperimentPage(ManagingPage):
             tabs(f"experiment/{key}", _TABS, self.tab),
         )
 
-    def _state(self, weights: Path | None, check: dict[str, Any] | None) -> Any:
+    def _state(self, weights: Path | None, check: Verification | None) -> Any:
         each, facts, report = self.experiment, self.run.facts(), self.run.report()
-        progress, parts = each.progress or self.run.progress(), []
+        progress, parts = self.run.progress(), []
         if each.status == "queued":
-            parts.append(html("<b>{}</b> &nbsp; {}", status_text(each), link("See the queue", "experiments")))
+            parts.append(html("<b>{}</b> &nbsp; {}", status_text(each), link("See the queue", "queue")))
         elif each.active:
             parts += [html("<b>{}</b>", status_text(each)), bar(progress_share(each.progress))]
         elif each.message:
@@ -116,24 +134,24 @@ class ExperimentPage(ManagingPage):
         if each.status == "failed":
             parts.append(html("<p>{}</p>", muted("Resume tries again as it is. To change a setting, press Clone.")))
         if report:
-            when = "" if each.status == "finished" else f"At step {report['step']:,}. "
-            parts.append(notice(when + report["summary"], f"lead {report['verdict']}"))
+            when = "" if each.status == "finished" else f"At step {report.step:,}. "
+            parts.append(notice(when + report.summary, f"lead {report.verdict}"))
         elif each.status == "finished":
             parts.append(notice("Finished, with no held-out data to judge it by."))
-        if weights and not (check and check["passed"]):
+        if weights and not (check and check.passed):
             parts.append(notice(f"{describe_verification(check)} The files are in {weights}.", "error"))
-        if each.status == "failed" and weights and "trained_steps" in facts:
-            parts.append(
-                notice(f"The download and the chat use the weights saved after step {facts['trained_steps']:,}.")
-            )
-        if "layout" in facts and self.tab == "charts":
+        if facts.trained_steps and not weights and not each.active:
+            parts.append(notice(f"The trained weights are missing from {self.run.path}.", "error"))
+        if each.status == "failed" and weights and facts.trained_steps:
+            parts.append(notice(f"The download and the chat use the weights saved after step {facts.trained_steps:,}."))
+        if facts.layout and self.tab == "charts":
             took = self.run.training_seconds() if weights else None
             figures = {
-                "Examples": f"{facts['train_examples']:,} + {facts['held_out_examples']:,} held out",
-                "Device": f"{facts['processes']} × {facts['device'].upper()}, {facts['precision']}",
-                "Expected memory": size(facts["expected_memory"]) if "expected_memory" in facts else None,
-                "Tokens a second": f"{progress['tokens_per_second']:,.0f}" if "tokens_per_second" in progress else None,
-                "Work saved by sharing": f"{progress['work_saved']:.0%}" if "work_saved" in progress else None,
+                "Examples": f"{facts.train_examples:,} + {facts.held_out_examples:,} held out",
+                "Device": f"{facts.processes} × {str(facts.device).upper()}, {facts.precision}",
+                "Expected memory": size(facts.expected_memory) if facts.expected_memory else None,
+                "Tokens a second": f"{progress.tokens_per_second:,.0f}" if progress.tokens_per_second else None,
+                "Work saved by sharing": f"{progress.work_saved:.0%}" if progress.work_saved is not None else None,
                 "Training took": duration(took) if took else None,
             }
             parts.append(stats(figures))

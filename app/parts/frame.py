@@ -4,7 +4,7 @@ from typing import Any
 
 from h2o_wave import ui
 
-from .html import action, bar, block
+from .html import action, bar, block, card, html, notice
 from .page import Context, Page
 
 _THEMES = [
@@ -15,6 +15,7 @@ _PLACES = (
     ("home", "Start", "Add"),
     ("datasets", "Datasets", "Database"),
     ("experiments", "Experiments", "TestBeaker"),
+    ("queue", "Queue", "BulletedList"),
     ("settings", "Settings", "Settings"),
 )
 _ZONES = [ui.zone("top"), ui.zone("row1", direction="row"), ui.zone("row2", direction="row"), ui.zone("bottom")]
@@ -27,11 +28,11 @@ _LAYOUT = ui.layout(
 def around(page: Page) -> dict[str, dict[str, Any]]:
     """Every card on the screen, as Wave's plain dictionaries."""
     cards = {}
-    for order, (key, card) in enumerate(page.cards().items(), 1):
-        if card is not None:
-            box = card.box if card.box.startswith("{") else ui.box(card.box)
-            cards[key] = card.dump() | {"box": f'{box[:-1]}, "order": {order}}}'}
-    theme = page.studio.housekeeping.theme()
+    for order, (key, each) in enumerate({"workspace_notice": _notice(page), **page.cards()}.items(), 1):
+        if each is not None:
+            box = each.box if each.box.startswith("{") else ui.box(each.box)
+            cards[key] = each.dump() | {"box": f'{box[:-1]}, "order": {order}}}'}
+    theme = page.studio.preferences.theme()
     other = "dark" if theme == "light" else "light"
     navigation = ui.nav_card(
         box=ui.box("side", size="1"),
@@ -45,10 +46,16 @@ def around(page: Page) -> dict[str, dict[str, Any]]:
     return {"meta": _meta(theme, page.title, page.dialog), "navigation": navigation.dump(), **cards}
 
 
+def _notice(page: Page) -> Any:
+    if text := page.studio.notice():
+        return card("top", notice(html("{} &nbsp; {}", text, action("Dismiss", "dismiss_notice")), "warning"))
+    return None
+
+
 def busy(context: Context, stage: str, share: float | None) -> dict[str, Any]:
     """The meta card while a slow action is under way."""
     dialog = ui.dialog("Working on it", [block(stage, bar(share), name="busy")], width="420px", blocking=True)
-    return _meta(context.studio.housekeeping.theme(), stage, dialog)
+    return _meta(context.studio.preferences.theme(), stage, dialog)
 
 
 def _meta(theme: str, title: str, dialog: Any) -> dict[str, Any]:

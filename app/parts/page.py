@@ -83,7 +83,10 @@ class Page:
         self.dialog = self._on_confirm = None
 
     def on_theme(self, theme: str) -> None:
-        self.studio.housekeeping.set_theme("dark" if theme == "dark" else "light")
+        self.studio.preferences.set_theme("dark" if theme == "dark" else "light")
+
+    def on_dismiss_notice(self) -> None:
+        self.studio.dismiss_notice()
 
     def on_page(self, offset: str) -> None:
         self.offset = max(0, int(offset))

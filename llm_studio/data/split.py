@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -35,6 +35,19 @@ def split_examples(examples: Sequence[Example], validation: Sequence[Example] | 
         held = held or set(smallest)
     kept = [index for family in reversed(families) for index in family if index not in held][: settings.max_examples]
     return Split([examples[i] for i in sorted(kept)], list(validation or (examples[i] for i in sorted(held))))
+
+
+def spread_over_prompts(examples: Sequence[Example], limit: int, seed: int) -> list[Example]:
+    """At most `limit` examples (0: all), of as many prompts as possible, which gives the tightest interval."""
+    if not limit or len(examples) <= limit:
+        return list(examples)
+    shuffled = sorted(range(len(examples)), key=lambda index: fingerprint([seed, examples[index].record()]))
+    seen: Counter[str] = Counter()
+    turns = {}
+    for index in shuffled:
+        turns[index] = seen[examples[index].prompt_key]
+        seen[examples[index].prompt_key] += 1
+    return [examples[index] for index in sorted(sorted(shuffled, key=turns.__getitem__)[:limit])]
 
 
 def _families(examples: Sequence[Example]) -> list[list[int]]:

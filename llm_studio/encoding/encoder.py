@@ -26,6 +26,10 @@ class Attempt:
     kept: tuple[Tokens, ...]  # Empty when the example is set aside.
     remarks: dict[str, str]  # Finding kinds, with a detail.
 
+    def encoded(self) -> Encoded | None:
+        example = self.example
+        return Encoded(example.key, example.rows, example.prompt_key, self.kept, example.label) if self.kept else None
+
 
 class Encoder:
     def __init__(self, chat: ChatFormat, limits: LengthSettings) -> None:
@@ -35,9 +39,8 @@ class Encoder:
         encoded, account = [], Account()
         for attempt in self.attempts(examples):
             account.add(attempt)
-            if attempt.kept:
-                example = attempt.example
-                encoded.append(Encoded(example.key, example.rows, example.prompt_key, attempt.kept, example.label))
+            if kept := attempt.encoded():
+                encoded.append(kept)
         return encoded, account.findings()
 
     def attempts(self, examples: Sequence[Example]) -> Iterator[Attempt]:

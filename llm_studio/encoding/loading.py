@@ -7,19 +7,20 @@ from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.encoder import Encoder
 from llm_studio.errors import InputError
 from llm_studio.models.pretrained import Pretrained
-from llm_studio.settings.config import LengthSettings, ModelSettings
+from llm_studio.models.ref import ModelRef
+from llm_studio.settings.config import LengthSettings
 
 
 def encoder_for(model: Pretrained, limits: LengthSettings, examples: Sequence[Example]) -> Encoder:
     if model.kind != "vision" and any(example.images for example in examples):
-        raise InputError(f"{model.settings.name} reads no images. Choose a vision-language model.")
+        raise InputError(f"{model.ref.base} reads no images. Choose a vision-language model.")
     chat = ChatFormat(model.load_processor(), model.kind)
-    chat.adapt_to(examples, model.settings.split_images)
+    chat.adapt_to(examples, model.ref.split_images)
     if model.positions and limits.max_length > model.positions:
         chat.notes.append(f"The model has {model.positions:,} positions, so that is the longest example.")
         limits = limits.model_copy(update={"max_length": model.positions})
     return Encoder(chat, limits)
 
 
-def load_encoder(model: ModelSettings, limits: LengthSettings, examples: Sequence[Example]) -> Encoder:
+def load_encoder(model: ModelRef, limits: LengthSettings, examples: Sequence[Example]) -> Encoder:
     return encoder_for(Pretrained.find(model, images=any(example.images for example in examples)), limits, examples)

@@ -19,7 +19,8 @@ from llm_studio.encoding.loading import load_encoder
 from llm_studio.encoding.tokens import Ids, Tokens, common_prefix
 from llm_studio.explanations import explain
 from llm_studio.files import read_json, write_json
-from llm_studio.settings.config import LengthSettings, ModelSettings
+from llm_studio.models.ref import ModelRef
+from llm_studio.settings.config import LengthSettings
 
 _VIEWS = 12  # Of whole examples, and again of cut ones.
 _SHOWN_CUT = 400
@@ -87,7 +88,7 @@ def _serve(request_file: Path) -> None:
     try:
         parts = [read_examples(Path(file)) for file in request["files"]]
         examples = [example for part in parts for example in part]
-        encoder = load_encoder(ModelSettings(**request["model"]), LengthSettings(**request["limits"]), examples)
+        encoder = load_encoder(ModelRef(**request["model"]), LengthSettings(**request["limits"]), examples)
         reply = inspect(encoder, *parts)
     except Exception as error:
         reply = {"error": explain(error)}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import stdtrit
 
 TIE = 1e-3  # Log-probabilities closer than this differ by rounding alone.
 
@@ -49,7 +50,7 @@ def _wilson(value: float, influences: np.ndarray, clusters: Sequence[str], large
         return Share(value, 0.0, 1.0)
     variance = float(totals @ totals) * count / (count - 1)
     size = min(float(largest_size), value * (1 - value) / variance if variance > 1e-12 else count)
-    quantile = 1.96 + 2.37 / (count - 1) + 2.82 / (count - 1) ** 2  # Student's t, expanded around the normal.
+    quantile = float(stdtrit(count - 1, 0.975))  # Student's t.
     pull = quantile**2 / size
     centre = (value + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean, pstdev
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Line = dict[str, Any]
+from llm_studio.records.results import Report
+
+Line = dict[str, float]  # A point of the charts.
 
 
 class Note(NamedTuple):
@@ -13,7 +15,7 @@ class Note(NamedTuple):
     text: str
 
 
-def training_notes(train: Sequence[Line], held_out: Sequence[Line], report: dict[str, Any] | None) -> list[Note]:
+def training_notes(train: Sequence[Line], held_out: Sequence[Line], report: Report | None) -> list[Note]:
     found = {
         "stuck": _stuck(train),
         "collapse": _collapse(held_out),
@@ -63,17 +65,18 @@ def _overfitting(train: Sequence[Line], held_out: Sequence[Line]) -> str | None:
     )
 
 
-def _only_length(report: dict[str, Any] | None) -> str | None:
-    groups = [((report or {}).get("by_length") or {}).get(name) for name in ("chosen_shorter", "chosen_longer")]
-    shorter, longer = groups
-    if not shorter or not longer or min(shorter["examples"], longer["examples"]) < 8:
+def _only_length(report: Report | None) -> str | None:
+    if report is None or report.by_length is None:
         return None
-    low, high = sorted((shorter, longer), key=lambda group: group["reward_accuracy"])
-    if low["reward_accuracy"] > 0.4 or high["reward_accuracy"] < 0.7:
+    shorter, longer = report.by_length.chosen_shorter, report.by_length.chosen_longer
+    if not shorter or not longer or min(shorter.examples, longer.examples) < 8:
+        return None
+    low, high = sorted((shorter, longer), key=lambda group: group.reward_accuracy)
+    if low.reward_accuracy > 0.4 or high.reward_accuracy < 0.7:
         return None
     return (
-        f"The model may be learning length alone: it is right in {high['reward_accuracy']:.0%} of pairs where the "
+        f"The model may be learning length alone: it is right in {high.reward_accuracy:.0%} of pairs where the "
         f"{'longer' if high is longer else 'shorter'} answer was chosen, and in "
-        f"{low['reward_accuracy']:.0%} of the others. "
+        f"{low.reward_accuracy:.0%} of the others. "
         "Try SimPO, or balance the lengths on the dataset's page."
     )

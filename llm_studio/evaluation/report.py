@@ -1,20 +1,26 @@
-"""Did it get better? Measured the same way for every objective, against the starting model.
-
-A result holds one held-out example's summed log-probabilities `before` and `after`, and its `tokens`, for each side.
-"""
+"""Did it get better? Measured the same way for every objective, against the starting model."""
 
 import math
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from llm_studio.data.split import MIN_PROMPTS
 from llm_studio.evaluation.intervals import Share, clustered_auc, clustered_share, wins
+from llm_studio.records.results import (
+    Accuracy,
+    ByLength,
+    Change,
+    GeneratedLength,
+    HeldOutResult,
+    Likelihood,
+    Report,
+    Sample,
+    Verdict,
+)
 from llm_studio.wording import counted
-
-Result = dict[str, Any]
-Samples = list[dict[str, Any]] | None
 
 _MIN_OF_EACH_LABEL = 5
 _CLAIMS = {
@@ -26,14 +32,19 @@ _OPENINGS = {"better": "Better", "worse": "Worse", "no_evidence": "No evidence o
 
 
 class _Columns:
-    def __init__(self, results: Sequence[Result]) -> None:
-        self.before, self.after, self.tokens = (
-            np.array([r[k] for r in results]) for k in ("before", "after", "tokens")
-        )
-        self.good = np.array([result["label"] is not False for result in results])
-        self.prompts = [result["prompt"] for result in results]
+    """Results as arrays: a row an example, and a column a side."""
+
+    def __init__(self, results: Sequence[HeldOutResult]) -> None:
+        self.before = np.array([result.before for result in results])
+        self.after = np.array([result.after for result in results])
+        self.tokens = np.array([result.tokens for result in results])
+        self.good = np.array([result.label is not False for result in results])
+        self.prompts = [result.prompt for result in results]
         self.gain = self.after - self.before
-        self.kind = "pairs" if self.gain.shape[1] == 2 else "answers" if results[0]["label"] is None else "labelled"
+        if len(results[0].tokens) == 2:
+            self.kind = "pairs"
+        else:
+            self.kind = "answers" if results[0].label is None else "labelled"
 
     def margin(self, scores: np.ndarray) -> np.ndarray:
         """Positive where the scores agree with the label."""
@@ -41,9 +52,9 @@ class _Columns:
 
 
 def build_report(
-    results: Sequence[Result], step: int, first: Samples, last: Samples, *, picked: bool
-) -> dict[str, Any]:
-    """`picked`: the same held-out data also chose these weights."""
+    results: Sequence[HeldOutResult], step: int, first: Sequence[Sample], last: Sequence[Sample], *, picked: bool
+) -> Report:
+    """`first` and `last` are sample answers from before and after. `picked`: the same data also chose these weights."""
     data = _Columns(results)
     rarer = min(data.good.sum(), (~data.good).sum())
     if data.kind == "labelled" and rarer:
@@ -57,28 +68,32 @@ def build_report(
         lack = f"a verdict needs {_MIN_OF_EACH_LABEL} held-out answers of each label, and one label has {rarer}"
     else:
         lack = None
-    verdict = (
-        "too_few_examples" if lack else "better" if share.low > 0.5 else "worse" if share.high < 0.5 else "no_evidence"
+    verdict = "too_few_examples" if lack else verdict_of(share)
+    return Report(
+        summary=f"Too few examples to tell: {lack}." if lack else _summary(verdict, data, share),
+        verdict=verdict,
+        step=step,
+        kind=data.kind,
+        examples=len(results),
+        prompts=prompts,
+        reward_accuracy=share.value,
+        reward_accuracy_interval=(share.low, share.high),
+        ranking_accuracy=_ranking(data),
+        by_length=_by_length(data) if data.kind == "pairs" else None,
+        chosen_likelihood=_likelihood(data, 0, data.good),
+        rejected_likelihood=_likelihood(data, -1, data.good if data.kind == "pairs" else ~data.good),
+        generated_length=_generated_length(first, last),
+        picked_on_held_out=picked,
     )
-    return {
-        "summary": f"Too few examples to tell: {lack}." if lack else _summary(verdict, data, share),
-        "verdict": verdict,
-        "step": step,
-        "kind": data.kind,
-        "examples": len(results),
-        "prompts": prompts,
-        "reward_accuracy": share.value,
-        "reward_accuracy_interval": [share.low, share.high],
-        "ranking_accuracy": _ranking(data),
-        "by_length": _by_length(data) if data.kind == "pairs" else None,
-        "chosen_likelihood": _likelihood(data, 0, data.good),
-        "rejected_likelihood": _likelihood(data, -1, data.good if data.kind == "pairs" else ~data.good),
-        "generated_length": _generated_length(first, last),
-        "picked_on_held_out": picked,
-    }
 
 
-def with_statuses(results: Sequence[Result]) -> list[Result]:
+def verdict_of(share: Share) -> Verdict:
+    if share.low > 0.5:
+        return "better"
+    return "worse" if share.high < 0.5 else "no_evidence"
+
+
+def with_statuses(results: Sequence[HeldOutResult]) -> list[HeldOutResult]:
     """Adds `margin`, how far training moved toward the label, and `status`.
 
     `fixed` and `broken` pairs changed places in the model's own ranking. An example is `suspect` (probably
@@ -92,7 +107,10 @@ def with_statuses(results: Sequence[Result]) -> list[Result]:
     statuses = np.select(
         [suspect, ranks & after & ~before, ranks & before & ~after], ["suspect", "fixed", "broken"], "same"
     )
-    return [r | {"margin": float(m), "status": str(s)} for r, m, s in zip(results, moved, statuses, strict=True)]
+    return [
+        result.with_changes(margin=float(margin), status=str(status))
+        for result, margin, status in zip(results, moved, statuses, strict=True)
+    ]
 
 
 def _summary(verdict: str, data: _Columns, share: Share) -> str:
@@ -100,7 +118,7 @@ def _summary(verdict: str, data: _Columns, share: Share) -> str:
     return f"{_OPENINGS[verdict]}: {claim} (95% interval {share.low:.0%} to {share.high:.0%}; chance is 50%)."
 
 
-def _ranking(data: _Columns, where: Any = slice(None)) -> dict[str, float] | None:
+def _ranking(data: _Columns, where: Any = slice(None)) -> Change | None:
     """How often the model itself gives the better answer the higher log-probability a token."""
     if data.kind != "pairs" and (data.good.all() or not data.good.any()):
         return None
@@ -110,36 +128,44 @@ def _ranking(data: _Columns, where: Any = slice(None)) -> dict[str, float] | Non
             return float(wins(data.margin(scores / data.tokens))[where].mean())
         return clustered_auc((scores / data.tokens)[:, 0], data.good, data.prompts).value
 
-    return {"before": accuracy(data.before), "after": accuracy(data.after)}
+    return Change(before=accuracy(data.before), after=accuracy(data.after))
 
 
-def _by_length(data: _Columns) -> dict[str, Any]:
+def _by_length(data: _Columns) -> ByLength:
+    def group(where: np.ndarray) -> Accuracy | None:
+        if not where.any():
+            return None
+        share = clustered_share(wins(data.margin(data.gain))[where], list(np.array(data.prompts)[where]))
+        return Accuracy(
+            examples=int(where.sum()),
+            reward_accuracy=share.value,
+            reward_accuracy_interval=(share.low, share.high),
+            ranking_accuracy=_ranking(data, where),
+        )
+
     gap = data.margin(data.tokens)
-    found: dict[str, Any] = {"longer_wins": float(wins(gap).mean())}
-    for name, where in (("chosen_shorter", gap < 0), ("chosen_longer", gap > 0)):
-        found[name] = None
-        if where.any():
-            share = clustered_share(wins(data.margin(data.gain))[where], list(np.array(data.prompts)[where]))
-            found[name] = {
-                "examples": int(where.sum()),
-                "reward_accuracy": share.value,
-                "reward_accuracy_interval": [share.low, share.high],
-                "ranking_accuracy": _ranking(data, where),
-            }
-    return found
+    return ByLength(longer_wins=float(wins(gap).mean()), chosen_shorter=group(gap < 0), chosen_longer=group(gap > 0))
 
 
-def _likelihood(data: _Columns, side: int, where: np.ndarray) -> dict[str, float] | None:
-    """The mean log-probability a token, and the perplexity that it implies."""
+def _likelihood(data: _Columns, side: int, where: np.ndarray) -> Likelihood | None:
     if not where.any():
         return None
-    before, after = (float(s[where, side].sum() / data.tokens[where, side].sum()) for s in (data.before, data.after))
-    perplexities = {"perplexity_before": math.exp(min(-before, 700)), "perplexity_after": math.exp(min(-after, 700))}
-    return {"before": before, "after": after, **perplexities}
+    tokens = data.tokens[where, side].sum()
+    before, after = float(data.before[where, side].sum() / tokens), float(data.after[where, side].sum() / tokens)
+    return Likelihood(
+        before=before,
+        after=after,
+        perplexity_before=math.exp(min(-before, 700)),
+        perplexity_after=math.exp(min(-after, 700)),
+    )
 
 
-def _generated_length(first: Samples, last: Samples) -> dict[str, float] | None:
+def _generated_length(first: Sequence[Sample], last: Sequence[Sample]) -> GeneratedLength | None:
     if not first or not last:
         return None
-    before, after = (float(np.mean([sample["tokens"] for sample in samples])) for samples in (first, last))
-    return {"before": before, "after": after, "samples": len(last), "cut": sum(s["cut"] for s in [*first, *last])}
+    return GeneratedLength(
+        before=fmean(sample.tokens for sample in first),
+        after=fmean(sample.tokens for sample in last),
+        samples=len(last),
+        cut=sum(sample.cut for sample in [*first, *last]),
+    )

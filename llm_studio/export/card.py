@@ -7,6 +7,8 @@ from typing import Any
 import yaml
 
 from llm_studio.evaluation.measures import measures
+from llm_studio.records.facts import RunFacts
+from llm_studio.records.results import Report
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.settings.config import HUB_PREFIX, Config, flattened
 
@@ -34,7 +36,7 @@ def write_card(
         f"---\n{yaml.safe_dump(header)}---\n",
         f"# {_text(config.name or f'{Path(config.model.name).name} with {objective.label}')}\n",
         f"{'A LoRA adapter for' if is_adapter else 'Tuned from'} {_text(config.model.name)}, trained with "
-        f"{objective.label}{citation} for {steps:,} steps on {facts['train_examples']:,} examples, "
+        f"{objective.label}{citation} for {steps:,} steps on {facts.used_examples or facts.train_examples:,} examples, "
         "in Preference Studio.\n",
         "## Held-out results\n",
         *_results(report, steps),
@@ -42,7 +44,7 @@ def write_card(
         f"```python\n{_snippet(config, facts, auto_class, end_ids, is_adapter)}\n```\n",
         "## Settings\n\n| Setting | Value |\n|---|---|",
         *(f"| {key} | {_text(value)} |" for key, value in flattened(settings).items() if value not in (None, [], {})),
-        f"\nMade with {', '.join(f'{name} {number}' for name, number in facts['versions'].items())}.\n",
+        f"\nMade with {', '.join(f'{name} {number}' for name, number in facts.versions.items())}.\n",
     ]
     (folder / "README.md").write_text("\n".join(lines), "utf-8")
 
@@ -56,20 +58,20 @@ def _shareable(config: Config) -> dict[str, Any]:
     return settings
 
 
-def _results(report: dict[str, Any] | None, steps: int) -> list[str]:
-    if report is None or report["step"] > steps:  # A resumed run may have gone on, and failed before it saved.
+def _results(report: Report | None, steps: int) -> list[str]:
+    if report is None or report.step > steps:  # A resumed run may have gone on, and failed before it saved.
         return ["These weights were not evaluated on held-out data."]
-    earlier = "" if report["step"] == steps else f" Measured at step {report['step']}, before the run was stopped."
+    earlier = "" if report.step == steps else f" Measured at step {report.step}, before the run was stopped."
     rows = [f"| {name} | {value} | {meaning} |" for name, value, meaning in measures(report)]
-    return [f"{report['summary']}{earlier}\n", "| Measure | Result | Meaning |\n|---|---|---|", *rows]
+    return [f"{report.summary}{earlier}\n", "| Measure | Result | Meaning |\n|---|---|---|", *rows]
 
 
-def _snippet(config: Config, facts: dict[str, Any], auto_class: str, end_ids: list[int], is_adapter: bool) -> str:
-    vision, dtype = facts["model_kind"] == "vision", _DTYPES[facts["precision"]]
+def _snippet(config: Config, facts: RunFacts, auto_class: str, end_ids: list[int], is_adapter: bool) -> str:
+    vision, dtype = facts.model_kind == "vision", _DTYPES[facts.precision]
     reader, imports = "AutoProcessor" if vision else "AutoTokenizer", [auto_class]
     trust = ", trust_remote_code=True" if config.model.trust_remote_code else ""
     if is_adapter:
-        options = f', dtype="{dtype}"{trust}' + (f", revision={facts['revision']!r}" if facts["revision"] else "")
+        options = f', dtype="{dtype}"{trust}' + (f", revision={facts.revision!r}" if facts.revision else "")
         if quantization := _QUANTIZATION.get(config.model.quantization):
             imports.append("BitsAndBytesConfig")
             options += f", quantization_config=BitsAndBytesConfig({quantization.format(dtype)})"
@@ -82,7 +84,7 @@ def _snippet(config: Config, facts: dict[str, Any], auto_class: str, end_ids: li
     content = (
         '[{"type": "image", "path": "photo.png"}, {"type": "text", "text": "What is this?"}]' if vision else '"Hello!"'
     )
-    start = "0" if facts["model_kind"] == "seq2seq" else 'inputs["input_ids"].shape[1]'
+    start = "0" if facts.model_kind == "seq2seq" else 'inputs["input_ids"].shape[1]'
     return f"""{"from peft import PeftModel" if is_adapter else ""}
 from transformers import {", ".join([*imports, reader])}
 

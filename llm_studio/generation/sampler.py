@@ -1,7 +1,7 @@
 """Greedy answers, so that two models differ by their weights alone."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,11 +13,17 @@ from llm_studio.encoding.tokens import Tokens
 _BATCH = 8
 
 
-def generate(model: Any, chat: ChatFormat, prompts: Sequence[Tokens], max_tokens: int) -> list[dict[str, Any]]:
+class Answer(NamedTuple):
+    text: str
+    tokens: int
+    cut: bool
+
+
+def generate(model: Any, chat: ChatFormat, prompts: Sequence[Tokens], max_tokens: int) -> list[Answer]:
     size = 1 if any(tokens.pictures for tokens in prompts) else _BATCH
     batches = (prompts[start : start + size] for start in range(0, len(prompts), size))
     rows = [row for batch in batches for row in _continue(model, chat, batch, max_tokens, None)]
-    return [{"text": _text(chat, row), "tokens": len(row), "cut": len(row) >= max_tokens} for row in rows]
+    return [Answer(_text(chat, row), len(row), cut=len(row) >= max_tokens) for row in rows]
 
 
 def stream(model: Any, chat: ChatFormat, prompt: Tokens, max_tokens: int, keep_going: Callable[[str], bool]) -> str:

@@ -9,14 +9,18 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from llm_studio.errors import RunError
 from llm_studio.jobs.slots import CPU
 from llm_studio.records.job_folder import JobFolder
 from llm_studio.store.workspace import Workspace
 
+_MARK = "LLM_STUDIO_JOB"  # Every process of a job inherits it, whatever becomes of its parent.
+
 
 def environment(workspace: Workspace) -> dict[str, str]:
-    values = {name: value for name, value in os.environ.items() if name not in ("LLM_STUDIO_TOKEN", "RANK")}
+    values = {name: value for name, value in os.environ.items() if name not in ("LLM_STUDIO_TOKEN", "RANK", _MARK)}
     token = workspace.secret("hub_token")
     return values | {"LLM_STUDIO_HOME": str(workspace.home)} | ({"HF_TOKEN": token} if token else {})
 
@@ -25,12 +29,12 @@ def module_command(module: str, *arguments: str | Path) -> list[str]:
     return [sys.executable, "-P", "-m", module, *map(str, arguments)]  # -P: never import from the working folder.
 
 
-def start(workspace: Workspace, kind: str, folder: JobFolder, devices: list[str]) -> None:
+def start(workspace: Workspace, folder: JobFolder, devices: list[str]) -> None:
     """The child inherits the folder's lock, so there is no moment when it runs and the lock is free."""
-    visible = {"CUDA_VISIBLE_DEVICES": ",".join(device for device in devices if device != CPU)}
+    own = {"CUDA_VISIBLE_DEVICES": ",".join(device for device in devices if device != CPU), _MARK: str(folder.path)}
     with folder.claim() as lock:
-        command = module_command("llm_studio.workers", kind, folder.path)
-        folder.record_pid(spawn(command, folder.log, environment(workspace) | visible, lock.fileno()))
+        command = module_command("llm_studio.workers", folder.path)
+        folder.record_pid(spawn(command, folder.log, environment(workspace) | own, lock.fileno()))
 
 
 def spawn(command: list[str], log: Path, variables: dict[str, str], *inherited: int) -> int:
@@ -49,11 +53,23 @@ def spawn(command: list[str], log: Path, variables: dict[str, str], *inherited: 
     return child.pid
 
 
+def members(folder: JobFolder) -> list[psutil.Process]:
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get(_MARK) == str(folder.path):
+                found.append(process)
+    return found
+
+
 def kill(folder: JobFolder) -> None:
     """Returns once the job's last process is gone."""
     deadline = time.monotonic() + 20
-    while folder.alive():
-        if pid := folder.pid():
+    while (found := members(folder)) or folder.alive():
+        for process in found:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        if not found and (pid := folder.pid()):  # An earlier release started it, without the mark.
             with suppress(ProcessLookupError):
                 os.killpg(pid, signal.SIGKILL)
         if time.monotonic() > deadline:

@@ -1,201 +1,180 @@
-"""The queue is the experiments and tasks tables. A job's status changes only here, in a write transaction."""
+"""The queue is the jobs table. A job's status changes only here, in a write transaction. It names no kind of job."""
 
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from llm_studio.errors import InputError
+from llm_studio.errors import DiskFullError, InputError
 from llm_studio.explanations import explain
-from llm_studio.files import write_json
+from llm_studio.folders import remove_folder
 from llm_studio.jobs import processes
-from llm_studio.jobs.slots import Needs, assign, usable_by
+from llm_studio.jobs.slots import assign, usable_by
 from llm_studio.models.hardware import Gpu
-from llm_studio.records.mailbox import Mailbox
-from llm_studio.store.tables import ACTIVE, ExperimentRow, Job, TaskRow, now
-from llm_studio.store.workspace import Workspace, fetch
+from llm_studio.records.job_folder import JobFolder
+from llm_studio.records.progress import IDLE
+from llm_studio.records.specs import AnySpec
+from llm_studio.store.catalogue import next_position
+from llm_studio.store.tables import ACTIVE, JobRow, now
+from llm_studio.store.workspace import Workspace
 
 MAX_RESTARTS = 3
+_CONSIDERED = 200  # Waiting jobs that one pass looks at.
+
+
+def in_order(session: Session, status: str, limit: int | None = None) -> list[JobRow]:
+    query = select(JobRow).where(JobRow.status == status).order_by(JobRow.priority.desc(), JobRow.position)
+    return list(session.scalars(query.limit(limit)))
 
 
 class Queue:
     def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
+        self._workspace = workspace
+
+    def add(self, session: Session, job_id: int, spec: AnySpec, folder: Path, experiment_id: int | None) -> JobRow:
+        job = self._workspace.new_job(session, job_id, spec, folder, experiment_id)
+        self._workspace.save_entry(job)
+        return job
+
+    def requeue(self, session: Session, job: JobRow) -> None:
+        job.position = next_position(session)
+        job.status, job.message, job.restarts, job.ended_at = "queued", "", 0, None
+
+    def move(self, session: Session, job: JobRow, place: int) -> None:
+        """Among the waiting jobs of its priority; 1 is first."""
+        waiting = [row for row in in_order(session, "queued") if row.priority == job.priority]
+        positions = [row.position for row in waiting]
+        waiting.remove(job)
+        waiting.insert(max(0, place - 1), job)
+        for row, position in zip(waiting, positions, strict=True):
+            row.position = position
+
+    def stop(self, job: JobRow, *, at_once: bool = False, message: str | None = None) -> None:
+        """A job that has work to save is asked to stop, unless `at_once`. Any other has ended when this returns."""
+        spec, folder = self._workspace.spec(job), self._workspace.job_folder(job)
+        was_running = job.status == "running"
+        if was_running and not at_once and folder.alive() and spec.saves_on_stop(folder):
+            folder.request_stop()
+            return
+        if was_running:
+            processes.kill(folder)
+            spec.clear_drafts(folder)
+        if was_running and (outcome := folder.outcome()):
+            _end(job, outcome.status, outcome.message)
+        else:
+            _end(job, "stopped", message or spec.stopped_message(folder))
+
+    def remove(self, session: Session, job: JobRow) -> None:
+        """The folder goes before the row, which makes room for the change on a full disk."""
+        folder = self._workspace.job_folder(job)
+        if job.status == "running" or folder.alive():
+            processes.kill(folder)
+            self._workspace.spec(job).clear_drafts(folder)
+        remove_folder(folder.path)
+        session.delete(job)
 
     def has_work(self) -> bool:
-        with self.workspace.read() as session:
-            return bool(_jobs(session, "running") or _jobs(session, "queued", 1))
+        with self._workspace.read() as session:
+            return session.scalar(select(JobRow.id).where(JobRow.status.in_(ACTIVE)).limit(1)) is not None
+
+    def stopping(self) -> list[JobFolder]:
+        with self._workspace.read() as session:
+            folders = map(self._workspace.job_folder, in_order(session, "running"))
+            return [folder for folder in folders if folder.stop_requested()]
 
     def advance(self, gpus: Sequence[Gpu]) -> None:
         """Settle the jobs that have ended, and start those that can. Only the elected supervisor calls this."""
-        with self.workspace.write() as session:
-            for job in _jobs(session, "running"):
-                if not self.workspace.job_folder(job).alive():
-                    self._settle(job)
-            busy = [device for job in _jobs(session, "running") for device in job.devices]
-            waiting = _jobs(session, "queued", 200)
-            assigned = assign([Needs(**job.needs) for job in waiting], busy, gpus)
-            for place, devices in assigned.items():
-                job = waiting[place]
-                if devices is None:
-                    _end(job, "failed", "This machine does not have the GPUs that the experiment asks for.")
-                else:
-                    self.workspace.job_folder(job).reset()
-                    job.status, job.devices, job.started_at = "running", devices, job.started_at or now()
-            blocked = (Needs(**job.needs) for place, job in enumerate(waiting) if place not in assigned)
-            self._dismiss_idle_chats(session, {device for needs in blocked for device in usable_by(needs, gpus)[0]})
         # The devices are on record before a process exists, so a crash in between cannot hand them out twice.
-        for place in assigned:
-            self._launch(waiting[place])
+        for job_id in self._workspace.change(partial(self._schedule, gpus)):
+            self._workspace.change(partial(self._launch, job_id))
 
     def settle_ended(self) -> None:
         """Take note of outcomes, for a reader that may be the only process awake."""
 
-        def ended(session: Session) -> list[Job]:
-            folders = ((job, self.workspace.job_folder(job)) for job in _jobs(session, "running"))
+        def ended(session: Session) -> list[JobRow]:
+            folders = ((job, self._workspace.job_folder(job)) for job in in_order(session, "running"))
             return [job for job, folder in folders if folder.outcome() and not folder.alive()]
 
-        with self.workspace.read() as session:
-            if not ended(session):
-                return
-        with self.workspace.write() as session:
+        def settle(session: Session) -> None:
             for job in ended(session):
                 self._settle(job)
 
-    def stop(self, experiment_id: int) -> None:
-        with self.workspace.write() as session:
-            job, folder = fetch(session, ExperimentRow, experiment_id), self.workspace.run_folder(experiment_id)
-            if job.status not in ACTIVE:
-                raise InputError(f"Experiment {experiment_id} is {job.status}, so there is nothing to stop.")
-            if job.status == "running" and folder.progress().get("phase", "loading") != "loading":
-                folder.request_stop()
-            else:  # It has nothing to save, and a download would not hear the request.
-                processes.kill(folder)
-                _end(job, "stopped", folder.early_stop_message())
-
-    def resume(self, experiment_id: int) -> None:
-        with self.workspace.write() as session:
-            job = fetch(session, ExperimentRow, experiment_id)
-            if job.status not in ("stopped", "failed"):
-                raise InputError(f"Experiment {experiment_id} is {job.status}. Only a stopped or failed one resumes.")
-            self._end_tasks(session, experiment_id)  # They read the weights that training will replace.
-            job.position = next_position(session)
-            _requeue(job)
-
-    def move(self, experiment_id: int, place: int) -> None:
-        with self.workspace.write() as session:
-            job = fetch(session, ExperimentRow, experiment_id)
-            waiting = [row for row in _jobs(session, "queued") if isinstance(row, ExperimentRow)]
-            if job not in waiting:
-                raise InputError(f"Experiment {experiment_id} is {job.status}. Only a queued one can be moved.")
-            positions = [row.position for row in waiting]
-            waiting.remove(job)
-            waiting.insert(max(0, place - 1), job)
-            for row, position in zip(waiting, positions, strict=True):
-                row.position = position
-
-    def remove(self, experiment_id: int) -> None:
-        with self.workspace.write() as session:
-            job = fetch(session, ExperimentRow, experiment_id)
-            processes.kill(self.workspace.run_folder(experiment_id))
-            self._end_tasks(session, experiment_id)
-            session.delete(job)
-
-    def add_task(self, experiment_id: int, kind: str, request: dict[str, Any]) -> bool:
-        """False when such a task is already queued or running."""
-        with self.workspace.write() as session:
-            experiment = fetch(session, ExperimentRow, experiment_id)
-            if experiment.status in ACTIVE:
-                raise InputError("The experiment has not ended. Let it finish, or stop it.")
-            if (task := _task(session, experiment_id, kind)) and task.status in ACTIVE:
-                return False
-            folder = self.workspace.task_folder(experiment_id, kind)
-            folder.path.mkdir(parents=True, exist_ok=True)
-            folder.reset()
-            write_json(folder.path / "task.json", request)
-            needs = Needs("none" if kind == "push" else experiment.needs["device"]).record()
-            session.add(task := task or TaskRow(experiment_id=experiment_id, kind=kind, needs=needs))
-            _requeue(task)
-            return True
-
-    def task(self, experiment_id: int, kind: str) -> TaskRow | None:
-        self.settle_ended()
-        with self.workspace.read() as session:
-            return _task(session, experiment_id, kind)
-
-    def _dismiss_idle_chats(self, session: Session, wanted: set[str]) -> None:
-        """A chat keeps its model loaded between messages, but not while other work waits for its device."""
-        for task in session.scalars(select(TaskRow).where(TaskRow.kind == "chat", TaskRow.status == "running")):
-            mailbox = Mailbox(self.workspace.job_folder(task).path)
-            is_ready = mailbox.progress().get("phase") == "ready"
-            if wanted.intersection(task.devices) and is_ready and not any(mailbox.unanswered()):
-                mailbox.request_stop()
-
-    def _end_tasks(self, session: Session, experiment_id: int) -> None:
-        for task in session.scalars(select(TaskRow).where(TaskRow.experiment_id == experiment_id)):
-            processes.kill(self.workspace.job_folder(task))
-            session.delete(task)
-        session.flush()
-
-    def _launch(self, planned: Job) -> None:
-        with self.workspace.write() as session:
-            job = session.get(type(planned), planned.id)
-            if job is None or job.status != "running":  # It was deleted or stopped in the meantime.
+        with self._workspace.read() as session:
+            if not ended(session):
                 return
-            folder = self.workspace.job_folder(job)
-            try:
-                processes.start(self.workspace, job.kind if isinstance(job, TaskRow) else "train", folder, job.devices)
-            except (OSError, InputError) as error:
-                if not folder.alive():
-                    _end(job, "failed", f"The job could not start. {explain(error)}")
+        with suppress(DiskFullError):  # The reader must still be able to look.
+            self._workspace.change(settle)
 
-    def _settle(self, job: Job) -> None:
+    def _schedule(self, gpus: Sequence[Gpu], session: Session) -> list[int]:
+        """Returns the jobs to launch."""
+        for job in in_order(session, "running"):
+            if not self._workspace.job_folder(job).alive():
+                self._settle(job)
+        running, waiting = in_order(session, "running"), in_order(session, "queued", _CONSIDERED)
+        needs = [self._workspace.spec(job).needs for job in waiting]
+        assigned = assign(needs, [device for job in running for device in job.devices], gpus)
+        wanted: set[str] = set()
+        for place, job in enumerate(waiting):
+            if place not in assigned:
+                wanted.update(usable_by(needs[place], gpus)[0])
+            elif (devices := assigned[place]) is None:
+                _end(job, "failed", "This machine does not have the GPUs that the job asks for.")
+            else:
+                self._workspace.job_folder(job).reset()
+                job.status, job.devices, job.started_at = "running", devices, job.started_at or now()
+        for job in running:
+            folder, is_in_the_way = self._workspace.job_folder(job), wanted.intersection(job.devices)
+            if is_in_the_way and self._workspace.spec(job).gives_way and folder.progress().phase == IDLE:
+                folder.request_stop()
+        return [job.id for job in waiting if job.status == "running"]
+
+    def _launch(self, job_id: int, session: Session) -> None:
+        job = session.get(JobRow, job_id)
+        if job is None or job.status != "running":  # It was deleted or stopped in the meantime.
+            return
+        folder = self._workspace.job_folder(job)
+        if not folder.path.is_dir():
+            self._settle(job)
+            return
+        try:
+            self._workspace.save_entry(job)
+            processes.start(self._workspace, folder, job.devices)
+        except (OSError, InputError) as error:
+            if not folder.alive():
+                _end(job, "failed", f"The job could not start. {explain(error)}")
+
+    def _settle(self, job: JobRow) -> None:
         """For a job whose lock is free: an outcome means that it ended, and none that it was interrupted."""
-        folder = self.workspace.job_folder(job)
+        spec, folder = self._workspace.spec(job), self._workspace.job_folder(job)
         if outcome := folder.outcome():
-            _end(job, outcome["status"], outcome["message"])
+            _end(job, outcome.status, outcome.message)
+            return
+        processes.kill(folder)  # Its lock may have been deleted under it.
+        spec.clear_drafts(folder)
+        if not folder.path.is_dir():
+            _end(job, "failed", f"Its folder, {folder.path}, is missing.")
         elif folder.stop_requested():
-            _end(job, "stopped", folder.early_stop_message())
+            _end(job, "stopped", spec.stopped_message(folder))
         elif job.restarts < MAX_RESTARTS:
             job.status, job.devices, job.restarts = "queued", [], job.restarts + 1
-        elif error := folder.disconnection():
-            message = (
-                f"Its processes lost contact {MAX_RESTARTS + 1} times. Either the system killed one for lack of "
-                f"memory, or they cannot reach one another: try hardware.processes 1. The last error: {error}"
-            )
-            _end(job, "failed", message)
         else:
-            message = (
-                f"Its process ended without a word {MAX_RESTARTS + 1} times. That usually means that the system ran "
-                "out of memory and killed it: try a smaller model or a shorter longest example. The log may say more."
-            )
-            _end(job, "failed", message)
-        if isinstance(job, ExperimentRow):
-            report = self.workspace.run_folder(job.id).report() or {}
-            job.verdict, job.reward_accuracy = report.get("verdict"), report.get("reward_accuracy")
+            _end(job, "failed", _why_it_keeps_ending(folder))
 
 
-def next_position(session: Session) -> int:
-    return (session.scalar(select(func.max(ExperimentRow.position))) or 0) + 1
-
-
-def _jobs(session: Session, status: str, limit: int | None = None) -> list[Job]:
-    """Tasks come first: they are short, and someone is waiting for them."""
-    tasks = select(TaskRow).where(TaskRow.status == status).order_by(TaskRow.id).limit(limit)
-    experiments = (
-        select(ExperimentRow).where(ExperimentRow.status == status).order_by(ExperimentRow.position).limit(limit)
-    )
-    return [*session.scalars(tasks), *session.scalars(experiments)]
-
-
-def _task(session: Session, experiment_id: int, kind: str) -> TaskRow | None:
-    return session.scalar(select(TaskRow).where(TaskRow.experiment_id == experiment_id, TaskRow.kind == kind))
-
-
-def _requeue(job: Job) -> None:
-    job.status, job.message, job.restarts, job.ended_at = "queued", "", 0, None
-
-
-def _end(job: Job, status: str, message: str) -> None:
+def _end(job: JobRow, status: str, message: str) -> None:
     job.status, job.message, job.devices, job.ended_at = status, message, [], now()
+
+
+def _why_it_keeps_ending(folder: JobFolder) -> str:
+    if error := folder.disconnection():
+        return (
+            f"Its processes lost contact {MAX_RESTARTS + 1} times. Either the system killed one for lack of "
+            f"memory, or they cannot reach one another: try hardware.processes 1. The last error: {error}"
+        )
+    return (
+        f"Its process ended without a word {MAX_RESTARTS + 1} times. That usually means that the system ran "
+        "out of memory and killed it: try a smaller model or a shorter longest example. The log may say more."
+    )

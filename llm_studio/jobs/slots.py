@@ -1,25 +1,11 @@
 """Which waiting jobs start now, and on which devices."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
 
 from llm_studio.models.hardware import Gpu
-from llm_studio.settings.config import HardwareSettings
+from llm_studio.records.specs import Needs
 
 CPU = "cpu"  # One slot: a job on the CPU, or on Apple's GPU, uses all of it.
-
-
-class Needs(NamedTuple):
-    device: str = "auto"  # `none` for a job that computes nothing.
-    processes: int = 1
-    gpus: Sequence[int] = ()
-
-    @classmethod
-    def of(cls, hardware: HardwareSettings) -> "Needs":
-        return cls(hardware.device, hardware.processes, hardware.gpus)
-
-    def record(self) -> dict[str, Any]:
-        return self._asdict()
 
 
 def assign(waiting: Sequence[Needs], busy: Collection[str], gpus: Sequence[Gpu]) -> dict[int, list[str] | None]:

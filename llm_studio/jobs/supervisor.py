@@ -1,4 +1,4 @@
-"""One supervisor a workspace, elected by a file lock. It keeps no state, so any process can take over from another."""
+"""One supervisor a workspace, elected by a file lock. Any process can take over from another."""
 
 import logging
 import sys
@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from llm_studio.jobs import processes
 from llm_studio.jobs.queue import Queue
+from llm_studio.jobs.watchdog import Watchdog
 from llm_studio.models.hardware import Gpu, find_gpus
 from llm_studio.store.workspace import Workspace
 
@@ -23,9 +24,10 @@ class Supervisor:
     def __init__(self, workspace: Workspace, gpus: Callable[[], Sequence[Gpu]] = find_gpus) -> None:
         self.workspace, self.queue, self.gpus = workspace, Queue(workspace), gpus
         self._known: Sequence[Gpu] = []
+        self._watchdog = Watchdog()
         self._serving = False
         self._last_spawned = 0.0
-        self._lock = FileLock(workspace.home / "supervisor.lock", thread_local=False)
+        self._lock = FileLock(workspace.supervisor_lock, thread_local=False)
 
     def run(self, until: threading.Event) -> None:
         """Supervise, or stand by while another does."""
@@ -41,8 +43,8 @@ class Supervisor:
 
     def drain(self) -> None:
         """Supervise until the queue is empty. Work that arrives just then is seen by the outer loop."""
-        while self.queue.has_work() and self._elected():
-            while self.workspace.database.exists() and self._tick():
+        while self.workspace.home.is_dir() and self.queue.has_work() and self._elected():
+            while self.workspace.home.is_dir() and self._tick():
                 time.sleep(_PAUSE)
             self._lock.release(force=True)
 
@@ -71,6 +73,8 @@ class Supervisor:
             if not self.queue.has_work():
                 return False
             self._known = self.gpus() or self._known  # A passing NVML error must not fail every waiting job.
+            for folder in self._watchdog.hung(self.queue.stopping()):
+                processes.kill(folder)
             self.queue.advance(self._known)
         except Exception:  # A full disk, say. The next tick starts again from what is on record.
             log.exception("The queue could not advance")

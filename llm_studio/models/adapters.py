@@ -25,7 +25,7 @@ def build_model(config: Config, source: Pretrained, runtime: Runtime) -> Any:
     if config.model.adapter:
         model = _continue_adapter(model, config)
     elif config.lora:
-        model = peft.get_peft_model(model, _lora_config(model, config.lora, source), revision=source.settings.revision)
+        model = peft.get_peft_model(model, _lora_config(model, config.lora, source), revision=source.ref.revision)
     if not config.lora:
         model.requires_grad_(True)
     _set_modes(model)
@@ -74,14 +74,15 @@ def _lora_config(model: Any, lora: LoraSettings, source: Pretrained) -> Any:
         )
     wanted = set(lora.targets) or kinds - set(_ROUTERS)
     # Short names are the usual form; whole names keep the adapter out of a vision tower with layers of the same name.
-    whole_names = hasattr(source.config, "vision_config")
+    if hasattr(source.config, "vision_config"):
+        targets = [name for name in layers if name.rsplit(".", 1)[-1] in wanted]
+    else:
+        targets = sorted(wanted)
     return peft.LoraConfig(
         r=lora.rank,
         lora_alpha=int(lora.alpha) if lora.alpha.is_integer() else lora.alpha,
         lora_dropout=lora.dropout,
-        target_modules=[name for name in layers if name.rsplit(".", 1)[-1] in wanted]
-        if whole_names
-        else sorted(wanted),
+        target_modules=targets,
         use_rslora=lora.rslora,
         use_dora=lora.dora,
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in layers.values()),

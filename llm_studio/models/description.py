@@ -1,21 +1,23 @@
 """A model's config.json, read or fetched without torch."""
 
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import httpx2
 from huggingface_hub import errors as hub_errors
-from huggingface_hub import hf_hub_download
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 
 from llm_studio.errors import GIVE_TOKEN, InputError
 from llm_studio.files import read_json
-from llm_studio.settings.config import (
-    ModelSettings,
-)
+from llm_studio.models.ref import ModelRef
+from llm_studio.network import limit_hub_waits, network_fault, timeout
 
 
-def describe_model(model: ModelSettings, token: str | None = None) -> tuple[dict[str, Any], Path]:
+def describe_model(model: ModelRef, token: str | None = None) -> tuple[dict[str, Any], Path]:
     """The model's config.json, and its folder, which for a Hub model is named after the commit."""
-    folder = Path(model.name)
+    folder = Path(model.base)
     if folder.is_dir():
         if model.revision:
             raise InputError("model.revision is for Hub models. Clear it to use a local folder.")
@@ -27,21 +29,43 @@ def describe_model(model: ModelSettings, token: str | None = None) -> tuple[dict
         folder = _fetch_config(model, token).parent
     description = read_json(folder / "config.json")
     if not isinstance(description, dict):
-        raise InputError(f"{model.name} has no readable config.json, so it is not a transformers model.")
+        raise InputError(f"{model.base} has no readable config.json, so it is not a transformers model.")
     return description, folder
 
 
-def _fetch_config(model: ModelSettings, token: str | None) -> Path:
+def _fetch_config(model: ModelRef, token: str | None) -> Path:
+    download = partial(hf_hub_download, model.base, "config.json", revision=model.revision, token=token)
+    limit_hub_waits()
     try:
-        return Path(hf_hub_download(model.name, "config.json", revision=model.revision, token=token))
-    except hub_errors.GatedRepoError:
-        problem = f"is gated. Accept its terms on its Hugging Face page, and {GIVE_TOKEN}"
-    except hub_errors.RevisionNotFoundError:
-        problem = f"has no revision '{model.revision}'. Correct model.revision, or clear it"
-    except hub_errors.LocalEntryNotFoundError:
-        problem = "could not be downloaded: the Hub refused it or cannot be reached. Check the name and the network"
-    except hub_errors.EntryNotFoundError:
-        problem = "has no config.json on the Hub. Check the name; GGUF files and bare adapters cannot be trained"
-    except (hub_errors.HfHubHTTPError, hub_errors.HFValidationError):
-        problem = f"is neither a folder nor on the Hub. Check the name. For a private model, {GIVE_TOKEN}"
-    raise InputError(f"The model '{model.name}' {problem}.")
+        if silence := _silence(model, token):
+            with suppress(hub_errors.LocalEntryNotFoundError):
+                return Path(download(local_files_only=True))
+            raise hub_errors.LocalEntryNotFoundError("The Hub is silent") from silence
+        return Path(download())
+    except (hub_errors.EntryNotFoundError, hub_errors.HFValidationError, httpx2.HTTPError) as error:
+        raise InputError(f"The model '{model.base}' {_problem(model, error)}.") from None
+
+
+def _silence(model: ModelRef, token: str | None) -> Exception | None:
+    """Asks once: a download would go on asking a silent Hub for over six minutes."""
+    try:
+        get_hf_file_metadata(hf_hub_url(model.base, "config.json", revision=model.revision), token, timeout())
+    except httpx2.TimeoutException as error:
+        return error
+    except (httpx2.HTTPError, OSError):  # The download tries again, or takes the cached file.
+        pass
+    return None
+
+
+def _problem(model: ModelRef, error: Exception) -> str:
+    if fault := network_fault(error):
+        return f"could not be downloaded: the Hub {fault}"
+    if isinstance(error, hub_errors.GatedRepoError):
+        return f"is gated. Accept its terms on its Hugging Face page, and {GIVE_TOKEN}"
+    if isinstance(error, hub_errors.RevisionNotFoundError):
+        return f"has no revision '{model.revision}'. Correct model.revision, or clear it"
+    if isinstance(error, hub_errors.LocalEntryNotFoundError):
+        return f"could not be downloaded: the Hub refused it. Check the name. For a private model, {GIVE_TOKEN}"
+    if isinstance(error, hub_errors.EntryNotFoundError):
+        return "has no config.json on the Hub. Check the name; GGUF files and bare adapters cannot be trained"
+    return f"is neither a folder nor on the Hub. Check the name. For a private model, {GIVE_TOKEN}"

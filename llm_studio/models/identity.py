@@ -5,19 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from llm_studio.files import fingerprint
-from llm_studio.settings.config import Config
+from llm_studio.models.ref import ModelRef
 
 
-def identity(config: Config, folder: Path) -> str:
+def identity(model: ModelRef, folder: Path) -> str:
     """Changes whenever the starting model does, also when its name stays the same."""
-    if Path(config.model.name).is_dir():
+    if Path(model.base).is_dir():
         files = (path for path in sorted(folder.iterdir()) if path.suffix in (".json", ".safetensors", ".bin", ".py"))
         weights: Any = [(path.name, _sampled_hash(path)) for path in files]
     else:
-        weights = [config.model.name, folder.name]
-    adapter = sorted(Path(config.model.adapter).glob("adapter_*")) if config.model.adapter else []
+        weights = [model.base, folder.name]
+    adapter = sorted(Path(model.adapter).glob("adapter_*")) if model.adapter else []
     parts = [_sampled_hash(path) for path in adapter]
-    return fingerprint([weights, parts, config.model.quantization, config.model.split_images])
+    return fingerprint([weights, parts, model.quantization, model.split_images])
 
 
 def _sampled_hash(path: Path) -> str:

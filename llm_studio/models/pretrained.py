@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import peft
 import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from llm_studio.errors import InputError, RunError
 from llm_studio.explanations import explain
-from llm_studio.settings.config import ModelSettings
+from llm_studio.models.ref import ModelKind, ModelRef
+from llm_studio.network import limit_hub_waits, network_fault
 
 AUTO_CLASSES = {
     "decoder": "AutoModelForCausalLM",
@@ -27,21 +29,17 @@ logging.getLogger("bitsandbytes.backends.cpu.ops").addFilter(lambda record: "gem
 
 @dataclass(frozen=True)
 class Pretrained:
-    settings: ModelSettings
+    ref: ModelRef
     config: Any
-    kind: str
+    kind: ModelKind
 
     @classmethod
-    def find(cls, settings: ModelSettings, *, images: bool = False, kind: str | None = None) -> "Pretrained":
+    def find(cls, ref: ModelRef, *, images: bool = False) -> "Pretrained":
         """A model that can do both is loaded as a plain decoder unless there are images to read."""
         transformers.logging.disable_progress_bar()
-        with _explained(settings):
-            config = transformers.AutoConfig.from_pretrained(settings.name, **_source(settings))
-        if hasattr(config, "vision_config") and (images or config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES):
-            found = "vision"
-        else:
-            found = "seq2seq" if getattr(config, "is_encoder_decoder", False) else "decoder"
-        return cls(settings, config, kind or found)
+        with _explained(ref):
+            config = transformers.AutoConfig.from_pretrained(ref.base, **_source(ref))
+        return cls(ref, config, ref.kind or _kind(config, images))
 
     @property
     def positions(self) -> int | None:
@@ -51,25 +49,33 @@ class Pretrained:
     def load_processor(self) -> Any:
         """The processor of a vision model, or else the tokenizer."""
         auto = transformers.AutoProcessor if self.kind == "vision" else transformers.AutoTokenizer
-        with _explained(self.settings):
-            return auto.from_pretrained(self.settings.name, **_source(self.settings))
+        with _explained(self.ref):
+            if self.ref.tokenizer:
+                return auto.from_pretrained(self.ref.tokenizer, trust_remote_code=self.ref.trust_remote_code)
+            return auto.from_pretrained(self.ref.base, **_source(self.ref))
+
+    def load_model(self, precision: str, device: torch.device) -> Any:
+        """The weights with their adapter, ready to answer."""
+        model = self.load_weights(precision, device)
+        return peft.PeftModel.from_pretrained(model, self.ref.adapter) if self.ref.adapter else model
 
     def load_weights(self, precision: str, device: torch.device) -> Any:
-        dtype, options = DTYPES[precision], _source(self.settings)
-        if self.settings.quantization == "nf4":
+        """The base model alone."""
+        dtype, options = DTYPES[precision], _source(self.ref)
+        if self.ref.quantization == "nf4":
             options["quantization_config"] = transformers.BitsAndBytesConfig(
                 load_in_4bit=True,
                 bnb_4bit_quant_type="nf4",
                 bnb_4bit_use_double_quant=True,
                 bnb_4bit_compute_dtype=dtype,
             )
-        elif self.settings.quantization == "int8":
+        elif self.ref.quantization == "int8":
             options["quantization_config"] = transformers.BitsAndBytesConfig(load_in_8bit=True)
         if getattr(self.config.get_text_config(), "attn_logit_softcapping", None):
             options["attn_implementation"] = "eager"  # SDPA cannot soft-cap.
-        with _explained(self.settings):
+        with _explained(self.ref):
             auto = getattr(transformers, AUTO_CLASSES[self.kind])
-            model = auto.from_pretrained(self.settings.name, dtype=dtype, device_map={"": device}, **options)
+            model = auto.from_pretrained(self.ref.base, dtype=dtype, device_map={"": device}, **options)
         for module in model.modules():
             # On such CPUs, one pass in eval() mode repacks 4-bit weights, and later gradients are silently wrong.
             if hasattr(module, "support_avx512bf16_for_cpu"):
@@ -77,25 +83,34 @@ class Pretrained:
         return model
 
 
-def _source(settings: ModelSettings) -> dict[str, Any]:
-    return {"revision": settings.revision, "trust_remote_code": settings.trust_remote_code}
+def _kind(config: Any, images: bool) -> ModelKind:
+    if hasattr(config, "vision_config") and (images or config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES):
+        return "vision"
+    return "seq2seq" if getattr(config, "is_encoder_decoder", False) else "decoder"
+
+
+def _source(ref: ModelRef) -> dict[str, Any]:
+    return {"revision": ref.revision, "trust_remote_code": ref.trust_remote_code}
 
 
 @contextmanager
-def _explained(settings: ModelSettings) -> Iterator[None]:
+def _explained(ref: ModelRef) -> Iterator[None]:
+    limit_hub_waits()
     try:
         yield
     except Exception as error:
         reason = explain(error)
         if not reason.startswith("Unexpected"):
             raise RunError(reason) from error
+        if fault := network_fault(error):
+            raise RunError(f"The files of {ref.base} could not be downloaded: the Hub {fault}.") from error
         if "trust_remote_code" in str(error):
             raise InputError(
-                f"{settings.name} needs to run code of its own. If you trust it, turn on model.trust_remote_code."
+                f"{ref.base} needs to run code of its own. If you trust it, turn on model.trust_remote_code."
             ) from error
         if isinstance(error, ValueError | ImportError):
-            raise InputError(f"{settings.name} cannot be loaded: {str(error).strip()[:400]}") from error
+            raise InputError(f"{ref.base} cannot be loaded: {str(error).strip()[:400]}") from error
         raise RunError(
-            f"The files of {settings.name} could not be downloaded or read. Check the network, the Hub token and "
+            f"The files of {ref.base} could not be downloaded or read. Check the network, the Hub token and "
             f"the model's folder, then resume. The cause: {str(error).strip()[:300]}"
         ) from error

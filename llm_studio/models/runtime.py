@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -22,9 +22,8 @@ from llm_studio.settings.config import HardwareSettings
 T = TypeVar("T")
 
 
-def pick_device(hardware: HardwareSettings) -> str:
+def pick_device(wanted: str = "auto") -> str:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    wanted = "cuda" if hardware.gpus else hardware.device
     if wanted == "auto":
         return next(name for name, found in present.items() if found)
     if not present[wanted]:
@@ -32,9 +31,9 @@ def pick_device(hardware: HardwareSettings) -> str:
     return wanted
 
 
-def pick_precision(hardware: HardwareSettings, device: str) -> str:
-    if hardware.precision != "auto":
-        return hardware.precision
+def pick_precision(device: str, wanted: str = "auto") -> str:
+    if wanted != "auto":
+        return wanted
     if device == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     # Without the instructions, bf16 on a CPU is about ten times slower than fp32.
@@ -52,18 +51,15 @@ class Runtime:
         return self.accelerator.num_processes
 
     @property
+    def rank(self) -> int:
+        return self.accelerator.process_index
+
+    @property
     def is_main(self) -> bool:
         return self.accelerator.is_main_process
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, DTYPES[self.precision], enabled=self.precision != "fp32")
-
-    def share(self, items: Sequence[T], layout: str) -> Sequence[T]:
-        """This process's part. Shared: neighbours stay together. Padded: they are dealt out, being sorted by length."""
-        rank, size = self.accelerator.process_index, len(items)
-        if layout == "padded":
-            return items[rank :: self.processes]
-        return items[rank * size // self.processes : (rank + 1) * size // self.processes]
 
     def gather(self, value: T) -> list[T]:
         """Every process's value, the main one's first."""
@@ -87,7 +83,7 @@ class Runtime:
 
 @contextmanager
 def start_runtime(hardware: HardwareSettings, **tracking: Any) -> Iterator[Runtime]:
-    device = pick_device(hardware)
+    device = pick_device("cuda" if hardware.gpus else hardware.device)
     # Ranks wait for the slowest through a long reference pass. A dead rank is torchrun's to notice.
     group = InitProcessGroupKwargs(backend="nccl" if device == "cuda" else "gloo", timeout=timedelta(hours=12))
     handlers = [DistributedDataParallelKwargs(broadcast_buffers=False), group]
@@ -104,7 +100,7 @@ def start_runtime(hardware: HardwareSettings, **tracking: Any) -> Iterator[Runti
     torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         place = torch.device("cpu") if device == "cpu" else accelerator.device
-        yield Runtime(accelerator, place, pick_precision(hardware, device))
+        yield Runtime(accelerator, place, pick_precision(device, hardware.precision))
         accelerator.end_training()
     finally:
         torch.backends.cuda.enable_cudnn_sdp(had_cudnn)

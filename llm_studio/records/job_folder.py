@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from llm_studio.errors import InputError
 from llm_studio.files import read_json, read_tail, write_json
+from llm_studio.records.progress import Outcome, Progress
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class JobFolder:
     @property
     def log(self) -> Path:
         return self.path / "log.txt"
+
+    @property
+    def outcome_file(self) -> Path:
+        return self.path / "outcome.json"
 
     def claim(self) -> IO[str]:
         """Become the folder's only job. The claim lasts while any process keeps the returned file open."""
@@ -38,8 +43,11 @@ class JobFolder:
             fcntl.flock(lock, fcntl.LOCK_SH)
             yield
 
+    def was_claimed(self) -> bool:
+        return (self.path / "job.lock").exists()
+
     def alive(self) -> bool:
-        if not (self.path / "job.lock").exists():
+        if not self.was_claimed():
             return False
         lock = self._lock(fcntl.LOCK_EX, tries=2)
         if lock:
@@ -78,11 +86,11 @@ class JobFolder:
     def stop_requested(self) -> bool:
         return (self.path / "stop").exists()
 
-    def progress(self) -> dict[str, Any]:
-        return read_json(self.path / "progress.json") or {}
+    def progress(self) -> Progress:
+        return Progress.read(self.path / "progress.json") or Progress()
 
-    def write_progress(self, phase: str, **figures: Any) -> None:
-        write_json(self.path / "progress.json", {"phase": phase, **figures}, durable=False)
+    def write_progress(self, progress: Progress) -> None:
+        progress.write(self.path / "progress.json", durable=False)
 
     def note_disconnection(self, error: str) -> None:
         write_json(self.path / "disconnected.json", error, durable=False)
@@ -91,20 +99,16 @@ class JobFolder:
         """The error with which the last attempt's processes lost one another, if they did."""
         return read_json(self.path / "disconnected.json")
 
-    def outcome(self) -> dict[str, Any] | None:
-        return read_json(self.path / "outcome.json")
+    def outcome(self) -> Outcome | None:
+        return Outcome.read(self.outcome_file)
 
     def reserve_outcome(self) -> None:
         """Set disk space aside, so that even a full disk can be reported."""
         (self.path / ".reserve").write_bytes(os.urandom(32_768))
 
-    def finish(self, status: str, message: str = "", **details: Any) -> None:
+    def finish(self, outcome: Outcome) -> None:
         (self.path / ".reserve").unlink(missing_ok=True)
-        write_json(self.path / "outcome.json", {"status": status, "message": message, **details})
+        outcome.write(self.outcome_file)
 
     def log_tail(self, size: int = 60_000) -> str:
         return read_tail(self.log, size)
-
-    def early_stop_message(self) -> str:
-        """For a job that was stopped and left no outcome."""
-        return "Stopped."

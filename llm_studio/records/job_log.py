@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from llm_studio.errors import InputError, RunError
 from llm_studio.explanations import explain, without_secrets
 from llm_studio.records.job_folder import JobFolder
+from llm_studio.records.progress import Outcome
 
 log = logging.getLogger("llm_studio")
 
@@ -35,7 +36,7 @@ def job_log(job: JobFolder) -> Iterator[None]:
         if lost_peer:
             job.note_disconnection(message[:300])
         elif job.outcome() is None:
-            job.finish("failed", message, input_error=isinstance(error, InputError))
+            job.finish(Outcome(status="failed", message=message, input_error=isinstance(error, InputError)))
         is_explained = isinstance(error, InputError) or (isinstance(error, RunError) and not error.__cause__)
         log.info("Failed: %s", message, exc_info=not is_explained)
         if isinstance(error, InputError | RunError):

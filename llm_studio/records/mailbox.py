@@ -5,26 +5,37 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from llm_studio.files import read_json, write_json
 from llm_studio.records.job_folder import JobFolder
+from llm_studio.records.record import Record
+
+
+class ChatRequest(Record):
+    conversations: dict[str, list[dict[str, Any]]]  # By the name of the model that is to go on with each.
+    max_tokens: int
+
+
+class ChatReply(Record):
+    texts: dict[str, str] = {}
+    done: bool = False
+    error: str | None = None
 
 
 class Mailbox(JobFolder):
-    def ask(self, request: dict[str, Any]) -> str:
+    def ask(self, request: ChatRequest) -> str:
         name = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"
-        write_json(self.path / f"{name}.request", request, durable=False)
+        request.write(self.path / f"{name}.request", durable=False)
         return name
 
-    def unanswered(self) -> Iterator[tuple[str, dict[str, Any]]]:
+    def unanswered(self) -> Iterator[tuple[str, ChatRequest]]:
         for path in sorted(self.path.glob("*.request")):
-            if not self.answer(path.stem)["done"] and (request := read_json(path)):
+            if not self.reply(path.stem).done and (request := ChatRequest.read(path)):
                 yield path.stem, request
 
-    def reply(self, name: str, texts: dict[str, str], *, done: bool, error: str | None = None) -> None:
-        write_json(self.path / f"{name}.reply", {"texts": texts, "done": done, "error": error}, durable=False)
+    def write_reply(self, name: str, reply: ChatReply) -> None:
+        reply.write(self.path / f"{name}.reply", durable=False)
 
-    def answer(self, name: str) -> dict[str, Any]:
-        return read_json(self.path / f"{name}.reply") or {"texts": {}, "done": False, "error": None}
+    def reply(self, name: str) -> ChatReply:
+        return ChatReply.read(self.path / f"{name}.reply") or ChatReply()
 
     def cancel(self, name: str) -> None:
         (self.path / f"{name}.cancel").touch()

@@ -1,18 +1,20 @@
 """A training run's folder."""
 
 import os
-import re
-import shutil
 from pathlib import Path
-from typing import Any
 
-from llm_studio.errors import InputError
-from llm_studio.files import read_json, read_lines, read_tail, replacing, write_json, write_lines
+from llm_studio.errors import InputError, MissingError
+from llm_studio.files import read_json, read_lines, read_tail, replacing, write_lines
+from llm_studio.folders import clear_drafts, settled
+from llm_studio.models.ref import ModelRef
+from llm_studio.records.facts import RunFacts
 from llm_studio.records.job_folder import JobFolder
-from llm_studio.settings.config import PATH_KEYS, Config
-from llm_studio.settings.loading import load_config
+from llm_studio.records.results import HeldOutResult, MetricsLine, Report, Sample, SamplesLine
+from llm_studio.records.verification import Probe
+from llm_studio.settings.config import EARLIER_DEFAULTS, PATH_KEYS, Config, flattened, with_values
+from llm_studio.settings.loading import config_values, load_config
 
-FORMAT_VERSION = 1
+_WEIGHTS = ("adapter", "model")
 
 
 class RunFolder(JobFolder):
@@ -47,18 +49,29 @@ class RunFolder(JobFolder):
         return self.path / "probes.json"
 
     @property
+    def votes_file(self) -> Path:
+        return self.path / "votes.jsonl"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
-    @property
-    def merged(self) -> Path:
-        return self.path / "merged"
+    def subfolder(self, name: str) -> Path:
+        """One that is only ever replaced whole."""
+        return settled(self.path / name)
+
+    def require_config(self) -> None:
+        if not self.config_file.is_file():
+            raise MissingError(f"{self.config_file} is missing. Restore it, or delete the run.")
 
     def config(self) -> Config:
-        if not self.config_file.is_file():
-            raise InputError(f"{self.path} is not a run folder: it has no config.yaml.")
-        self.facts()
-        return load_config(self.config_file)
+        self.require_config()
+        self.facts()  # Refuses a newer format.
+        values = config_values(self.config_file)
+        for key, value in EARLIER_DEFAULTS.items():
+            if key not in flattened(values):
+                values = with_values(values, {key: value})
+        return load_config(values)
 
     def write_config(self, config: Config, home: Path | None = None) -> None:
         """Paths inside `home` are written as relative ones, so that a workspace can be moved."""
@@ -70,40 +83,71 @@ class RunFolder(JobFolder):
         with replacing(self.config_file) as file:
             file.write(config.to_yaml(relative).encode())
 
-    def facts(self) -> dict[str, Any]:
-        """What the run was made from and how it ran: hashes, versions, counts, layout and notes."""
-        facts = read_json(self.path / "run.json") or {}
-        if facts.get("format", FORMAT_VERSION) > FORMAT_VERSION:
-            raise InputError(f"{self.path} was written by a newer release. Upgrade Preference Studio to open it.")
-        return facts
+    def facts(self) -> RunFacts:
+        return RunFacts.read(self.path / "run.json") or RunFacts()
 
-    def record(self, **facts: Any) -> None:
-        write_json(self.path / "run.json", {"format": FORMAT_VERSION, **self.facts(), **facts})
+    def record(self, **changes: object) -> None:
+        self.facts().with_changes(**changes).write(self.path / "run.json")
 
-    def report(self) -> dict[str, Any] | None:
-        return read_json(self.report_file)
+    def report(self) -> Report | None:
+        return Report.read(self.report_file)
+
+    def held_out(self) -> list[HeldOutResult]:
+        return HeldOutResult.read_all(self.held_out_file)
+
+    def samples(self) -> dict[int, list[Sample]]:
+        """By step. Step 0 is the starting model."""
+        return {line.step: line.samples for line in SamplesLine.read_all(self.samples_file)}
+
+    def probes(self) -> list[Probe]:
+        if (probes := read_json(self.probes_file)) is None:
+            raise MissingError(f"{self.probes_file} is missing, so no export can be verified. Resume the run.")
+        return [Probe.model_validate(probe) for probe in probes]
 
     def training_seconds(self) -> float | None:
         """Up to the last step or evaluation, without the time spent stopped."""
-        found = re.findall(r'"elapsed": ([\d.]+),', read_tail(self.metrics_file, 4000))
-        return float(found[-1]) if found else None
+        whole_lines = read_tail(self.metrics_file, 4000).split("\n")[:-1]
+        return MetricsLine.model_validate_json(whole_lines[-1]).elapsed if whole_lines else None
+
+    def starting_model(self) -> ModelRef:
+        """With the chat template that the run was trained with."""
+        facts, weights = self.facts(), self.weights()
+        if not facts.data_hash:
+            raise MissingError(f"{self.path / 'run.json'} is missing, so the run's starting model is not known.")
+        return ModelRef.of(self.config().model).with_changes(
+            revision=facts.revision, kind=facts.model_kind, tokenizer=weights and str(weights)
+        )
+
+    def tuned_model(self, export: Path | None = None) -> ModelRef:
+        """The trained weights, or another export of them, as any other program would load it."""
+        folder = export or self.require_weights()
+        start = self.starting_model()
+        if (folder / "adapter_config.json").exists():
+            return start.with_changes(adapter=str(folder), tokenizer=str(folder))
+        return ModelRef(base=str(folder), kind=start.kind, trust_remote_code=start.trust_remote_code)
 
     def weights(self) -> Path | None:
         """The trained adapter, or the whole model when all weights were trained."""
-        return next((path for name in ("adapter", "model") if (path := self.path / name).is_dir()), None)
+        return next(filter(Path.is_dir, map(self.subfolder, _WEIGHTS)), None)
 
     def require_weights(self) -> Path:
-        if (weights := self.weights()) is None:
-            raise InputError("This experiment has no trained weights yet. Let it finish, or stop it after a step.")
-        return weights
+        if weights := self.weights():
+            return weights
+        if self.facts().trained_steps:
+            raise MissingError(f"The trained weights are missing from {self.path}. Restore them, or delete the run.")
+        raise InputError("This experiment has no trained weights yet. Let it finish, or stop it after a step.")
 
     def early_stop_message(self) -> str:
         if any(self.checkpoints.glob("[!.]*")):
             return "Stopped. Resuming goes on from the last checkpoint."
         return "Stopped before anything was saved. Resuming starts from the first step."
 
-    def discard_merged(self) -> None:
-        shutil.rmtree(self.merged, ignore_errors=True)
+    def clear_drafts(self) -> None:
+        """Remove what a killed run was writing."""
+        for name in _WEIGHTS:
+            clear_drafts(self.path / name)
+        for draft in self.checkpoints.glob(".*.partial"):
+            draft.unlink()
 
     def sync_logs(self) -> None:
         """Make the logged steps survive a power cut, before a checkpoint counts on them."""
@@ -115,6 +159,6 @@ class RunFolder(JobFolder):
         """Drop what was logged after `step`, which a resumed run will log again."""
         for path in (self.metrics_file, self.samples_file):
             write_lines(path, [line for line in read_lines(path) if line["step"] <= step])
-        if (self.report() or {}).get("step", step) > step:
+        if (report := self.report()) and report.step > step:
             self.report_file.unlink()
             self.held_out_file.unlink(missing_ok=True)

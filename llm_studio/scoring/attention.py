@@ -5,8 +5,10 @@ checkpointed layer sees it again when it is recomputed.
 """
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -31,48 +33,67 @@ def _window(*, local_size: int | None = None, **_: Any) -> Window | None:
     return Window(local_size) if local_size else None
 
 
+@dataclass(frozen=True)
+class Call:
+    """One layer's attention. Queries, keys and values are (1, heads, tokens, width)."""
+
+    module: nn.Module
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    tree: Tree
+    window: int | None  # None when no branch outgrows it.
+    options: dict[str, Any]
+
+    @property
+    def scale(self) -> float:
+        return self.options.get("scaling") or self.query.shape[-1] ** -0.5
+
+    @property
+    def is_plain(self) -> bool:
+        """With no soft-cap and no sinks."""
+        return self.options.get("softcap") is None and self.options.get("s_aux") is None
+
+
+class BackEnd(NamedTuple):
+    suits: Callable[[Call], bool]
+    attend: Callable[[Call], Tensor]  # Returns (1, tokens, heads, width).
+
+
 def tree_attention(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Window | None, *, tree: Tree, **options: Any
 ) -> tuple[Tensor, None]:
-    """Takes (1, heads, tokens, width), and returns (1, tokens, heads, width)."""
     window = mask.size if mask and mask.size < max(tree.path_sizes) else None
-    scale = options.get("scaling") or query.shape[-1] ** -0.5
-    query, key = query.to(value.dtype), key.to(value.dtype)
-    is_plain = options.get("softcap") is None and options.get("s_aux") is None
-    if is_plain and window is None and uses_blocks(query.device):
-        return blocked_attention(query, key, value, tree, scale), None
-    queries = query.split([branch.size for branch in tree.branches], dim=2)
-    keys, values = (states.index_select(2, tree.paths).split(tree.path_sizes, dim=2) for states in (key, value))
-    outputs = [
-        _fused(q, k, v, window, scale) if is_plain else _stock(module, q, k, v, window, options)
-        for q, k, v in zip(queries, keys, values, strict=True)
-    ]
-    return torch.cat(outputs, dim=1), None
+    call = Call(module, query.to(value.dtype), key.to(value.dtype), value, tree, window, options)
+    back_end = next(each for each in BACK_ENDS if each.suits(call))
+    return back_end.attend(call), None
 
 
-def uses_blocks(device: torch.device) -> bool:
-    return device.type == "cpu"
+def _by_branch(attend: Callable[[Call, Tensor, Tensor, Tensor], Tensor], call: Call) -> Tensor:
+    tree = call.tree
+    queries = call.query.split([branch.size for branch in tree.branches], dim=2)
+    keys = call.key.index_select(2, tree.paths).split(tree.path_sizes, dim=2)
+    values = call.value.index_select(2, tree.paths).split(tree.path_sizes, dim=2)
+    return torch.cat([attend(call, *states) for states in zip(queries, keys, values, strict=True)], dim=1)
 
 
-def _fused(query: Tensor, key: Tensor, value: Tensor, window: int | None, scale: float) -> Tensor:
+def _fused(call: Call, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """On CUDA, a lower-right causal bias selects the flash or the memory-efficient kernel, with no mask in memory."""
     groups = query.shape[1] // key.shape[1]
     key, value = key.repeat_interleave(groups, dim=1), value.repeat_interleave(groups, dim=1)
-    if window and window < key.shape[2]:
-        mask = _visible(query, key, window)
+    if call.window and call.window < key.shape[2]:
+        mask = _visible(query, key, call.window)
     else:
         mask = causal_lower_right(query.shape[2], key.shape[2])
-    return scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=scale).transpose(1, 2)
+    return scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=call.scale).transpose(1, 2)
 
 
-def _stock(
-    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, window: int | None, options: dict[str, Any]
-) -> Tensor:
+def _stock(call: Call, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """The model's own eager attention, which knows its soft-capping and sinks."""
     bias = query.new_zeros(1, 1, query.shape[2], key.shape[2])
-    bias.masked_fill_(~_visible(query, key, window), torch.finfo(query.dtype).min)
-    eager = sys.modules[type(module).__module__].eager_attention_forward
-    return eager(module, query, key, value, bias, **options)[0]
+    bias.masked_fill_(~_visible(query, key, call.window), torch.finfo(query.dtype).min)
+    eager = sys.modules[type(call.module).__module__].eager_attention_forward
+    return eager(call.module, query, key, value, bias, **call.options)[0]
 
 
 def _visible(query: Tensor, key: Tensor, window: int | None) -> Tensor:
@@ -80,6 +101,14 @@ def _visible(query: Tensor, key: Tensor, window: int | None) -> Tensor:
     distance = positions[-query.shape[2] :, None] - positions
     return (distance >= 0) & (distance < (window or key.shape[2]))
 
+
+BLOCKED = BackEnd(
+    suits=lambda call: call.is_plain and call.window is None and call.query.device.type == "cpu",
+    attend=lambda call: blocked_attention(call.query, call.key, call.value, call.tree, call.scale),
+)
+FUSED = BackEnd(suits=lambda call: call.is_plain, attend=partial(_by_branch, _fused))
+STOCK = BackEnd(suits=lambda call: True, attend=partial(_by_branch, _stock))
+BACK_ENDS = (BLOCKED, FUSED, STOCK)  # The first that suits a call takes it.
 
 AttentionInterface.register(NAME, tree_attention)
 AttentionMaskInterface.register(NAME, _window)

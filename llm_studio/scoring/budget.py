@@ -4,7 +4,7 @@ import gc
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,9 +14,9 @@ from llm_studio.errors import InputError, RunError
 from llm_studio.explanations import is_out_of_memory
 from llm_studio.models.adapters import enable_checkpointing, trainable, unwrapped
 from llm_studio.models.runtime import Runtime
-from llm_studio.scoring.batching import Sides, cost, distinct, in_sharing_order, micro_batches
+from llm_studio.scoring.layouts import Sides, alone, distinct, sequences_of
 from llm_studio.scoring.scorer import Scorer
-from llm_studio.scoring.units import Unit
+from llm_studio.scoring.units import Unit, scored, trained
 from llm_studio.settings.config import HardwareSettings
 from llm_studio.wording import listed
 
@@ -28,11 +28,21 @@ _LIMIT = {"cpu": 4096, "mps": 4096, "cuda": 32_768}
 _HEADROOM = 0.7
 
 
+class Expectation(NamedTuple):
+    memory: int  # At the peak, in bytes.
+    seconds_per_token: float  # Of training.
+
+
+class _Trial(NamedTuple):
+    bytes_per_token: float
+    seconds_per_token: float
+
+
 class Budget:
     def __init__(
         self, scorer: Scorer, runtime: Runtime, hardware: HardwareSettings, note: Callable[[str], None]
     ) -> None:
-        self.scorer, self.runtime, self.hardware, self.note = scorer, runtime, hardware, note
+        self._scorer, self._runtime, self._hardware, self._note = scorer, runtime, hardware, note
         fixed, device = hardware.micro_batch_tokens, runtime.device.type
         self.target, self.limit = (_TARGET[device], _LIMIT[device]) if fixed == "auto" else (fixed, fixed)
         self.checkpointing = False
@@ -43,11 +53,11 @@ class Budget:
             raise InputError("This model cannot checkpoint activations. Set hardware.activation_checkpointing to auto.")
 
     def batches(self, items: Sequence[T], sides: Sides[T]) -> list[list[T]]:
-        return micro_batches(items, sides, self.scorer.layout, self.target, self.limit)
+        return self._scorer.layout.micro_batches(items, sides, self.target, self.limit)
 
     def take(self, items: Sequence[T], sides: Sides[T]) -> list[Tokens]:
         """A micro-batch's distinct sequences, remembered in case they do not fit."""
-        self._in_hand = distinct(tokens for item in items for tokens in sides(item))
+        self._in_hand = distinct(sequences_of(items, sides))
         self._divisible = len(items) > 1
         return self._in_hand
 
@@ -64,56 +74,52 @@ class Budget:
             torch.cuda.empty_cache()
             self._economise()
 
-    def size_up(self, units: Sequence[Unit], first_step: Sequence[Unit], steps: int) -> dict[str, float]:
-        """Choose the budget, and return the expected peak memory and seconds a token."""
-        layout = self.scorer.layout
+    def size_up(self, units: Sequence[Unit], first_step: Sequence[Unit], steps: int) -> Expectation:
+        """Choose the budget from short trials."""
+        layout = self._scorer.layout
         self._largest = max(units, key=lambda unit: sum(map(len, unit.trained)))
-        largest = cost(self._largest.trained, layout)
-        state = 3 * 4 * sum(weight.numel() for weight in trainable(self.scorer).values())  # Gradients and two moments.
-        room = _HEADROOM * (self.runtime.free_memory() - state)
-        per_token, seconds = self.retrying(self._short_trial)
-        if (
-            largest * per_token > room
-            and self.hardware.activation_checkpointing == "auto"
-            and self._enable_checkpointing()
-        ):
-            self.note("Activation checkpointing is on, because the longest example would not fit without it.")
-            per_token, seconds = self.retrying(self._short_trial)
-        if self.hardware.micro_batch_tokens == "auto":
-            self.limit = max(1, min(self.limit, int(room / per_token)))
+        state = 3 * 4 * sum(weight.numel() for weight in trainable(self._scorer).values())  # Gradients and two moments.
+        room = _HEADROOM * (self._runtime.free_memory() - state)
+        trial = self.retrying(self._short_trial)
+        is_too_large = layout.cost(self._largest.trained) * trial.bytes_per_token > room
+        if is_too_large and self._hardware.activation_checkpointing == "auto" and self._enable_checkpointing():
+            self._note("Activation checkpointing is on, because the longest example would not fit without it.")
+            trial = self.retrying(self._short_trial)
+        if self._hardware.micro_batch_tokens == "auto":
+            self.limit = max(1, min(self.limit, int(room / trial.bytes_per_token)))
             self.target = min(self.target, self.limit)
-        ordered = in_sharing_order([self._largest, *first_step[1:]], lambda unit: unit.trained, layout)
-
-        def worst() -> list[Tokens]:
-            """KTO's mismatched answers may join a whole step in one pass."""
-            if ordered[0].mismatched and cost((t for unit in ordered for t in unit.scored), layout) <= self.limit:
-                return self.take(ordered, lambda unit: unit.scored)
-            batches = self.batches(ordered, lambda unit: unit.trained)
-            largest = max(batches, key=lambda batch: cost((t for unit in batch for t in unit.trained), layout))
-            return self.take(largest, lambda unit: unit.trained)
-
+        hardest_step = layout.ordered([self._largest, *first_step[1:]], trained)
+        seconds = trial.seconds_per_token
         # The kernel kills a process that outgrows a CPU's memory, so there a trial only tells the time,
         # which is worth a micro-batch in a long run alone.
-        if self.runtime.device.type != "cpu" or steps >= 100:
-            seconds = self.retrying(lambda: self._trial(worst()))[1]
-        tokens = cost(worst(), layout)
-        return {"memory": self.runtime.used_memory() + state + tokens * per_token, "seconds_per_token": seconds}
+        if self._runtime.device.type != "cpu" or steps >= 100:
+            seconds = self.retrying(lambda: self._trial(self._take_largest(hardest_step))).seconds_per_token
+        activations = layout.cost(self._take_largest(hardest_step)) * trial.bytes_per_token
+        return Expectation(int(self._runtime.used_memory() + state + activations), seconds)
 
-    def _short_trial(self) -> tuple[float, float]:
+    def _take_largest(self, step: Sequence[Unit]) -> list[Tokens]:
+        """A step's largest micro-batch. KTO's mismatched answers may join the whole step in one pass."""
+        layout = self._scorer.layout
+        if step[0].mismatched and layout.cost(sequences_of(step, scored)) <= self.limit:
+            return self.take(step, scored)
+        largest = max(self.batches(step, trained), key=lambda batch: layout.cost(sequences_of(batch, trained)))
+        return self.take(largest, trained)
+
+    def _short_trial(self) -> _Trial:
         assert self._largest is not None
         sample = self._largest.trained[0]
         sample = replace(
             sample, prompt=sample.prompt if sample.pictures else sample.prompt[-26:], answer=sample.answer[:13]
         )
-        return self._trial(self.take([sample], lambda tokens: [tokens]), backward=False)
+        return self._trial(self.take([sample], alone), backward=False)
 
-    def _trial(self, batch: list[Tokens], *, backward: bool = True) -> tuple[float, float]:
+    def _trial(self, batch: list[Tokens], *, backward: bool = True) -> _Trial:
         """A pass that changes nothing: bytes held and seconds of training, a token."""
-        weights = {weight.untyped_storage().data_ptr() for weight in self.scorer.parameters()}
+        weights = {weight.untyped_storage().data_ptr() for weight in self._scorer.parameters()}
         # Their casts do not grow with the tokens either.
-        shapes = {weight.shape for weight in self.scorer.parameters()}
+        shapes = {weight.shape for weight in self._scorer.parameters()}
         sizes: dict[int, int] = {}
-        tokens = cost(batch, self.scorer.layout)
+        tokens = self._scorer.layout.cost(batch)
 
         def count(saved: Tensor) -> Tensor:
             storage = saved.untyped_storage()
@@ -124,27 +130,27 @@ class Budget:
         started = time.perf_counter()
         try:
             with torch.autograd.graph.saved_tensors_hooks(count, lambda saved: saved):
-                logp = self.scorer(batch).logp.sum()
+                logp = self._scorer(batch).logp.sum()
             if backward:
                 logp.backward()
             logp.item()
         finally:
-            self.scorer.zero_grad(set_to_none=True)
+            self._scorer.zero_grad(set_to_none=True)
         # A checkpointed model saves only each layer's input, and rebuilds a layer's worth of some 25 such tensors.
-        layers = getattr(unwrapped(self.scorer.model).config.get_text_config(), "num_hidden_layers", 24)
+        layers = getattr(unwrapped(self._scorer.model).config.get_text_config(), "num_hidden_layers", 24)
         factor = 1.2 * (1 + (25 if self.checkpointing else 1) / layers)
         seconds = (time.perf_counter() - started) * (1 if backward else 2)
-        return max(1.0, factor * sum(sizes.values()) / tokens), seconds / tokens
+        return _Trial(max(1.0, factor * sum(sizes.values()) / tokens), seconds / tokens)
 
     def _economise(self) -> None:
-        tokens = cost(self._in_hand, self.scorer.layout)
+        tokens = self._scorer.layout.cost(self._in_hand)
         if self._divisible and self.limit > 1:
             self.limit = self.target = max(1, min(tokens, self.limit) // 2)
-            self.note(
+            self._note(
                 f"The device ran out of memory, so the token budget is now {self.limit:,}. The result is the same."
             )
-        elif self.hardware.activation_checkpointing == "auto" and self._enable_checkpointing():
-            self.note("The device ran out of memory, so activation checkpointing is now on. The result is the same.")
+        elif self._hardware.activation_checkpointing == "auto" and self._enable_checkpointing():
+            self._note("The device ran out of memory, so activation checkpointing is now on. The result is the same.")
         else:
             rows = f" The longest is in row {listed(self._largest.rows)}." if self._largest else ""
             checkpointing = "" if self.checkpointing else "turn on hardware.activation_checkpointing, "
@@ -154,8 +160,8 @@ class Budget:
             )
 
     def _enable_checkpointing(self) -> bool:
-        if self.checkpointing or not unwrapped(self.scorer.model).supports_gradient_checkpointing:
+        if self.checkpointing or not unwrapped(self._scorer.model).supports_gradient_checkpointing:
             return False
-        enable_checkpointing(self.scorer.model)
+        enable_checkpointing(self._scorer.model)
         self.checkpointing = True
         return True

@@ -13,7 +13,7 @@ CHUNK_LOGITS = {"cpu": 2**20, "cuda": 2**27, "mps": 2**24}
 
 @dataclass(frozen=True)
 class Head:
-    """Logits are `cap * tanh(scale * layer(hidden) / cap)`; the probe checks that against the model's own."""
+    """Logits are `cap * tanh(scale * layer(hidden) / cap)`; the start-up check compares that with the model's own."""
 
     layer: nn.Module
     scale: float = 1.0

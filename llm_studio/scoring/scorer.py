@@ -16,6 +16,7 @@ from llm_studio.encoding.tokens import Tokens
 from llm_studio.models.adapters import unwrapped
 from llm_studio.scoring import attention
 from llm_studio.scoring.head import Head, score_logits
+from llm_studio.scoring.layouts import PADDED, SHARED, Layout
 from llm_studio.scoring.packing import as_tensor, pack
 
 
@@ -28,14 +29,14 @@ class Scores(NamedTuple):
 
 
 class Scorer(nn.Module):
-    """Starts as the model's stock forward pass; `probe.tune` turns on each fast path that proves equal to it."""
+    """Starts as the model's stock forward pass; `enable_fast_paths` turns on each one that proves equal to it."""
 
     def __init__(
         self, model: Any, chat: ChatFormat, autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
     ) -> None:
         super().__init__()
         self.model, self.chat, self.autocast = model, chat, autocast
-        self.layout = "padded"
+        self.layout: Layout = PADDED
         self.head: Head | None = None
         base = unwrapped(model)
         self.device = base.device
@@ -45,16 +46,20 @@ class Scorer(nn.Module):
         self.aux_weight: float = getattr(base, "router_aux_loss_coef", 0.0) if has_router else 0.0
         self._dropouts = [module.lora_dropout for module in model.modules() if isinstance(module, LoraLayer)]
 
-    def use_layout(self, layout: str) -> None:
+    def use_head(self, head: Head | None) -> None:
+        self.head = head
+
+    def use_layout(self, layout: Layout) -> None:
         self.layout = layout
-        wanted, base = attention.NAME if layout == "shared" else self._stock_attention, unwrapped(self.model)
+        wanted = attention.NAME if layout is SHARED else self._stock_attention
+        base = unwrapped(self.model)
         if base.config._attn_implementation != wanted:
             base.set_attn_implementation(wanted)
 
     @contextmanager
     def stock_attention(self) -> Iterator[None]:
         layout = self.layout
-        self.use_layout("padded")
+        self.use_layout(PADDED)
         try:
             yield
         finally:
@@ -70,10 +75,11 @@ class Scorer(nn.Module):
             zero = 0 * torch.stack([w.view(-1)[0] for w in self.parameters() if w.requires_grad]).sum()[None]
             return Scores(zero, zero.detach(), zero.detach())
         with self.autocast():
-            if self.layout == "shared":
+            if self.layout is SHARED:
                 return self._shared(batch)
             if any(tokens.pictures for tokens in batch):  # Pixels of different shapes do not stack.
-                return Scores(*map(torch.cat, zip(*(self._padded([tokens]) for tokens in batch), strict=True)))
+                each = [self._padded([tokens]) for tokens in batch]
+                return Scores(*(torch.cat(field) for field in zip(*each, strict=True)))
             return self._padded(batch)
 
     def _shared(self, batch: Sequence[Tokens]) -> Scores:

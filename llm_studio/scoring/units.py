@@ -9,6 +9,7 @@ from llm_studio.encoding.tokens import Tokens
 class Unit:
     """What one term of the loss needs: a pair, or one good (`chosen`) or bad (`rejected`) answer."""
 
+    key: str  # Its example's.
     prompt_key: str
     rows: tuple[int, ...]
     chosen: Tokens | None
@@ -22,3 +23,11 @@ class Unit:
     @property
     def scored(self) -> list[Tokens]:
         return self.trained + ([self.mismatched] if self.mismatched is not None else [])
+
+
+def trained(unit: Unit) -> list[Tokens]:
+    return unit.trained
+
+
+def scored(unit: Unit) -> list[Tokens]:
+    return unit.scored

@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 HUB_PREFIX = "hf://"
 PATH_KEYS = (("data", "train"), ("data", "validation"), ("model", "adapter"), ("model", "name"))
+# A run's config.yaml lists every setting of its day. One that it lacks had, in effect, the value here.
+EARLIER_DEFAULTS = {"evaluation.max_examples": 0}
 
 
 def setting(default: Any, title: str, help: str, **limits: Any) -> Any:
@@ -219,6 +221,12 @@ class TrainingSettings(Section):
 
 class EvaluationSettings(Section):
     every: int | None = setting(None, "Steps between evaluations", "Blank: three times a run.", ge=1)
+    max_examples: int = setting(
+        500,
+        "Most held-out examples",
+        "Scored at each evaluation. 500 prompts give an interval within 5 points either way. 0: all of them.",
+        ge=0,
+    )
     keep_best: bool = setting(False, "Keep the best", "Export the weights with the lowest held-out loss.")
     patience: int | None = setting(
         None, "Stop early after", "Evaluations in a row with no lower held-out loss. Blank: never.", ge=1

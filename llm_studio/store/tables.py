@@ -1,10 +1,12 @@
-"""The database's tables. Files live in the workspace's folders, which are named after these ids."""
+"""The database's tables: an index of the workspace's folders, and the state of the queue."""
 
 from datetime import UTC, datetime
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
-from sqlalchemy import JSON, ForeignKey, UniqueConstraint
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy import JSON, ForeignKey
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
+
+from llm_studio.errors import NotFoundError
 
 ACTIVE = ("queued", "running")
 _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}  # An old link must not lead to something new.
@@ -17,6 +19,7 @@ def now() -> datetime:
 
 class Base(DeclarativeBase):
     type_annotation_map: ClassVar = {dict[str, Any]: JSON, list[Any]: JSON}
+    noun: ClassVar[str]
 
     id: Mapped[int] = mapped_column(primary_key=True)
     created_at: Mapped[datetime] = mapped_column(default=now)
@@ -25,6 +28,7 @@ class Base(DeclarativeBase):
 class DatasetRow(Base):
     __tablename__ = "datasets"
     __table_args__ = _NEVER_REUSE_IDS
+    noun = "dataset"
 
     name: Mapped[str]
     version: Mapped[int]
@@ -37,49 +41,41 @@ class DatasetRow(Base):
     findings: Mapped[int]
 
 
-class Job(Base):
-    """What the queue needs of anything that it runs."""
+class JobRow(Base):
+    __tablename__ = "jobs"
+    __table_args__ = _NEVER_REUSE_IDS
+    noun = "job"
 
-    __abstract__ = True
-
+    spec: Mapped[dict[str, Any]]  # A stored JobSpec.
+    folder: Mapped[str]  # Relative to the workspace.
+    experiment_id: Mapped[int | None] = mapped_column(index=True)  # It ends and is deleted with this experiment.
+    priority: Mapped[int]
+    position: Mapped[int]
     status: Mapped[str] = mapped_column(default="queued", index=True)  # Or running, finished, stopped, failed.
     message: Mapped[str] = mapped_column(default="")
-    needs: Mapped[dict[str, Any]]
     devices: Mapped[list[Any]] = mapped_column(default=list)
     restarts: Mapped[int] = mapped_column(default=0)
     started_at: Mapped[datetime | None]
     ended_at: Mapped[datetime | None]
 
 
-class ExperimentRow(Job):
+class ExperimentRow(Base):
     __tablename__ = "experiments"
     __table_args__ = _NEVER_REUSE_IDS
+    noun = "experiment"
 
     name: Mapped[str]
-    dataset_id: Mapped[int] = mapped_column(ForeignKey("datasets.id"), index=True)
-    position: Mapped[int]
     model: Mapped[str]
     objective: Mapped[str]
-    verdict: Mapped[str | None]  # Copied from the report, so that a list opens no files.
-    reward_accuracy: Mapped[float | None]
+    dataset_id: Mapped[int] = mapped_column(index=True)  # Not a foreign key: a run outlives a dataset that was lost.
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
+    job: Mapped[JobRow] = relationship(lazy="joined", innerjoin=True)  # Its training.
 
 
-class TaskRow(Job):
-    """A merge, a push or a chat of one experiment."""
-
-    __tablename__ = "tasks"
-    __table_args__ = (UniqueConstraint("experiment_id", "kind"), _NEVER_REUSE_IDS)
-
-    experiment_id: Mapped[int] = mapped_column(ForeignKey("experiments.id", ondelete="CASCADE"))
-    kind: Mapped[str]
+R = TypeVar("R", bound=Base)
 
 
-class VoteRow(Base):
-    __tablename__ = "votes"
-    __table_args__ = _NEVER_REUSE_IDS
-
-    experiment_id: Mapped[int] = mapped_column(ForeignKey("experiments.id", ondelete="CASCADE"), index=True)
-    prompt: Mapped[list[Any]]
-    start_answer: Mapped[str]
-    tuned_answer: Mapped[str]
-    winner: Mapped[str]  # start, tuned or tie.
+def fetch(session: Session, table: type[R], row_id: int) -> R:
+    if not 0 <= row_id < 2**63 or (row := session.get(table, row_id)) is None:
+        raise NotFoundError(f"There is no {table.noun} {row_id}. It may have been deleted.")
+    return row

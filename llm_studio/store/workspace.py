@@ -1,68 +1,85 @@
-"""One folder that holds everything: the database, datasets, runs and secrets. Several processes may share it."""
+"""One folder that holds everything: the database, datasets, runs, jobs and secrets. Several processes may share it."""
 
-import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from filelock import FileLock
-from sqlalchemy import URL, Connection, NullPool, create_engine, event
+from filelock import FileLock, Timeout
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from llm_studio.errors import InputError, NotFoundError
+from llm_studio.data.dataset_folder import DatasetFolder
+from llm_studio.errors import DiskFullError, InputError, MissingError
+from llm_studio.explanations import DISK_FULL, is_disk_full
 from llm_studio.files import make_home, read_json, write_json
-from llm_studio.records.job_folder import JobFolder
+from llm_studio.folders import remove_folder
 from llm_studio.records.run_folder import RunFolder
-from llm_studio.store.tables import Base, ExperimentRow, Job, TaskRow
+from llm_studio.store.catalogue import Catalogue
+from llm_studio.store.database import SCHEMA, Database
+from llm_studio.store.recovery import RESTORERS, recover, unlisted
+from llm_studio.store.tables import DatasetRow, ExperimentRow, fetch
 
-SCHEMA = 1  # The newest migration's revision.
+T = TypeVar("T")
+log = logging.getLogger(__name__)
 
-R = TypeVar("R", bound=Base)
 
-
-class Workspace:
+class Workspace(Catalogue):
     def __init__(self, home: Path) -> None:
-        self.home = home.expanduser().resolve()
-        self.database = self.home / "studio.db"
-        self.engine = create_engine(URL.create("sqlite", database=str(self.database)), poolclass=NullPool)
-        event.listen(self.engine, "connect", _configure)
-        event.listen(self.engine, "begin", _begin)
-        if (found := self._schema()) > SCHEMA:
-            raise InputError(
-                f"The workspace {self.home} is from a newer release. Upgrade Preference Studio to open it."
-            )
+        super().__init__(home.expanduser().resolve())
+        self.database = Database(self.home / "studio.db")
+        self.uploads = self.home / "uploads"
+        self.supervisor_lock = self.home / "supervisor.lock"
+        self._notice = self.home / "notice.json"
+        self._open()
+
+    def read(self) -> AbstractContextManager[Session]:
+        self._reopen_if_lost()
+        return self.database.read()
+
+    def write(self) -> AbstractContextManager[Session]:
+        self._reopen_if_lost()
+        return self.database.write()
+
+    @contextmanager
+    def adding(self) -> Iterator[tuple[Session, list[Path]]]:
+        """A write, with a list for the folders that it makes. If it fails, those are removed, and no others."""
+        made: list[Path] = []
         try:
-            make_home(self.home)
-            for name in ("datasets", "experiments", "uploads"):
-                (self.home / name).mkdir(exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.home}: {error.strerror}. Set LLM_STUDIO_HOME elsewhere.") from None
-        if found < SCHEMA:
-            self._migrate()
+            with self.write() as session:
+                yield session, made
+        except BaseException:
+            for folder in made:
+                remove_folder(folder)
+            raise
 
-    @contextmanager
-    def read(self) -> Iterator[Session]:
-        with Session(self.engine, expire_on_commit=False) as session:
-            yield session
+    def change(self, work: Callable[[Session], T]) -> T:
+        """A write that also works on a full disk. `work` may be called twice."""
 
-    @contextmanager
-    def write(self) -> Iterator[Session]:
-        """A transaction that takes the write lock at once, so that what it reads cannot change under it."""
-        with Session(self.engine.execution_options(writes=True), expire_on_commit=False) as session, session.begin():
-            yield session
+        def attempt() -> T:
+            with self.write() as session:
+                return work(session)
 
-    def dataset_folder(self, dataset_id: int) -> Path:
-        return self.home / "datasets" / str(int(dataset_id))
+        return self.database.with_room(attempt)
 
-    def run_folder(self, experiment_id: int) -> RunFolder:
-        return RunFolder(self.home / "experiments" / str(int(experiment_id)))
+    def dataset(self, dataset_id: int) -> DatasetFolder:
+        with self.read() as session:
+            return self.dataset_folder(fetch(session, DatasetRow, dataset_id).id)
 
-    def task_folder(self, experiment_id: int, kind: str) -> JobFolder:
-        return JobFolder(self.run_folder(experiment_id).path / "tasks" / kind)
+    def run(self, experiment_id: int) -> RunFolder:
+        with self.read() as session:
+            fetch(session, ExperimentRow, experiment_id)
+        return self.existing_run(experiment_id)
 
-    def job_folder(self, job: Job) -> JobFolder:
-        return self.task_folder(job.experiment_id, job.kind) if isinstance(job, TaskRow) else self.run_folder(job.id)
+    def existing_run(self, experiment_id: int) -> RunFolder:
+        run = self.run_folder(experiment_id)
+        if not run.path.is_dir():
+            raise MissingError(
+                f"The folder of experiment {experiment_id}, {run.path}, is missing. Restore it, or delete the "
+                "experiment."
+            )
+        return run
 
     def secret(self, name: str) -> str | None:
         return read_json(self.home / f"{name}.secret")
@@ -73,41 +90,66 @@ class Workspace:
         else:
             (self.home / f"{name}.secret").unlink(missing_ok=True)
 
-    def _schema(self) -> int:
-        """Read apart from the engine, whose connections write: a newer workspace must be left untouched."""
-        if not self.database.exists():
-            return 0
+    def notice(self) -> str | None:
+        """What happened to the workspace, until the user has seen it."""
+        return read_json(self._notice)
+
+    def dismiss_notice(self) -> None:
+        self._notice.unlink(missing_ok=True)
+
+    def _reopen_if_lost(self) -> None:
+        if not self.database.is_lost():
+            return
+        if not self.home.is_dir():
+            raise MissingError(f"The workspace {self.home} is gone. Restore it, or start the studio again.")
+        self._open()
+
+    def _open(self) -> None:
+        if (schema := self.database.schema()) > SCHEMA:
+            raise InputError(
+                f"The workspace {self.home} is from a newer release. Upgrade Preference Studio to open it."
+            )
         try:
-            with closing(sqlite3.connect(self.database, timeout=30)) as connection:
-                if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").fetchone():
-                    return 0
-                revision = connection.execute("SELECT version_num FROM alembic_version").fetchone()[0]
-        except sqlite3.DatabaseError as error:
-            raise InputError(f"Cannot open {self.database}: {error}. Restore it, or set LLM_STUDIO_HOME.") from None
-        return int(revision) if revision.isdigit() else SCHEMA + 1
+            make_home(self.home)
+            for name in (*(table.__tablename__ for table in RESTORERS), self.uploads.name):
+                (self.home / name).mkdir(exist_ok=True)
+        except OSError as error:
+            if is_disk_full(error):
+                raise DiskFullError(DISK_FULL) from error
+            raise InputError(f"Cannot write to {self.home}: {error.strerror}. Set LLM_STUDIO_HOME elsewhere.") from None
+        if schema < SCHEMA:
+            with FileLock(self.home / "migration.lock"):
+                self._migrate()
+        self.database.reserve_room()
+        with suppress(DiskFullError):  # The user must get in to free some space.
+            self.database.with_room(self._recover)
 
     def _migrate(self) -> None:
-        from alembic import command
-        from alembic.config import Config
+        if (schema := self.database.schema()) == SCHEMA:  # Another process was first.
+            return
+        if schema:
+            try:
+                with FileLock(self.supervisor_lock, timeout=2):
+                    self.database.with_room(self.database.migrate)
+            except Timeout:
+                raise InputError(
+                    f"An earlier release is running the queue of {self.home}. Stop its server, or let its queue "
+                    "empty, and try again."
+                ) from None
+        else:
+            self.database.with_room(self.database.migrate)
+        with suppress(OSError), self.database.write() as session:  # Without its entry, a folder loses only its name.
+            for table in RESTORERS:
+                for row in session.scalars(select(table)):
+                    self.save_entry(row)
 
-        with FileLock(self.home / "migration.lock"), self.engine.execution_options(writes=True).begin() as connection:
-            config = Config(attributes={"connection": connection})
-            config.set_main_option("script_location", "llm_studio.store:migrations")
-            command.upgrade(config, "head")
-
-
-def fetch(session: Session, table: type[R], row_id: int) -> R:
-    if not 0 <= row_id < 2**63 or (row := session.get(table, row_id)) is None:
-        noun = "experiment" if table is ExperimentRow else "dataset"
-        raise NotFoundError(f"There is no {noun} {row_id}. It may have been deleted.")
-    return row
-
-
-def _configure(connection: Any, _: Any) -> None:
-    connection.isolation_level = None  # `_begin` starts transactions, in place of the driver.
-    for pragma in ("busy_timeout = 30000", "journal_mode = WAL", "foreign_keys = ON"):
-        connection.execute(f"PRAGMA {pragma}")
-
-
-def _begin(connection: Connection) -> None:
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+    def _recover(self) -> None:
+        with self.database.read() as session:
+            if not any(unlisted(self, session, table) for table in RESTORERS):
+                return
+        with self.database.write() as session:
+            notice = recover(self, session)
+        if notice:
+            log.warning(notice)
+            with suppress(OSError):
+                write_json(self._notice, notice)

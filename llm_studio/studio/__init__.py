@@ -1,37 +1,49 @@
-"""Studio: datasets, experiments and exports, for every front end. It never imports torch."""
+"""Studio: datasets, experiments, jobs and exports, for every front end. It never imports torch."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from llm_studio.files import default_home
+from llm_studio.jobs.dispatch import Dispatcher
 from llm_studio.jobs.supervisor import Supervisor
 from llm_studio.models.hardware import Gpu, find_gpus
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.chats import Chats
 from llm_studio.studio.datasets import Datasets
+from llm_studio.studio.disk import Disk
 from llm_studio.studio.experiments import Experiments
 from llm_studio.studio.exports import Exports
-from llm_studio.studio.housekeeping import Housekeeping
+from llm_studio.studio.jobs import Jobs
+from llm_studio.studio.keys import Keys
+from llm_studio.studio.preferences import Preferences
 from llm_studio.studio.results import Results
+from llm_studio.studio.submissions import Submissions
 from llm_studio.studio.uploads import Uploads
+from llm_studio.studio.votes import Votes
+
+_TIDY_SECONDS = 600
 
 
 class Studio:
-    """What the browser offers, from Python. `datasets`, `experiments`, `results` and `exports` are public.
+    """What the browser offers, from Python. Its parts are public.
 
     Queued work runs with or without a server, and goes on after this process ends.
     """
 
     def __init__(self, home: str | Path | None = None) -> None:
-        workspace = Workspace(Path(home or default_home()))
+        workspace = self._workspace = Workspace(Path(home or default_home()))
+        dispatcher = self._dispatcher = Dispatcher(workspace, Supervisor(workspace))
+        self._submissions = Submissions(workspace, dispatcher)
         self.home = workspace.home
-        self._supervisor = Supervisor(workspace)
         self.datasets = Datasets(workspace)
-        self.experiments = Experiments(workspace, self.datasets, self._supervisor)
-        self.results = Results(self.experiments, self.datasets)
-        self.exports = Exports(self.experiments, self._supervisor)
+        self.experiments = Experiments(workspace, dispatcher, self._submissions)
+        self.results = Results(workspace, self.experiments, self.datasets)
+        self.exports = Exports(workspace, dispatcher)
+        self.jobs = Jobs(workspace, dispatcher)
+        self.disk = Disk(workspace)
+        Uploads(workspace).clear_abandoned()
 
 
 class ServedStudio(Studio):
@@ -39,21 +51,33 @@ class ServedStudio(Studio):
 
     def __init__(self, home: str | Path | None = None, gpus: Callable[[], Sequence[Gpu]] = find_gpus) -> None:
         super().__init__(home)
-        self.gpus = self._supervisor.gpus = gpus
-        workspace = self._supervisor.workspace
-        self.uploads = Uploads(workspace, self.datasets)
-        self.submissions = self.experiments._submissions
-        self.chats = Chats(self.experiments, self.datasets, self.results, self._supervisor)
-        self.housekeeping = Housekeeping(workspace, self.experiments, self.uploads)
+        workspace, dispatcher = self._workspace, self._dispatcher
+        self.gpus = dispatcher.supervisor.gpus = gpus
+        self.submissions = self._submissions
+        self.uploads = Uploads(workspace)
+        self.chats = Chats(workspace, dispatcher)
+        self.votes = Votes(workspace, self.experiments, self.datasets)
+        self.keys = Keys(workspace)
+        self.preferences = Preferences(workspace.home)
+        self.dataset_folder, self.run_folder = workspace.dataset, workspace.run
+        self.notice, self.dismiss_notice = workspace.notice, workspace.dismiss_notice
 
     @contextmanager
     def supervising(self) -> Iterator[None]:
         """Run the queue in this process. Running jobs go on afterwards, and queued ones wait."""
         done = threading.Event()
-        thread = threading.Thread(target=self._supervisor.run, args=(done,), daemon=True)
-        thread.start()
+        chores = (self._dispatcher.supervisor.run, self._tidy)
+        threads = [threading.Thread(target=chore, args=(done,), daemon=True) for chore in chores]
+        for thread in threads:
+            thread.start()
         try:
             yield
         finally:
             done.set()
-            thread.join()
+            for thread in threads:
+                thread.join()
+
+    def _tidy(self, until: threading.Event) -> None:
+        while not until.wait(_TIDY_SECONDS):
+            with suppress(OSError):
+                self.uploads.clear_abandoned()

@@ -1,36 +1,36 @@
 """Finding and managing experiments."""
 
 import builtins
-import shutil
-import time
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import Select, func, select
+from sqlalchemy.orm import Session
 
-from llm_studio.jobs.supervisor import Supervisor
-from llm_studio.records.run_folder import RunFolder
+from llm_studio.errors import InputError, MissingError
+from llm_studio.jobs.dispatch import Dispatcher
 from llm_studio.settings import sweeps
 from llm_studio.settings.config import DATASET_KEYS, objectives_for, with_values
 from llm_studio.settings.loading import ConfigSource, config_values
 from llm_studio.settings.sweeps import Grid
-from llm_studio.store.tables import ExperimentRow
-from llm_studio.store.workspace import Workspace, fetch
-from llm_studio.studio.datasets import Datasets
-from llm_studio.studio.records import Dataset, Experiment, checked_name, describe
+from llm_studio.store.names import checked_name
+from llm_studio.store.tables import ACTIVE, ExperimentRow, JobRow, fetch
+from llm_studio.store.workspace import Workspace
+from llm_studio.studio.descriptions import Dataset, Experiment, describe, progress_of
 from llm_studio.studio.submissions import DatasetChoice, Submissions, id_of
 
 
 class Experiments:
     """A config is a Config, a dict or a YAML file. With no `dataset`, its data.train is imported as one."""
 
-    def __init__(self, workspace: Workspace, datasets: Datasets, supervisor: Supervisor) -> None:
-        self._workspace, self._datasets, self._supervisor = workspace, datasets, supervisor
-        self._queue, self._submissions = supervisor.queue, Submissions(datasets, supervisor)
+    def __init__(self, workspace: Workspace, dispatcher: Dispatcher, submissions: Submissions) -> None:
+        self._workspace, self._dispatcher, self._submissions = workspace, dispatcher, submissions
+        self._queue, self._supervisor = dispatcher.queue, dispatcher.supervisor
 
     def check(
         self, config: ConfigSource, dataset: DatasetChoice = None, grid: Grid | None = None
     ) -> builtins.list[str]:
-        """Raise InputError for what cannot work, and return warnings. Nothing is queued."""
+        """Raise InputError for what cannot work, and return warnings. Nothing is queued or stored."""
         return self._submissions.plan(config, dataset, grid or {}).warnings
 
     def submit(self, config: ConfigSource, dataset: DatasetChoice = None) -> Experiment:
@@ -43,7 +43,7 @@ class Experiments:
 
     def try_methods(self, config: ConfigSource, dataset: Dataset | int) -> builtins.list[Experiment]:
         """Queue every objective that suits the dataset, each on its own defaults, on one split."""
-        names = objectives_for(self._datasets.get(id_of(dataset)).kind)
+        names = objectives_for(self._workspace.dataset(id_of(dataset)).summary()["kind"])
         return self.sweep(*sweeps.over_methods(config_values(config), {}, names), dataset)
 
     def get(self, experiment_id: int) -> Experiment:
@@ -66,17 +66,14 @@ class Experiments:
 
     def wait(self, experiment_id: int, timeout: float | None = None) -> Experiment:
         """Block until the experiment has finished, stopped or failed."""
-        started = time.monotonic()
-        while (experiment := self.get(experiment_id)).active:
-            if timeout is not None and time.monotonic() - started > timeout:
-                raise TimeoutError(f"Experiment {experiment_id} is still {experiment.status}.")
-            self._supervisor.ensure_running(eager=False)
-            time.sleep(0.2)
+        self._dispatcher.wait(self.get(experiment_id).job_id, timeout)
+        if (experiment := self.get(experiment_id)).active:
+            raise TimeoutError(f"Experiment {experiment_id} is still {experiment.status}.")
         return experiment
 
     def config(self, experiment_id: int) -> dict[str, Any]:
         """The experiment's settings without its data, ready to change and submit with any dataset."""
-        values = self._run(experiment_id).config().model_dump(mode="json")
+        values = self._workspace.run(experiment_id).config().model_dump(mode="json")
         return values | {
             "name": None,
             "data": {key: value for key, value in values["data"].items() if key not in DATASET_KEYS},
@@ -84,55 +81,92 @@ class Experiments:
 
     def continuation(self, experiment_id: int) -> dict[str, Any]:
         """Settings for DPO that start from this experiment's weights, which are then also the reference."""
-        values, weights = self.config(experiment_id), self._run(experiment_id).require_weights()
-        revision = self._run(experiment_id).facts()["revision"]
-        adapter: dict[str, Any] = {"model.adapter": str(weights), "model.revision": revision}
-        start = (
-            adapter if values["lora"] else {"model.name": str(weights), "model.adapter": None, "model.revision": None}
-        )
-        kind = self._datasets.get(self.get(experiment_id).dataset_id).kind
-        return with_values(
-            values, {**start, "objective": {"name": objectives_for(kind)[0]}, "training.learning_rate": None}
-        )
+        run = self._workspace.run(experiment_id)
+        values, tuned = self.config(experiment_id), run.tuned_model()
+        start = {"model.adapter": tuned.adapter, "model.revision": tuned.revision}
+        if not tuned.adapter:
+            start["model.name"] = tuned.base
+        objective = {"name": objectives_for(run.facts().data_kind or "pairs")[0]}
+        return with_values(values, {**start, "objective": objective, "training.learning_rate": None})
 
     def stop(self, experiment_id: int) -> None:
-        """A running experiment saves a checkpoint and its adapter first."""
-        self._queue.stop(experiment_id)
+        """A running experiment saves a checkpoint and its adapter first. One that hangs is ended within seconds."""
+
+        def stop(session: Session) -> None:
+            if (job := fetch(session, ExperimentRow, experiment_id).job).status not in ACTIVE:
+                raise InputError(f"Experiment {experiment_id} is {job.status}, so there is nothing to stop.")
+            self._queue.stop(job)
+
+        self._workspace.change(stop)
         self._supervisor.ensure_running()
 
     def resume(self, experiment_id: int) -> None:
         """Also wakes the queue after a power cut, when an experiment is on record as running and is not."""
         if not self.get(experiment_id).progress.get("interrupted"):
-            self._queue.resume(experiment_id)
+            with self._workspace.write() as session:
+                self._requeue(session, fetch(session, ExperimentRow, experiment_id))
         self._supervisor.ensure_running()
 
     def move(self, experiment_id: int, place: int) -> None:
-        """Put a queued experiment at `place` in the queue; 1 is next."""
-        self._queue.move(experiment_id, place)
+        """Put a queued experiment at `place` among the queued experiments; 1 is next."""
+        with self._workspace.write() as session:
+            if (job := fetch(session, ExperimentRow, experiment_id).job).status != "queued":
+                raise InputError(f"Experiment {experiment_id} is {job.status}. Only a queued one can be moved.")
+            self._queue.move(session, job, place)
 
     def rename(self, experiment_id: int, name: str) -> Experiment:
         with self._workspace.write() as session:
-            fetch(session, ExperimentRow, experiment_id).name = checked_name(name)
+            row = fetch(session, ExperimentRow, experiment_id)
+            row.name = checked_name(name)
+            self._workspace.save_entry(row)
         return self.get(experiment_id)
 
     def delete(self, experiment_id: int) -> None:
-        """Also ends its processes."""
-        self._queue.remove(experiment_id)
-        shutil.rmtree(self._workspace.run_folder(experiment_id).path, ignore_errors=True)
+        """Also ends and deletes its jobs."""
 
-    def _run(self, experiment_id: int) -> RunFolder:
-        return RunFolder(self.get(experiment_id).folder)
+        def delete(session: Session) -> None:
+            row = fetch(session, ExperimentRow, experiment_id)
+            for job in [*_other_jobs(session, row), row.job]:
+                self._queue.remove(session, job)
+            session.delete(row)
+
+        self._workspace.change(delete)
+
+    def _requeue(self, session: Session, row: ExperimentRow) -> None:
+        if row.job.status not in ("stopped", "failed"):
+            raise InputError(f"Experiment {row.id} is {row.job.status}. Only a stopped or failed one resumes.")
+        self._workspace.existing_run(row.id).require_config()
+        if problem := self._workspace.dataset_folder(row.dataset_id).problem():
+            raise MissingError(problem)
+        for job in _other_jobs(session, row):
+            if job.status in ACTIVE:  # It reads the weights that training will replace.
+                self._queue.stop(job, at_once=True, message="It was ended, because training resumed.")
+        self._queue.requeue(session, row.job)
 
     def _described(self, row: ExperimentRow) -> Experiment:
-        run = self._workspace.run_folder(row.id)
-        progress = (
-            run.progress() | {"stopping": run.stop_requested(), "interrupted": run.was_interrupted()}
-            if row.status == "running"
-            else {}
+        report = problem = None
+        try:
+            run = self._workspace.existing_run(row.id)
+            run.require_config()
+            report = None if row.job.status in ACTIVE else run.report()
+        except InputError as error:
+            problem = str(error)
+        return describe(
+            Experiment,
+            row,
+            row.job,
+            folder=self._workspace.run_folder(row.id).path,
+            progress=progress_of(self._workspace, row.job),
+            verdict=report.verdict if report else None,
+            reward_accuracy=report.reward_accuracy if report else None,
+            problem=problem,
         )
-        return describe(Experiment, row, folder=run.path, progress=progress)
+
+
+def _other_jobs(session: Session, row: ExperimentRow) -> Sequence[JobRow]:
+    return session.scalars(select(JobRow).where(JobRow.experiment_id == row.id, JobRow.id != row.job_id)).all()
 
 
 def _matching(query: Select[Any], search: str, status: str | None) -> Select[Any]:
     query = query.where(ExperimentRow.name.icontains(search, autoescape=True))
-    return query.where(ExperimentRow.status == status) if status else query
+    return query.where(ExperimentRow.job.has(JobRow.status == status)) if status else query

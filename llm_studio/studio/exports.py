@@ -1,82 +1,113 @@
-"""Taking a trained model away. Merging and pushing are queued jobs."""
+"""Taking a trained model away. Making a format and pushing are queued jobs."""
 
 import re
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import get_token
+from sqlalchemy import select
 
 from llm_studio.errors import InputError, RunError
-from llm_studio.export import bundle
-from llm_studio.jobs.supervisor import Supervisor
-from llm_studio.store.tables import ACTIVE
-from llm_studio.studio.experiments import Experiments
+from llm_studio.export import archive
+from llm_studio.export.formats import FORMATS, TRAINED, is_to_be_made, verified_folder
+from llm_studio.export.hub import NEEDS_TOKEN
+from llm_studio.jobs.dispatch import NOT_ENDED, Dispatcher
+from llm_studio.records.progress import PHASES
+from llm_studio.records.specs import AnySpec, ExportSpec, Needs, PushSpec
+from llm_studio.records.verification import verification
+from llm_studio.store.tables import ACTIVE, ExperimentRow, JobRow, fetch
+from llm_studio.store.workspace import Workspace
 
 
 class Exports:
     """A `format` is `adapter` (the whole model, when all weights were trained) or `merged`."""
 
-    def __init__(self, experiments: Experiments, supervisor: Supervisor) -> None:
-        self._experiments, self._supervisor, self._queue = experiments, supervisor, supervisor.queue
+    def __init__(self, workspace: Workspace, dispatcher: Dispatcher) -> None:
+        self._workspace, self._dispatcher = workspace, dispatcher
 
     def status(self, experiment_id: int) -> dict[str, Any]:
-        """The verification of each format that exists, and how the `merge` and `push` jobs stand."""
-        run = self._experiments._run(experiment_id)
-        folders = {"adapter": run.weights(), "merged": run.merged}
-        found: dict[str, Any] = {name: folder and bundle.verification(folder) for name, folder in folders.items()}
-        for kind in ("merge", "push"):
-            task = self._queue.task(experiment_id, kind)
-            phase = self._supervisor.workspace.task_folder(experiment_id, kind).progress().get("phase", "")
-            found[kind] = task and {"status": task.status, "message": task.message or phase}
-        return found
+        """The verification of each format that exists, and how the latest `merge` and `push` jobs stand."""
+        run = self._workspace.run(experiment_id)
+        jobs = self._latest_jobs(experiment_id)
+        found = {TRAINED: _verification(run.weights())}
+        for each in FORMATS.values():
+            job = jobs.get(each.verb)
+            was_freed = job and job.status == "finished" and not each.folder(run).is_dir()
+            found[each.name] = _verification(each.folder(run))
+            found[each.verb] = None if was_freed else self._state(job)
+        return found | {"push": self._state(jobs.get("push"))}
 
-    def merge(self, experiment_id: int, *, wait: bool = False) -> None:
+    def make(self, experiment_id: int, format: str, *, wait: bool = False) -> int:
+        """Queue the making of a format from the trained weights. Returns the job's id."""
+        run = self._workspace.run(experiment_id)
+        if format not in FORMATS:
+            raise InputError(f"The format '{format}' cannot be made. Choose {' or '.join(FORMATS)}.")
+        FORMATS[format].require_possible(run)
+        spec = ExportSpec(run=str(run.path), format=format, needs=Needs(run.config().hardware.device))
+        return self._start(spec, experiment_id, wait)
+
+    def merge(self, experiment_id: int, *, wait: bool = False) -> int:
         """Make the `merged` format."""
-        run = self._experiments._run(experiment_id)
-        if run.require_weights().name != "adapter":
-            raise InputError("This experiment trained all weights, so there is nothing to merge. Download the model.")
-        self._start(experiment_id, "merge", {"run": str(run.path)}, wait)
+        return self.make(experiment_id, "merged", wait=wait)
 
     def push(
         self, experiment_id: int, repository: str, format: str = "adapter", *, private: bool = True, wait: bool = False
-    ) -> None:
-        """Upload to the Hugging Face Hub."""
+    ) -> int:
+        """Queue an upload to the Hugging Face Hub. Returns the job's id."""
         if not re.fullmatch(r"([A-Za-z0-9][\w.-]*/)?[A-Za-z0-9][\w.-]{0,95}", repository, re.ASCII):
             raise InputError("A repository is named OWNER/NAME, in letters, digits, dots, dashes and underscores.")
-        if not (self._supervisor.workspace.secret("hub_token") or get_token()):
-            raise InputError("Pushing needs a Hub token with write access. Save one in Settings, or set HF_TOKEN.")
-        request = {"folder": str(self._folder(experiment_id, format)), "repository": repository, "private": private}
-        self._start(experiment_id, "push", request, wait)
+        if not (self._workspace.secret("hub_token") or get_token()):
+            raise InputError(NEEDS_TOKEN)
+        spec = PushSpec(folder=str(self._folder(experiment_id, format)), repository=repository, private=private)
+        return self._start(spec, experiment_id, wait)
 
     def stream(self, experiment_id: int, format: str = "adapter") -> Iterator[bytes]:
         """A zip, piece by piece."""
-        return bundle.zip_stream(self._folder(experiment_id, format))
+        return archive.zip_stream(self._folder(experiment_id, format))
 
     def save(self, experiment_id: int, path: str | Path, format: str = "adapter") -> Path:
-        """Write a zip if `path` ends in .zip, and otherwise a folder. Merges first if need be."""
-        bundle.check_target(target := Path(path).expanduser())
-        if format == "merged" and not self.status(experiment_id)["merged"]:
-            self.merge(experiment_id, wait=True)
-        return bundle.save(self._folder(experiment_id, format), target)
+        """Write a zip if `path` ends in .zip, and otherwise a folder. Makes the format first if need be."""
+        archive.check_target(target := Path(path).expanduser())
+        if is_to_be_made(self._workspace.run(experiment_id), format):
+            self.make(experiment_id, format, wait=True)
+        return archive.save(self._folder(experiment_id, format), target)
 
     def _folder(self, experiment_id: int, format: str) -> Path:
-        run = self._experiments._run(experiment_id)
-        if format not in ("adapter", "merged"):
-            raise InputError(f"Unknown format '{format}'. Choose adapter or merged.")
-        if self._experiments.get(experiment_id).active:
-            raise InputError("The experiment has not ended. Let it finish, or stop it.")
-        if format == "merged" and not run.merged.is_dir():
-            raise InputError("There is no merged model yet. Merge the adapter first.")
-        return bundle.require_verified(run.merged if format == "merged" else run.require_weights())
+        if self._training(experiment_id).status in ACTIVE:
+            raise InputError(NOT_ENDED)
+        return verified_folder(self._workspace.run(experiment_id), format)
 
-    def _start(self, experiment_id: int, kind: str, request: dict[str, Any], wait: bool) -> None:
-        if not self._queue.add_task(experiment_id, kind, request) and kind == "push":
-            raise InputError("A push of this experiment is under way. Wait for it to end.")
-        self._supervisor.ensure_running()
-        while wait and (task := self._queue.task(experiment_id, kind)) and task.status != "finished":
-            if task.status not in ACTIVE:
-                raise RunError(task.message)
-            self._supervisor.ensure_running(eager=False)
-            time.sleep(0.2)
+    def _start(self, spec: AnySpec, experiment_id: int, wait: bool) -> int:
+        job = self._dispatcher.start(spec, experiment_id)
+        if wait and (job := self._dispatcher.wait(job.id)).status != "finished":
+            raise RunError(job.message)
+        return job.id
+
+    def _training(self, experiment_id: int) -> JobRow:
+        self._dispatcher.queue.settle_ended()
+        with self._workspace.read() as session:
+            return fetch(session, ExperimentRow, experiment_id).job
+
+    def _latest_jobs(self, experiment_id: int) -> dict[str, JobRow]:
+        """By their name in the status. Those from before training last ended were about other weights."""
+        if (ended := self._training(experiment_id).ended_at) is None:
+            return {}
+        query = select(JobRow).where(JobRow.experiment_id == experiment_id, JobRow.created_at >= ended)
+        latest = {}
+        with self._workspace.read() as session:
+            for job in session.scalars(query.order_by(JobRow.id)):
+                spec = self._workspace.spec(job)
+                latest[FORMATS[spec.format].verb if isinstance(spec, ExportSpec) else spec.kind] = job
+        return latest
+
+    def _state(self, job: JobRow | None) -> dict[str, Any] | None:
+        if job is None:
+            return None
+        phase = self._workspace.job_folder(job).progress().phase if job.status == "running" else ""
+        return {"status": job.status, "message": job.message or PHASES.get(phase, ""), "job_id": job.id}
+
+
+def _verification(folder: Path | None) -> dict[str, Any] | None:
+    result = verification(folder) if folder else None
+    return result.plain() if result else None

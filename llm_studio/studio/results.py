@@ -3,66 +3,67 @@
 from collections.abc import Sequence
 from typing import Any
 
-from llm_studio.errors import InputError
+from llm_studio.errors import InputError, NotFoundError
 from llm_studio.evaluation.notes import training_notes
 from llm_studio.files import read_lines
 from llm_studio.settings.config import flattened
+from llm_studio.store.workspace import Workspace
 from llm_studio.studio.curves import curves_of
 from llm_studio.studio.datasets import Datasets
 from llm_studio.studio.experiments import Experiments
 
 
 class Results:
-    def __init__(self, experiments: Experiments, datasets: Datasets) -> None:
-        self._experiments, self._datasets = experiments, datasets
+    def __init__(self, workspace: Workspace, experiments: Experiments, datasets: Datasets) -> None:
+        self._workspace, self._experiments, self._datasets = workspace, experiments, datasets
 
     def metrics(self, experiment_id: int) -> list[dict[str, Any]]:
         """Every line of metrics.jsonl so far."""
-        return read_lines(self._experiments._run(experiment_id).metrics_file)
+        return read_lines(self._workspace.run(experiment_id).metrics_file)
 
     def curves(self, experiment_id: int, points: int = 400) -> dict[str, list[dict[str, float]]]:
         """The charted metrics of `train` and `validation`, averaged down to at most `points` lines each."""
-        curves = curves_of(self._experiments._run(experiment_id).metrics_file)
+        curves = curves_of(self._workspace.run(experiment_id).metrics_file)
         return {split: curves.lines(split, points) for split in ("train", "validation")}
 
     def report(self, experiment_id: int) -> dict[str, Any] | None:
         """The latest held-out results and verdict."""
-        return self._experiments._run(experiment_id).report()
+        report = self._workspace.run(experiment_id).report()
+        return report.plain() if report else None
 
     def advice(self, experiment_id: int) -> list[str]:
         """Notes on what the curves show, each with something to try."""
-        curves = self.curves(experiment_id)
-        return [note.text for note in training_notes(curves["train"], curves["validation"], self.report(experiment_id))]
+        curves, report = self.curves(experiment_id), self._workspace.run(experiment_id).report()
+        return [note.text for note in training_notes(curves["train"], curves["validation"], report)]
 
     def samples(self, experiment_id: int) -> dict[int, list[dict[str, Any]]]:
         """Sample answers by step. Step 0 is the starting model."""
-        return {
-            line["step"]: line["samples"] for line in read_lines(self._experiments._run(experiment_id).samples_file)
-        }
+        by_step = self._workspace.run(experiment_id).samples()
+        return {step: [sample.plain() for sample in samples] for step, samples in by_step.items()}
 
     def held_out(self, experiment_id: int) -> list[dict[str, Any]]:
         """Each held-out example with its `key`, `status` and `margin`; the lowest margins come first."""
-        version = self._datasets._version(self._experiments.get(experiment_id).dataset_id)
-        examples = {example.key: example for example in version.validation() or version.examples()}
-        results = sorted(read_lines(self._experiments._run(experiment_id).held_out_file), key=lambda r: r["margin"])
-        return [result | {"example": examples[result["key"]].stored()} for result in results]
+        results = sorted(self._workspace.run(experiment_id).held_out(), key=lambda result: result.margin)
+        dataset = self._workspace.dataset_folder(self._experiments.get(experiment_id).dataset_id)
+        examples = {example.key: example for example in dataset.validation() or dataset.examples()}
+        return [result.plain() | {"example": examples[result.key].stored()} for result in results]
 
     def compare(self, experiment_ids: Sequence[int]) -> dict[str, Any]:
         """`boards` ranks runs that share held-out data, `differences` has each differing setting's values, and
         `warnings` says what is not comparable."""
         if len(experiment_ids) < 2:
             raise InputError("Choose two experiments or more to compare.")
-        boards: dict[str, list[dict[str, Any]]] = {}
+        boards: dict[str | None, list[dict[str, Any]]] = {}
         settings, warnings, starts = [], [], set()
         for experiment in map(self._experiments.get, experiment_ids):
-            run = self._experiments._run(experiment.id)
+            run = self._workspace.run(experiment.id)
             facts, values = run.facts(), flattened(self._experiments.config(experiment.id))
-            settings.append({"dataset": self._datasets.get(experiment.dataset_id).title, **values})
+            settings.append({"dataset": self._dataset_title(experiment.dataset_id), **values})
             if report := run.report():
-                boards.setdefault(facts["held_out_hash"], []).append(
-                    {"id": experiment.id, "name": experiment.name, **report}
+                boards.setdefault(facts.held_out_hash, []).append(
+                    {"id": experiment.id, "name": experiment.name, **report.plain()}
                 )
-                starts.add(facts["model_hash"])
+                starts.add(facts.model_hash)
             else:
                 warnings.append(f"Experiment {experiment.id} has no held-out results, so it is not ranked.")
         if len(boards) > 1:
@@ -81,3 +82,9 @@ class Results:
             "differences": {key: values for key, values in columns.items() if any(v != values[0] for v in values)},
             "warnings": warnings,
         }
+
+    def _dataset_title(self, dataset_id: int) -> str:
+        try:
+            return self._datasets.get(dataset_id).title
+        except NotFoundError:
+            return f"Dataset {dataset_id} (deleted)"

@@ -1,17 +1,17 @@
 """Everything that a run tells the outside while it trains. Only the main process writes."""
 
-import logging
 import time
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal
 
 from llm_studio.files import append_line
 from llm_studio.models.runtime import Runtime
+from llm_studio.records.job_log import log
+from llm_studio.records.progress import Progress
+from llm_studio.records.results import MetricsLine, Sample, SamplesLine
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.settings.config import Config, flattened
 from llm_studio.training.preflight import TRACKER_MODULES
-
-log = logging.getLogger("llm_studio")
 
 
 def tracking_options(config: Config, run: RunFolder) -> dict[str, Any]:
@@ -23,7 +23,7 @@ class Journal:
     def __init__(self, run: RunFolder, runtime: Runtime, config: Config) -> None:
         self.run, self.writes, self._accelerator = run, runtime.is_main, runtime.accelerator
         self._started = time.perf_counter()
-        self._figures: dict[str, Any] = {}
+        self._progress = Progress()
         if config.tracking.report_to:
             settings = {key: str(value) for key, value in flattened(config.model_dump()).items()}
             self._accelerator.init_trackers(config.tracking.project, config=settings)
@@ -35,10 +35,10 @@ class Journal:
     def set_clock(self, elapsed: float) -> None:
         self._started = time.perf_counter() - elapsed
 
-    def progress(self, phase: str, **figures: Any) -> None:
-        self._figures |= figures
+    def progress(self, phase: str, **figures: float) -> None:
+        self._progress = self._progress.with_changes(phase=phase, **figures)
         if self.writes:
-            self.run.write_progress(phase, **self._figures)
+            self.run.write_progress(self._progress)
 
     def record(self, **facts: Any) -> None:
         if self.writes:
@@ -48,21 +48,22 @@ class Journal:
         """Something that the user should know; it goes to the log and the experiment's page."""
         if self.writes:
             log.warning(text)
-            self.run.record(notes=list(dict.fromkeys([*self.run.facts().get("notes", []), text])))
+            self.run.record(notes=list(dict.fromkeys([*self.run.facts().notes, text])))
 
-    def metrics(self, step: int, split: str, figures: dict[str, float]) -> None:
+    def metrics(self, step: int, split: Literal["train", "validation"], figures: dict[str, float]) -> None:
         if not self.writes:
             return
-        append_line(self.run.metrics_file, {"step": step, "split": split, "elapsed": round(self.elapsed, 3), **figures})
+        line = MetricsLine(step=step, split=split, elapsed=round(self.elapsed, 3), **figures)
+        append_line(self.run.metrics_file, line.plain())
         shown = [f"{name} {figures[name]:.4f}" for name in ("loss", "rewards/accuracies") if name in figures]
         log.info("step %d %s: %s", step, split, ", ".join(shown))
         self._accelerator.log({f"{split}/{name}": value for name, value in figures.items()}, step=step)
 
-    def samples(self, step: int, samples: list[dict[str, Any]]) -> None:
+    def samples(self, step: int, samples: list[Sample]) -> None:
         if not self.writes:
             return
-        append_line(self.run.samples_file, {"step": step, "samples": samples})
-        text = "\n\n".join(f"Prompt: {sample['prompt']}\n\nAnswer: {sample['text']}" for sample in samples)
+        append_line(self.run.samples_file, SamplesLine(step=step, samples=samples).plain())
+        text = "\n\n".join(f"Prompt: {sample.prompt}\n\nAnswer: {sample.text}" for sample in samples)
         for tracker in self._accelerator.trackers:
             if tracker.name == "mlflow":  # Its metrics are numbers only.
                 import_module("mlflow").log_text(text, f"samples/step-{step}.txt")

@@ -6,13 +6,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from llm_studio.scoring.batching import distinct
+from llm_studio.records.job_log import log
+from llm_studio.records.progress import Outcome
+from llm_studio.scoring.layouts import distinct
 from llm_studio.settings.config import Config
 from llm_studio.training import checkpoints
 from llm_studio.training.held_out import HeldOut
-from llm_studio.training.journal import Journal, log
+from llm_studio.training.journal import Journal
 from llm_studio.training.plan import Plan
 from llm_studio.training.step import Stepper
+
+TRAINING_COST = 2  # Training a token costs about twice what scoring it does.
+
+
+def steps_between_evaluations(config: Config, plan: Plan) -> int:
+    return config.evaluation.every or math.ceil(plan.steps / 3)
 
 
 @dataclass
@@ -35,35 +43,38 @@ class Loop:
         self._saved_step, self._saved_time = 0, time.monotonic()
         self._sampling_seconds = self._evaluation_seconds = 0.0
 
-    def train(self) -> tuple[str, str]:
-        """The status, `finished` or `stopped`, and a message. The model is left with the weights to export."""
+    def train(self) -> Outcome:
+        """The model is left with the weights to export."""
         self._resume()
         if self.held_out and self.at.step == 0:
             started = time.monotonic()
             self.held_out.evaluate(0, self.stepper.reference)
             self._sampling_seconds = time.monotonic() - started  # Before step 1, nothing is scored.
-        status, message = self._steps()
+        outcome = self._steps()
         if self.at.step > self._saved_step:
             self._save()
-        if self.held_out and self.at.best and status == "finished":
+        if self.held_out and self.at.best and outcome.status == "finished":
             self.stepper.load_weights(self.at.best["weights"])
             # Scored again, since a resumed run may have changed its precision, and its reference with it.
             self.held_out.report(self.at.best["step"], self.held_out.scores(), self.stepper.reference, picked=True)
-            message = f"{message} The weights of step {self.at.best['step']} were kept.".strip()
-        return status, message
+            message = f"{outcome.message} The weights of step {self.at.best['step']} were kept.".strip()
+            return outcome.with_changes(message=message)
+        return outcome
 
-    def _steps(self) -> tuple[str, str]:
-        settings, first = self.config.training, self.at.step
-        every = self.config.evaluation.every or math.ceil(self.plan.steps / 3)
+    def _steps(self) -> Outcome:
+        first = self.at.step
+        every = steps_between_evaluations(self.config, self.plan)
         tokens = computed = 0
         busy = 0.0
         held_tokens = sum(map(len, distinct(self.held_out.sequences))) if self.held_out else 0
         self.journal.progress("training", step=first, steps=self.plan.steps)
         for step, units in self.plan.after(first):
             if self._out_of_patience():
-                return "finished", f"Stopped early after step {step - 1}: the held-out loss no longer fell."
+                return Outcome(
+                    status="finished", message=f"Stopped early after step {step - 1}: the held-out loss no longer fell."
+                )
             if self._agreed(self.run.stop_requested):
-                return "stopped", f"Stopped after step {step - 1}."
+                return Outcome(status="stopped", message=f"Stopped after step {step - 1}.")
             before = time.monotonic()
             figures = self.stepper.step(step, units, self.config.learning_rate * self.plan.learning_rate_factor(step))
             busy += time.monotonic() - before
@@ -76,17 +87,17 @@ class Loop:
             tokens += sum(len(sequence) for unit in units for sequence in unit.trained)
             computed += self.stepper.tokens_computed
             speed = {"tokens_per_second": tokens / busy, "work_saved": max(0.0, 1 - computed / tokens)}
-            # Until an evaluation has been timed, scoring a token is taken to cost half of training it.
-            evaluation = self._evaluation_seconds or self._sampling_seconds + held_tokens * busy / tokens / 2
+            guess = self._sampling_seconds + held_tokens * busy / tokens / TRAINING_COST
+            evaluation = self._evaluation_seconds or guess
             evaluations = math.ceil(self.plan.steps / every) - (step - 1) // every
             left = busy / (step - first) * (self.plan.steps - step) + evaluations * evaluation
             self.journal.progress("training", step=step, seconds_left=left, **speed)
             if self.held_out and (step % every == 0 or step == self.plan.steps):
                 self._evaluate(self.held_out)
                 self.journal.progress("training")
-            if step % settings.checkpoint_every == 0 if settings.checkpoint_every else self._agreed(self._overdue):
+            if self._checkpoint_is_due():
                 self._save()
-        return "finished", ""
+        return Outcome(status="finished")
 
     def _evaluate(self, held_out: HeldOut) -> None:
         started = time.monotonic()
@@ -103,8 +114,11 @@ class Loop:
     def _out_of_patience(self) -> bool:
         return self.at.evaluations_since_best >= (self.config.evaluation.patience or math.inf)
 
-    def _overdue(self) -> bool:
-        return time.monotonic() - self._saved_time >= 60 * self.config.training.checkpoint_minutes
+    def _checkpoint_is_due(self) -> bool:
+        settings = self.config.training
+        if settings.checkpoint_every:
+            return self.at.step % settings.checkpoint_every == 0
+        return self._agreed(lambda: time.monotonic() - self._saved_time >= 60 * settings.checkpoint_minutes)
 
     def _agreed(self, question: Callable[[], bool]) -> bool:
         """The main process's answer, so that all ranks take the same branch."""

@@ -138,6 +138,8 @@ def check_data(config: Config, split: Split, description: dict[str, Any]) -> lis
             f"Only {counted(prompts, 'prompt')} will be held out, and a verdict needs {MIN_PROMPTS}. "
             "Raise the held-out share, or add data."
         )
+    if 0 < config.evaluation.max_examples < MIN_PROMPTS <= prompts:
+        warnings.append(f"A verdict needs {MIN_PROMPTS} held-out prompts. Raise evaluation.max_examples.")
     if not split.validation and (config.evaluation.keep_best or config.evaluation.patience):
         raise InputError("keep_best and patience need held-out data, and this dataset is too small to hold any out.")
     return warnings

@@ -1,32 +1,37 @@
-"""An experiment's data, read, checked, split and encoded before any weights are loaded."""
+"""An experiment's data, read, checked, split and encoded before any weights are loaded, as far as its plan needs."""
 
 import time
 from dataclasses import dataclass
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from llm_studio import __version__
 from llm_studio.data import stored
 from llm_studio.data.audit import audit_sources
 from llm_studio.data.examples import Example, kind_of, text_of
 from llm_studio.data.findings import Finding
-from llm_studio.data.split import split_examples
+from llm_studio.data.split import split_examples, spread_over_prompts
 from llm_studio.encoding.encoder import Encoder
 from llm_studio.encoding.loading import encoder_for
+from llm_studio.encoding.on_demand import OnDemand
 from llm_studio.encoding.tokens import Encoded
 from llm_studio.errors import InputError
 from llm_studio.files import fingerprint
 from llm_studio.models.description import describe_model
 from llm_studio.models.identity import identity
 from llm_studio.models.pretrained import Pretrained
+from llm_studio.models.ref import ModelRef
+from llm_studio.scoring.units import Unit
 from llm_studio.settings.config import Config, DataSettings, ReadingSettings
 from llm_studio.training.journal import Journal
+from llm_studio.training.plan import EpochPlan, Plan, ShortPlan
 from llm_studio.training.preflight import check_data
+from llm_studio.training.units import UnitSource, make_units
 from llm_studio.wording import listed
 
 _PROBES = 3
+_PACKAGES = ("torch", "transformers", "peft", "accelerate")
 
 
 @dataclass(frozen=True)
@@ -36,8 +41,9 @@ class Prepared:
     source: Pretrained
     identity: str
     encoder: Encoder
-    train: list[Encoded]
+    plan: Plan
     validation: list[Encoded]
+    held_out_units: list[Unit]
     sample_prompts: dict[str, str]
     probes: list[tuple[Example, Encoded]]  # Short examples with which exports are verified.
 
@@ -45,62 +51,94 @@ class Prepared:
 def prepare(config: Config, journal: Journal) -> Prepared:
     earlier = journal.run.facts()
     # A resumed run keeps the revision that it began with, even if the Hub has moved on.
-    model = config.model.model_copy(update={"revision": earlier.get("revision") or config.model.revision})
+    model = ModelRef.of(config.model).with_changes(revision=earlier.revision or config.model.revision)
     description, folder = describe_model(model)
-    if not Path(model.name).is_dir():
-        model = model.model_copy(update={"revision": folder.name})
-    examples, held_out, remarks = _read(config.data)
-    split = split_examples(examples, held_out, config.data)
-    warnings = check_data(config, split, description)
+    if not Path(model.base).is_dir():
+        model = model.with_changes(revision=folder.name)
+    examples, validation_file, notes = _read(config.data)
+    split = split_examples(examples, validation_file, config.data)
+    notes += check_data(config, split, description)
+    held_out = spread_over_prompts(split.validation, config.evaluation.max_examples, config.data.split_seed)
+    if len(held_out) < len(split.validation):
+        notes.append(
+            f"Each evaluation scores {len(held_out):,} of the {len(split.validation):,} held-out examples. "
+            "Raise evaluation.max_examples for a tighter interval."
+        )
     everything = [*split.train, *split.validation]
     source = Pretrained.find(model, images=any(example.images for example in everything))
     encoder = encoder_for(source, config.data, everything)
-    if "date" in earlier:
-        encoder.chat.today = date.fromisoformat(earlier["date"])
+    if earlier.date:
+        encoder.chat.today = date.fromisoformat(earlier.date)
+
     started = time.perf_counter()
-    (train, cuts), (validation, held_out_cuts) = encoder.encode(split.train), encoder.encode(split.validation)
-    if not train:
-        raise InputError(f"No example is left for this model. {' '.join(map(_described, cuts))}")
-    facts: dict[str, Any] = {
-        "data_hash": fingerprint(
-            [[(e.label, [s.digest for s in e.sides]) for e in part] for part in (train, validation)]
-        ),
-        "model_hash": identity(config, folder),
-    }
-    for name, what in (("data_hash", "data"), ("model_hash", "model")):
-        if earlier.get(name, facts[name]) != facts[name]:
+    encoding = OnDemand(encoder, split.train)
+    plan = _plan(config, split.train, encoding, encoder.limits.max_length, encode_all=earlier.format == 1)
+    train, (validation, held_out_cuts) = encoding.kept(), encoder.encode(held_out)
+    data_hash, model_hash = fingerprint([_contents(train), _contents(validation)]), identity(model, folder)
+    for what, was, now in (("data", earlier.data_hash, data_hash), ("model", earlier.model_hash, model_hash)):
+        if was not in (None, now):
             raise InputError(
                 f"The {what} has changed since this run began, so it cannot go on. Start a new experiment."
             )
+    is_partial = plan.steps < plan.steps_per_epoch
     journal.record(
-        **facts,
-        held_out_hash=fingerprint(sorted(fingerprint(example.record()) for example in split.validation)),
+        data_hash=data_hash,
+        model_hash=model_hash,
+        held_out_hash=fingerprint(sorted(fingerprint(example.record()) for example in held_out)),
         revision=model.revision,
         date=encoder.chat.today.isoformat(),
         model_kind=source.kind,
         data_kind=kind_of(split.train[0]),
-        train_examples=len(train),
+        train_examples=len(split.train) - encoding.set_aside(),
+        used_examples=len({unit.key for unit in plan.used_units()}) if is_partial else None,
         held_out_examples=len(validation),
         encoding_seconds=round(time.perf_counter() - started, 3),
-        versions={"preference-studio": __version__}
-        | {n: version(n) for n in ("torch", "transformers", "peft", "accelerate")},
+        versions={"preference-studio": __version__} | {name: version(name) for name in _PACKAGES},
     )
-    held_out_notes = [f"In the held-out data: {_described(finding)}" for finding in held_out_cuts]
-    for text in [*remarks, *map(_described, cuts), *held_out_notes, *encoder.chat.notes, *warnings]:
+    notes += map(_described, encoding.findings())
+    notes += (f"In the held-out data: {_described(finding)}" for finding in held_out_cuts)
+    for text in [*notes, *encoder.chat.notes]:
         journal.note(text)
-    by_key = {example.key: example for example in split.validation}
-    sampled = list({e.prompt_key: e.key for e in validation}.values())[: config.evaluation.samples]
-    shortest = sorted(train, key=lambda encoded: len(encoded.sides[0]))[:_PROBES]
-    probed = {example.key: example for example in split.train if any(example.key == e.key for e in shortest)}
     return Prepared(
         source=source,
-        identity=facts["model_hash"],
+        identity=model_hash,
         encoder=encoder,
-        train=train,
+        plan=plan,
         validation=validation,
-        sample_prompts={key: "\n\n".join(map(text_of, by_key[key].prompt)) for key in sampled},
-        probes=[(probed[encoded.key], encoded) for encoded in shortest],
+        held_out_units=make_units(validation, config.objective, encoder.limits.max_length, config.training.seed),
+        sample_prompts=_sample_prompts(held_out, validation, config.evaluation.samples),
+        probes=_shortest(split.train, train),
     )
+
+
+def _plan(config: Config, examples: list[Example], encoding: OnDemand, max_length: int, *, encode_all: bool) -> Plan:
+    objective, settings = config.objective, config.training
+    if not encode_all:
+        source = UnitSource(examples, encoding.get, objective, max_length, settings.seed)
+        if plan := ShortPlan.of(source, settings, encoding.encode):
+            return plan
+    encoding.encode(range(len(examples)))
+    if not (kept := encoding.kept()):
+        raise InputError(f"No example is left for this model. {' '.join(map(_described, encoding.findings()))}")
+    if not (units := make_units(kept, objective, max_length, settings.seed)):
+        raise InputError("No good answer is left to train on. Check the labels and data.max_length.")
+    return EpochPlan(units, settings)
+
+
+def _contents(examples: list[Encoded]) -> list[tuple[bool | None, list[str]]]:
+    return [(example.label, [side.digest for side in example.sides]) for example in examples]
+
+
+def _sample_prompts(examples: list[Example], encoded: list[Encoded], count: int) -> dict[str, str]:
+    """The texts of the first distinct prompts, by the key of an example that has each."""
+    by_key = {example.key: example for example in examples}
+    keys = list({each.prompt_key: each.key for each in encoded}.values())[:count]
+    return {key: "\n\n".join(map(text_of, by_key[key].prompt)) for key in keys}
+
+
+def _shortest(examples: list[Example], encoded: list[Encoded]) -> list[tuple[Example, Encoded]]:
+    by_key = {example.key: example for example in examples}
+    return [(by_key[each.key], each) for each in sorted(encoded, key=lambda each: len(each.sides[0]))[:_PROBES]]
 
 
 def _read(data: DataSettings) -> tuple[list[Example], list[Example] | None, list[str]]:

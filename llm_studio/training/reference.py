@@ -6,45 +6,42 @@ from pathlib import Path
 
 from llm_studio.encoding.tokens import Tokens
 from llm_studio.files import default_home, fingerprint, make_home, read_json, write_json
-from llm_studio.scoring.batching import distinct
-from llm_studio.scoring.budget import Budget
-from llm_studio.scoring.tables import ScoreTable, score_all
+from llm_studio.scoring.engine import Engine
+from llm_studio.scoring.layouts import distinct
+from llm_studio.scoring.tables import Score, ScoreTable
 
 
-def reference_scores(
-    budget: Budget,
-    sequences: Iterable[Tokens],
-    stored: Path,
-    conditions: Sequence[object],
-    keep_going: Callable[[float], bool],
-    *,
-    fresh_adapter: bool,
-) -> tuple[ScoreTable | None, int]:
-    """The scores (None if `keep_going` ended the pass), and how many were already known.
+class ReferencePass:
+    def __init__(self, engine: Engine, sequences: Iterable[Tokens], stored: Path, conditions: Sequence[object]) -> None:
+        """Runs with equal `conditions` share a cache."""
+        self._engine, self._stored = engine, stored
+        self._cache = default_home() / "cache" / fingerprint(conditions)
+        wanted, runtime = distinct(sequences), engine.runtime
+        self.known = runtime.gather(self._look_up({tokens.digest for tokens in wanted}) if runtime.is_main else {})[0]
+        self.missing = [tokens for tokens in wanted if tokens.digest not in self.known]
 
-    The model must still have its starting weights. Runs with equal `conditions` share a cache.
-    """
-    runtime, wanted = budget.runtime, distinct(sequences)
-    cache = default_home() / "cache" / fingerprint(conditions)
-    known = runtime.gather(_known({t.digest for t in wanted}, stored, cache) if runtime.is_main else {})[0]
-    # A fresh adapter adds zero, so leaving it out only saves time.
-    with budget.scorer.model.disable_adapter() if fresh_adapter else nullcontext():
-        scored = score_all(budget, (tokens for tokens in wanted if tokens.digest not in known), keep_going)
-    table = known | scored
-    if runtime.is_main:
-        with suppress(ValueError):  # Scores that are not finite are not kept; the first step reports them.
-            write_json(stored, table)
-            if scored:
-                with suppress(OSError):  # A run does not depend on the cache.
-                    make_home(default_home())
-                    cache.mkdir(parents=True, exist_ok=True)
-                    write_json(cache / f"{fingerprint(list(scored))}.json", scored, durable=False)
-    return table if len(table) == len(wanted) else None, len(known)
+    def complete(self, keep_going: Callable[[float], bool], *, fresh_adapter: bool) -> ScoreTable | None:
+        """None if `keep_going` ended the pass. The model must still have its starting weights."""
+        # A fresh adapter adds zero, so leaving it out only saves time.
+        with self._engine.scorer.model.disable_adapter() if fresh_adapter else nullcontext():
+            scored = self._engine.score_all(self.missing, keep_going)
+        if self._engine.runtime.is_main:
+            with suppress(ValueError):  # Scores that are not finite are not kept; the first step reports them.
+                write_json(self._stored, self.known | scored)
+                self._add_to_cache(scored)
+        return self.known | scored if len(scored) == len(self.missing) else None
 
+    def _add_to_cache(self, scored: ScoreTable) -> None:
+        if scored:
+            with suppress(OSError):  # A run does not depend on the cache.
+                make_home(default_home())
+                self._cache.mkdir(parents=True, exist_ok=True)
+                write_json(self._cache / f"{fingerprint(list(scored))}.json", scored, durable=False)
 
-def _known(digests: set[str], stored: Path, cache: Path) -> ScoreTable:
-    known: ScoreTable = {}
-    for path in [stored, *sorted(cache.glob("*.json"))]:
-        if len(known) < len(digests):
-            known = {digest: row for digest, row in (read_json(path) or {}).items() if digest in digests} | known
-    return known
+    def _look_up(self, digests: set[str]) -> ScoreTable:
+        known: ScoreTable = {}
+        for path in [self._stored, *sorted(self._cache.glob("*.json"))]:
+            if len(known) < len(digests):
+                rows = read_json(path) or {}
+                known = {digest: Score(*row) for digest, row in rows.items() if digest in digests} | known
+        return known

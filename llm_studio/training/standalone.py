@@ -5,18 +5,25 @@ from pathlib import Path
 from typing import Any
 
 from llm_studio.errors import InputError
+from llm_studio.export.formats import FORMATS
 from llm_studio.models.description import describe_model
 from llm_studio.models.hardware import find_gpus
+from llm_studio.models.ref import ModelRef
 from llm_studio.records.job_log import job_log, log
 from llm_studio.records.run_folder import RunFolder
-from llm_studio.settings.config import Config, flattened
-from llm_studio.settings.loading import ConfigSource, load_config
+from llm_studio.settings.config import EARLIER_DEFAULTS, Config, flattened, with_values
+from llm_studio.settings.loading import ConfigSource, config_values, load_config
 from llm_studio.training.launch import launch, run_rank
 from llm_studio.training.preflight import check_devices, check_model, check_trackers, with_adapter_settings
 from llm_studio.wording import listed
 
 # These may differ when a run is resumed: they do not change what is learnt.
 _FREE_ON_RESUME = ("name", "hardware.", "tracking.", "training.checkpoint_", "training.keep_checkpoints")
+# What a run writes. Its log is only ever added to.
+_RUN_ENTRIES = (
+    *("config.yaml", "run.json", "report.json", "outcome.json", "progress.json", "reference.json", "probes.json"),
+    *("metrics.jsonl", "samples.jsonl", "held_out.jsonl", "adapter", "model", "checkpoints", "stop", *FORMATS),
+)
 
 
 def train(config: ConfigSource, folder: str | Path, *, resume: bool = False) -> dict[str, Any] | None:
@@ -24,7 +31,8 @@ def train(config: ConfigSource, folder: str | Path, *, resume: bool = False) -> 
 
     `config` is a Config, a dict or a YAML file. Under torchrun, every rank makes the same call.
     """
-    settings, run = with_adapter_settings(load_config(config)), RunFolder(Path(folder).expanduser().resolve())
+    run = RunFolder(Path(folder).expanduser().resolve())
+    settings = with_adapter_settings(load_config(_with_stored_defaults(config, run) if resume else config))
     check_trackers(settings)
     in_torchrun = "RANK" in os.environ
     launched = ("1", os.environ.get("WORLD_SIZE"), os.environ.get("LOCAL_WORLD_SIZE"))
@@ -32,21 +40,35 @@ def train(config: ConfigSource, folder: str | Path, *, resume: bool = False) -> 
         raise InputError("torchrun decides the processes and their GPUs. Remove hardware.processes and hardware.gpus.")
     if in_torchrun and os.environ["RANK"] != "0":
         run_rank(settings, run)
-        return run.report()
+    else:
+        _lead(settings, run, resume=resume, in_torchrun=in_torchrun)
+    report = run.report()
+    return report.plain() if report else None
+
+
+def _lead(config: Config, run: RunFolder, *, resume: bool, in_torchrun: bool) -> None:
     gpus = find_gpus()
     if not in_torchrun:
-        check_devices(settings, gpus)
-    warnings = check_model(settings, describe_model(settings.model)[0], gpus)
-    _check_folder(settings, run, resume)
+        check_devices(config, gpus)
+    warnings = check_model(config, describe_model(ModelRef.of(config.model))[0], gpus)
+    _check_folder(config, run, resume)
     with run.claim():
         run.reset()
-        run.write_config(settings)
+        run.write_config(config)
         with job_log(run):
             for warning in warnings:
                 log.warning(warning)
-            chosen = ",".join(gpus[index].uuid for index in settings.hardware.gpus) if gpus else ""
-            launch(settings, run, {"CUDA_VISIBLE_DEVICES": chosen} if chosen else {})
-    return run.report()
+            chosen = ",".join(gpus[index].uuid for index in config.hardware.gpus) if gpus else ""
+            run.finish(launch(config, run, {"CUDA_VISIBLE_DEVICES": chosen} if chosen else {}))
+
+
+def _with_stored_defaults(config: ConfigSource, run: RunFolder) -> dict[str, Any]:
+    """A run from an earlier release goes on as it began, where a setting's default has changed since."""
+    values = config_values(config)
+    if not run.facts().data_hash:
+        return values
+    stored = flattened(run.config().model_dump())
+    return with_values(values, {key: stored[key] for key in EARLIER_DEFAULTS if key not in flattened(values)})
 
 
 def _check_folder(config: Config, run: RunFolder, resume: bool) -> None:
@@ -54,16 +76,20 @@ def _check_folder(config: Config, run: RunFolder, resume: bool) -> None:
         run.path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot make the folder {run.path}: {error.strerror}. Choose another.") from None
-    has_begun = "data_hash" in run.facts()
+    has_begun = bool(run.facts().data_hash)
     if has_begun and not resume:
         raise InputError(f"{run.path} already holds a run. Add --resume to go on with it, or choose another folder.")
-    ours = (run.path / "job.lock").exists() or has_begun
-    if not ours and any((run.path / name).exists() for name in ("config.yaml", "adapter", "model", "checkpoints")):
-        raise InputError(f"{run.path} holds files that a run would replace. Choose an empty folder.")
     if has_begun:
-        old, new = (
-            flattened(each.model_dump()) | {"training.learning_rate": each.learning_rate}
-            for each in (run.config(), config)
-        )
-        if changed := [k for k in old | new if old.get(k) != new.get(k) and not k.startswith(_FREE_ON_RESUME)]:
+        old, new = _learning_settings(run.config()), _learning_settings(config)
+        if changed := [key for key in old | new if old.get(key) != new.get(key)]:
             raise InputError(f"A resumed run must keep its settings, but {listed(changed)} changed. Use a new folder.")
+        return
+    # An attempt that failed before it began has left its lock and its config, and nothing of worth.
+    own = ("config.yaml", "run.json", "outcome.json", "progress.json", "stop") if run.was_claimed() else ()
+    if taken := [name for name in _RUN_ENTRIES if name not in own and (run.path / name).exists()]:
+        raise InputError(f"{run.path} holds files that a run would replace: {listed(taken)}. Choose an empty folder.")
+
+
+def _learning_settings(config: Config) -> dict[str, Any]:
+    settings = flattened(config.model_dump()) | {"training.learning_rate": config.learning_rate}
+    return {key: value for key, value in settings.items() if not key.startswith(_FREE_ON_RESUME)}

@@ -10,18 +10,18 @@ from llm_studio.encoding.tokens import Tokens
 from llm_studio.errors import RunError
 from llm_studio.models.adapters import trainable
 from llm_studio.objectives.losses import loss
-from llm_studio.scoring.batching import cost, in_sharing_order
-from llm_studio.scoring.budget import Budget
+from llm_studio.scoring.engine import Engine
+from llm_studio.scoring.layouts import sequences_of
 from llm_studio.scoring.scorer import Scores
-from llm_studio.scoring.tables import ScoreTable, answers, figures, merged, score_all, tabulate, totals
-from llm_studio.scoring.units import Unit
+from llm_studio.scoring.tables import ScoreTable, answers, figures, merged, tabulate, totals
+from llm_studio.scoring.units import Unit, scored, trained
 from llm_studio.settings.config import Config
 
 
 class Stepper:
-    def __init__(self, config: Config, budget: Budget, reference: ScoreTable) -> None:
-        self.config, self.budget, self.reference = config, budget, reference
-        self.scorer, self.runtime = budget.scorer, budget.runtime
+    def __init__(self, config: Config, engine: Engine, reference: ScoreTable) -> None:
+        self.config, self.engine, self.reference = config, engine, reference
+        self.scorer, self.runtime, self.budget = engine.scorer, engine.runtime, engine.budget
         self.weights = trainable(self.scorer.model)
         self.optimizer = _optimizer(config, list(self.weights.values()))
         self.scaler = torch.amp.GradScaler(self.runtime.device.type, 2.0**12, enabled=self.runtime.precision == "fp16")
@@ -53,18 +53,18 @@ class Stepper:
         """Leaves the whole step's gradient in every process's weights, and returns the step's scores."""
         mismatched = [unit.mismatched for unit in units if unit.mismatched is not None]
         together = bool(mismatched) and self._cheaper_together(units)
-        table = score_all(self.budget, mismatched) if mismatched and not together else {}
+        table = self.engine.score_all(mismatched) if mismatched and not together else {}
 
         def accumulate() -> ScoreTable:
             self.optimizer.zero_grad(set_to_none=True)
             self.tokens_computed = 0
-            torch.manual_seed(hash((self.config.training.seed, number, self.runtime.accelerator.process_index)) % 2**63)
+            torch.manual_seed(hash((self.config.training.seed, number, self.runtime.rank)) % 2**63)
             if together and self._cheaper_together(units):
                 return tabulate([self._micro_batch(units, units, None)])
             if together:  # Memory ran out, and there is only this process.
-                table.update(score_all(self.budget, mismatched))
-            mine = self.runtime.share(in_sharing_order(units, _trained, self.scorer.layout), self.scorer.layout)
-            return tabulate([self._micro_batch(batch, units, table) for batch in self.budget.batches(mine, _trained)])
+                table.update(self.engine.score_all(mismatched))
+            mine = self.engine.own_share(units, trained)
+            return tabulate([self._micro_batch(batch, units, table) for batch in self.budget.batches(mine, trained)])
 
         # Real micro-batches never synchronise, so ranks may run different numbers of them, and one may redo its own
         # after running out of memory. One weightless pass then makes DDP average the gradients.
@@ -79,8 +79,8 @@ class Stepper:
         self, units: Sequence[Unit], whole_step: Sequence[Unit], mismatched: ScoreTable | None
     ) -> tuple[list[Tokens], Scores]:
         """With no `mismatched` scores, they are computed here, on the same prompts."""
-        batch = self.budget.take(units, (lambda unit: unit.scored) if mismatched is None else _trained)
-        self.tokens_computed += cost((tokens for unit in units for tokens in unit.trained), self.scorer.layout)
+        batch = self.budget.take(units, scored if mismatched is None else trained)
+        self.tokens_computed += self.scorer.layout.cost(sequences_of(units, trained))
         self.scorer.use_dropout(bool(self.config.lora and self.config.lora.dropout))
         try:
             scores = self.wrapped(batch)
@@ -101,12 +101,12 @@ class Stepper:
         """KTO's reference point must be known before any backward pass. When the step is one micro-batch, its
         mismatched answers can ride on the same prompts, at the price of a backward pass through them."""
         layout = self.scorer.layout
-        joint = cost((tokens for unit in units for tokens in unit.scored), layout)
-        trained = cost((tokens for unit in units for tokens in unit.trained), layout)
-        apart = cost((unit.mismatched for unit in units if unit.mismatched is not None), layout)
+        joint = layout.cost(sequences_of(units, scored))
+        without = layout.cost(sequences_of(units, trained))
+        apart = layout.cost(unit.mismatched for unit in units if unit.mismatched is not None)
         has_dropout = self.config.lora and self.config.lora.dropout
         fits = self.runtime.processes == 1 and len(units) > 1 and joint <= self.budget.limit
-        return fits and not has_dropout and 2 * joint < 2 * trained + apart
+        return fits and not has_dropout and 2 * joint < 2 * without + apart
 
     def state(self) -> dict[str, Any]:
         return {
@@ -136,10 +136,6 @@ def require_finite(found: dict[str, float], when: str) -> None:
             f"The loss or its gradient stopped being a finite number {when}, so training was stopped. Earlier "
             "checkpoints are kept. Lower the learning rate, or use bf16 or fp32 in place of fp16."
         )
-
-
-def _trained(unit: Unit) -> list[Tokens]:
-    return unit.trained
 
 
 def _optimizer(config: Config, weights: list[torch.nn.Parameter]) -> torch.optim.Optimizer:

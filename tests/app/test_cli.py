@@ -7,7 +7,8 @@ import zipfile
 import yaml
 
 from llm_studio.records.run_folder import RunFolder
-from tests.support.engine import losses
+from llm_studio_app.commands.terminal import printable
+from tests.support.engine import chat_with, losses
 from tests.support.processes import COMMAND, cli, until
 from tests.support.tables import assistant, pairs, user, write_csv
 
@@ -68,7 +69,11 @@ def test_train_stops_on_ctrl_c_resumes_exports_and_chats(tmp_path, config):
     assert "Verified" in cli("export", run.path, "--format", "adapter", "--output", tmp_path / "a.zip").stderr
     assert "adapter_config.json" in zipfile.ZipFile(tmp_path / "a.zip").namelist()
     assert "already exists" in cli("export", run.path, "--output", tmp_path / "a.zip", status=2).stderr
-    assert cli("chat", run.path, "--max-tokens", 4, input="Hi\nAgain\n").stdout.count("\n") >= 2
+    chat = chat_with(run)
+    first = chat.answer("tuned", [user("Hi")], 6, lambda text: True)
+    second = chat.answer("tuned", [user("Hi"), assistant(first), user("Again")], 6, lambda text: True)
+    printed = cli("chat", run.path, "--max-tokens", 6, input="Hi\nAgain\n").stdout
+    assert first and second and printed == printable(f"{first}\n{second}\n")
     assert not (tmp_path / "home/studio.db").exists()
 
 

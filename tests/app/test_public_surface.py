@@ -11,7 +11,7 @@ import typer.main
 import llm_studio
 from llm_studio.data.roles import ROLES
 from llm_studio.settings.config import OBJECTIVES, SECTIONS, Config
-from llm_studio.studio.records import Dataset, Experiment
+from llm_studio.studio.descriptions import Dataset, Experiment, Job
 from llm_studio_app import api, cli
 from tests.support.processes import Server, until
 from tests.support.tables import pairs
@@ -22,7 +22,7 @@ PINNED = (Path(__file__).parents[1] / "fixtures/public-surface.txt").read_text()
 def surface():
     studio = llm_studio.Studio()
     calls = {name: getattr(llm_studio, name) for name in ("train", "check", "Studio")}
-    for part in ("datasets", "experiments", "results", "exports"):
+    for part in ("datasets", "experiments", "results", "exports", "jobs", "disk"):
         calls |= {
             f"Studio.{part}.{name}": call
             for name, call in inspect.getmembers(getattr(studio, part), inspect.ismethod)
@@ -33,7 +33,9 @@ def surface():
         parameters = [each.replace(annotation=each.empty) for each in inspect.signature(call).parameters.values()]
         yield f"python {name}{inspect.Signature(parameters)}"
     yield from (
-        f"python {kind.__name__}.{field.name}" for kind in (Dataset, Experiment) for field in dataclasses.fields(kind)
+        f"python {kind.__name__}.{field.name}"
+        for kind in (Dataset, Experiment, Job)
+        for field in dataclasses.fields(kind)
     )
     yield from commands(typer.main.get_command(cli.app), "llm-studio")
     yield from (f"http {method} /api/v1{route.path}" for route in api.router.routes for method in route.methods)
@@ -85,7 +87,7 @@ def stored_results(config, folder):
 
 def http_results(client, studio, table, model):
     def call(method, route, **options):
-        reply = client.request(method, "api/v1/" + route.format(dataset_id=1, experiment_id=1), **options)
+        reply = client.request(method, "api/v1/" + route.format(dataset_id=1, experiment_id=1, job_id=1), **options)
         return f"{method} /api/v1/{route}", reply.raise_for_status().json()
 
     def wait_for(route, condition):
@@ -113,7 +115,15 @@ def http_results(client, studio, table, model):
     yield call("POST", f"{experiment}/merge")
     studio.exports.push(1, "owner/pinned", wait=True)
     yield wait_for(f"{experiment}/exports", lambda found: found["merged"])
-    for route in ("datasets", "datasets/{dataset_id}", "datasets/{dataset_id}/audit", "experiments"):
+    for route in (
+        "datasets",
+        "datasets/{dataset_id}",
+        "datasets/{dataset_id}/audit",
+        "experiments",
+        "jobs?ended=1",
+        "jobs/{job_id}",
+        "disk",
+    ):
         yield call("GET", route)
     for route in ("metrics", "report"):
         yield call("GET", f"{experiment}/{route}")

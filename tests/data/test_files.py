@@ -231,7 +231,7 @@ CELL = st.text(st.characters(exclude_categories=["Cs", "Cc"], include_characters
 def test_any_text_survives_a_csv(cells, separator):
     writer = csv.writer(buffer := io.StringIO(), delimiter=separator)
     writer.writerows([("prompt", "answer"), *cells])
-    found = sources._read_bytes(buffer.getvalue().encode(), "t.csv", None)
+    found = sources.read_content(buffer.getvalue().encode(), "t.csv", None)
     assert [tuple(row.values()) for _, row in found.rows()] == cells
 
 
@@ -242,7 +242,7 @@ def test_any_text_survives_a_csv(cells, separator):
 )
 def test_any_bytes_give_a_table_or_a_clear_refusal(noise, start, name):
     try:
-        assert len(sources._read_bytes(start + noise, name, None).frame) > 0
+        assert len(sources.read_content(start + noise, name, None).frame) > 0
     except InputError as error:
         assert str(error).endswith(".")
 

@@ -8,7 +8,8 @@ from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.encoder import Encoder
 from llm_studio.encoding.loading import load_encoder
 from llm_studio.encoding.preview import inspect
-from llm_studio.settings.config import LengthSettings, ModelSettings
+from llm_studio.models.ref import ModelRef
+from llm_studio.settings.config import LengthSettings
 from tests.support import models
 from tests.support.tables import assistant, image_bytes, read, system, user
 
@@ -45,7 +46,7 @@ def test_only_the_last_answer_is_trained_with_one_end_token_that_is_also_the_pad
 
 def test_the_real_smollm2_tokenizer_gives_what_inference_sends():
     examples = read([{"prompt": "Hi", "chosen": "Hello!", "rejected": "No."}]).examples
-    encoder = load_encoder(ModelSettings(name=models.SMOL), LengthSettings(), examples)
+    encoder = load_encoder(ModelRef(base=models.SMOL), LengthSettings(), examples)
     side, real = encoder.encode(examples)[0][0].sides[0], encoder.chat.tokenizer
     assert side.prompt.tolist() == real.apply_chat_template([user("Hi")], add_generation_prompt=True)["input_ids"]
     assert (real.decode(side.answer), real.pad_token) == ("Hello!<|im_end|>", "<|im_end|>")
@@ -159,7 +160,7 @@ def test_image_tokens_are_never_cut(tiny):
             for text in ("a", "word " * 40)
         ]
     ).examples
-    encoded, findings = load_encoder(ModelSettings(name=tiny("llava")), LengthSettings(max_length=32), examples).encode(
+    encoded, findings = load_encoder(ModelRef(base=tiny("llava")), LengthSettings(max_length=32), examples).encode(
         examples
     )
     assert [(side.prompt == 3).sum() for each in encoded for side in each.sides] == [4, 4]

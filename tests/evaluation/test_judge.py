@@ -11,7 +11,7 @@ ONE = [Comparison("Hi", "rude", "kind")]
 
 def tally(decide, **options):
     with JudgeStandIn(decide) as server:
-        counts = Judge(f"{server.url}/v1", "model", "secret-key", pause=0, **options).tally(ONE)
+        counts = Judge(f"{server.url}/v1", "model", "secret-key", **options).tally(ONE)
     return [name for name, count in counts.items() if count], server.keys
 
 
@@ -26,5 +26,5 @@ def test_passing_faults_are_retried_and_lasting_ones_explained():
     assert tally(lambda a, b: next(replies))[0] == ["start"]
     with pytest.raises(RunError, match="status 401"):
         tally(lambda a, b: 401)
-    with pytest.raises(RunError, match="timed out"):
-        tally(lambda a, b: time.sleep(1), timeout=0.05)
+    with pytest.raises(RunError, match="did not answer in time"):
+        tally(lambda a, b: time.sleep(1), timeout=0.05, tries=1)

@@ -5,20 +5,16 @@ from llm_studio.evaluation.intervals import clustered_auc, clustered_share
 from llm_studio.evaluation.measures import measures
 from llm_studio.evaluation.notes import training_notes
 from llm_studio.evaluation.report import build_report, with_statuses
+from llm_studio.records.results import HeldOutResult, Sample
 
 
 def result(prompt, before, after, tokens=(4, 4), label=None):
-    return {
-        "prompt": str(prompt),
-        "before": list(before),
-        "after": list(after),
-        "tokens": list(tokens)[: len(before)],
-        "label": label,
-    }
+    scores = {"before": before, "after": after, "tokens": tokens[: len(before)]}
+    return HeldOutResult(key="1", rows=[1], prompt=str(prompt), label=label, **scores)
 
 
 def report(results, picked=False):
-    return build_report(results, 9, None, None, picked=picked)
+    return build_report(results, 9, [], [], picked=picked)
 
 
 def moved(gains):
@@ -46,9 +42,14 @@ def test_the_interval_for_labelled_answers_covers_about_95_percent(shift, truth)
     assert 0.935 <= np.mean([share.low <= truth <= share.high for share in shares]) <= 0.985
 
 
+def test_two_prompts_give_students_interval_at_one_degree_of_freedom():
+    # Wilson's upper end for no wins in 2 is t² / (2 + t²), and the tables give t = 12.706.
+    assert clustered_share(np.zeros(2), ["a", "b"]).high == pytest.approx(12.706**2 / (2 + 12.706**2), abs=1e-5)
+
+
 def test_coin_flips_are_called_better_no_more_often_than_the_interval_allows():
     random = np.random.default_rng(0)
-    assert np.mean([report(moved(random.normal(size=60)))["verdict"] == "better" for _ in range(600)]) <= 0.035
+    assert np.mean([report(moved(random.normal(size=60))).verdict == "better" for _ in range(600)]) <= 0.035
 
 
 @pytest.mark.parametrize(
@@ -62,29 +63,31 @@ def test_coin_flips_are_called_better_no_more_often_than_the_interval_allows():
     ],
 )
 def test_the_verdict_follows_the_interval(gains, verdict):
-    assert report(moved(gains))["verdict"] == verdict
+    assert report(moved(gains)).verdict == verdict
 
 
 def test_many_pairs_of_few_prompts_are_too_few():
     assert (
-        report([each | {"prompt": str(n % 5)} for n, each in enumerate(moved([1] * 200))])["verdict"]
+        report([each.with_changes(prompt=str(n % 5)) for n, each in enumerate(moved([1] * 200))]).verdict
         == "too_few_examples"
     )
 
 
-def test_the_grounds_are_those_worked_out_by_hand():
+def test_the_measures_are_those_worked_out_by_hand():
     results = [
         result(0, (-8, -2), (-7, -2), (4, 2)),
         result(1, (-4, -6), (-2, -9), (2, 4)),
         result(2, (-4, -4), (-9, -4), (4, 2)),
     ]
-    found = build_report(results, 9, [{"tokens": 4, "cut": False}], [{"tokens": 9, "cut": True}], picked=True)
+    sample = Sample(rows=[1], prompt="", text="", tokens=4, cut=False)
+    built = build_report(results, 9, [sample], [sample.with_changes(tokens=9, cut=True)], picked=True)
+    found = built.plain()
     assert found["reward_accuracy"] == found["by_length"]["longer_wins"] == pytest.approx(2 / 3)
     assert found["ranking_accuracy"] == pytest.approx({"before": 1 / 3, "after": 1 / 3})
     assert [found["by_length"][name]["reward_accuracy"] for name in ("chosen_shorter", "chosen_longer")] == [1, 0.5]
     assert (found["chosen_likelihood"]["before"], found["chosen_likelihood"]["after"]) == (-1.6, -1.8)
-    assert [each["status"] for each in with_statuses(results)] == ["same", "fixed", "suspect"]
-    assert {name: value for name, value, _ in measures(found)}.items() >= {
+    assert [each.status for each in with_statuses(results)] == ["same", "fixed", "suspect"]
+    assert {name: value for name, value, _ in measures(built)}.items() >= {
         "Generated length": "4 → 9",
         "Checkpoint": "step 9",
     }.items()
@@ -94,8 +97,8 @@ def test_labelled_answers_and_answers_alone_have_their_own_measures():
     # Everything became less likely, but the bad answers more so.
     labelled = report([result(n, [-10], [-11 if n % 2 else -15], label=bool(n % 2)) for n in range(30)])
     alone = report([result(n, [-8], [-4]) for n in range(30)])
-    assert (labelled["kind"], labelled["verdict"], labelled["reward_accuracy"]) == ("labelled", "better", 1)
-    assert (alone["verdict"], alone["chosen_likelihood"]["perplexity_after"]) == ("better", pytest.approx(np.e))
+    assert (labelled.kind, labelled.verdict, labelled.reward_accuracy) == ("labelled", "better", 1)
+    assert (alone.verdict, alone.chosen_likelihood.perplexity_after) == ("better", pytest.approx(np.e))
 
 
 def lines(losses, every=1, **more):

@@ -11,14 +11,20 @@ from safetensors.torch import load_file, save_file
 
 from llm_studio import InputError
 from llm_studio.encoding import chat_format
-from llm_studio.export import bundle, weights
+from llm_studio.export import archive, weights
+from llm_studio.export.formats import FORMATS
 from llm_studio.files import read_lines
-from llm_studio.generation.chat import ModelPair
-from tests.support.engine import train
+from llm_studio.records.verification import describe_verification, require_verified, verification
+from tests.support.engine import chat_with, train
 from tests.support.models import SMOL
 from tests.support.tables import user, write_csv
 
 CPU = torch.device("cpu")
+merged = FORMATS["merged"].folder
+
+
+def merge(run):
+    FORMATS["merged"].make(run, "cpu")
 
 
 def run_snippet(folder, monkeypatch):
@@ -35,18 +41,18 @@ def test_the_cards_snippet_answers_as_the_studios_chat_does(config, tmp_path, mo
     # With AVX512-BF16, bitsandbytes answers through a bf16 kernel, whose rounding sends a random model another way.
     monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: False)
     run = train(config(changes, family), tmp_path / "run")
-    zipfile.ZipFile(io.BytesIO(b"".join(bundle.zip_stream(run.weights())))).extractall(tmp_path / "out")
+    zipfile.ZipFile(io.BytesIO(b"".join(archive.zip_stream(run.weights())))).extractall(tmp_path / "out")
     capsys.readouterr()
     run_snippet(tmp_path / "out", monkeypatch)
     assert (
-        capsys.readouterr().out.strip() == ModelPair(run).answer("tuned", [user("Hello!")], 64, lambda text: True) != ""
+        capsys.readouterr().out.strip() == chat_with(run).answer("tuned", [user("Hello!")], 64, lambda text: True) != ""
     )
 
 
 def test_the_card_has_the_method_and_results_and_keeps_names_as_text_and_folders_private(config, pairs_file, tmp_path):
     run = train(config({"name": "<b>x</b> ![](y)"}), tmp_path / "run")
     card = (run.weights() / "README.md").read_text()
-    assert "arXiv:2305.18290" in card and run.report()["summary"] in card and "| lora.rank | 4 |" in card
+    assert "arXiv:2305.18290" in card and run.report().summary in card and "| lora.rank | 4 |" in card
     assert "<b>" not in card and "![" not in card
     assert str(pairs_file.parent) not in card + (run.weights() / "training_config.yaml").read_text()
 
@@ -56,13 +62,13 @@ def test_the_card_has_the_method_and_results_and_keeps_names_as_text_and_folders
 )
 def test_a_merged_model_is_verified_and_serves_as_a_base_model(config, tmp_path, changes):
     run = train(config(changes, "wide"), tmp_path / "run")
-    weights.merge(run, CPU)
-    quantized, check = "model.quantization" in changes, bundle.verification(run.merged)
-    assert {w.dtype for w in load_file(run.merged / "model.safetensors").values()} == {
+    merge(run)
+    quantized, check = "model.quantization" in changes, verification(merged(run))
+    assert {w.dtype for w in load_file(merged(run) / "model.safetensors").values()} == {
         torch.bfloat16 if quantized else torch.float32
     }
-    assert check["passed"] and f"{check['score_difference']:.2g}" in bundle.describe_verification(check)
-    again = train(config({"model.name": str(run.merged)}), tmp_path / "again")
+    assert check.passed and f"{check.score_difference:.2g}" in describe_verification(check)
+    again = train(config({"model.name": str(merged(run))}), tmp_path / "again")
     expected = read_lines(run.metrics_file)[-1]["nll_loss"]
     assert read_lines(again.metrics_file)[0]["nll_loss"] == pytest.approx(expected, abs=0.02 if quantized else 1e-4)
 
@@ -80,7 +86,7 @@ def test_an_export_that_behaves_differently_is_not_offered(config, tmp_path, dam
         )
     weights.verify_weights(run, CPU)
     with pytest.raises(InputError, match="Verification failed"):
-        bundle.require_verified(folder)
+        require_verified(folder)
 
 
 def test_a_template_that_prints_the_date_resumes_and_verifies_on_a_later_day(config, tiny, tmp_path, monkeypatch):
@@ -90,20 +96,8 @@ def test_a_template_that_prints_the_date_resumes_and_verifies_on_a_later_day(con
     with monkeypatch.context() as earlier:
         earlier.setattr(chat_format, "date", SimpleNamespace(today=lambda: date(2001, 2, 3)))
         train(settings, tmp_path / "run")
-    weights.merge(run := train(settings, tmp_path / "run", resume=True), CPU)
-    assert run.facts()["date"] == "2001-02-03" and bundle.verification(run.merged)["passed"]
-
-
-def test_the_starting_side_of_a_continued_run_is_the_earlier_adapter(config, tmp_path):
-    first = train(config({"objective": "sft", "training.max_steps": 2}), tmp_path / "first")
-    second = ModelPair(
-        train(config({"model.adapter": str(first.weights()), "training.learning_rate": 0.05}), tmp_path / "second")
-    )
-    start, tuned, earlier = (
-        pair.answer(side, [user("Hi")], 12, lambda text: True)
-        for pair, side in ((second, "start"), (second, "tuned"), (ModelPair(first), "tuned"))
-    )
-    assert start == earlier != tuned
+    merge(run := train(settings, tmp_path / "run", resume=True))
+    assert run.facts().date == "2001-02-03" and verification(merged(run)).passed
 
 
 def test_one_word_answers_verify_in_bf16_on_a_real_model_and_a_lost_adapter_does_not(config, tmp_path):
@@ -111,10 +105,20 @@ def test_one_word_answers_verify_in_bf16_on_a_real_model_and_a_lost_adapter_does
     table = write_csv(tmp_path / "t.csv", [{"prompt": each, "answer": "Maybe"} for each in questions])
     changes = {"model.name": SMOL, "data.train": str(table), "data.validation_fraction": 0, "objective": "sft"}
     run = train(config(changes | {"hardware.precision": "bf16", "training.max_steps": 1}), tmp_path / "run")
-    check = bundle.verification(run.weights())
-    assert check["passed"] and check["tolerance"] == 0.177
+    check = verification(run.weights())
+    assert check.passed and check.tolerance == 0.177
     file = run.weights() / "adapter_model.safetensors"
     save_file({name: 0 * weight for name, weight in load_file(file).items()}, tmp_path / "zeros")
     (tmp_path / "zeros").replace(file)
     weights.verify_weights(run, CPU)
-    assert not bundle.verification(run.weights())["passed"]
+    assert not verification(run.weights()).passed
+
+
+def test_a_copy_that_fails_leaves_its_target_free_for_another_try(tmp_path):
+    (source := tmp_path / "adapter").mkdir()
+    (source / "a").write_text("weights")
+    (source / "b").symlink_to("gone")
+    with pytest.raises(OSError, match="No such file"):
+        archive.save(source, tmp_path / "out")
+    (source / "b").unlink()
+    assert [path.name for path in archive.save(source, tmp_path / "out").iterdir()] == ["a"]

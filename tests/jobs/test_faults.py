@@ -34,7 +34,7 @@ def folder(experiment):
 
 
 def after_step(experiment, step):
-    until(lambda: folder(experiment).progress().get("step", 0) >= step)
+    until(lambda: (folder(experiment).progress().step or 0) >= step)
 
 
 def test_jobs_outlive_their_server_keep_their_order_and_run_once_under_two_servers(studio, config, home):
@@ -43,7 +43,7 @@ def test_jobs_outlive_their_server_keep_their_order_and_run_once_under_two_serve
         studio.experiments.move(third.id, 1 + (studio.experiments.get(first.id).status == "queued"))
         after_step(first, 1)
     pid = folder(first).pid()
-    after_step(first, folder(first).progress()["step"] + 20)
+    after_step(first, folder(first).progress().step + 20)
     with Server(home), Server(home):
         assert folder(first).pid() == pid
         studio.experiments.stop(first.id)
@@ -124,7 +124,7 @@ def test_deleting_a_running_job_ends_all_its_processes_and_touches_nothing_else(
         leader = psutil.Process(folder(running).pid())
         family = [leader, *leader.children(recursive=True)]
         studio.experiments.delete(old.id)
-        after_step(running, folder(running).progress()["step"] + 2)
+        after_step(running, folder(running).progress().step + 2)
         with pytest.raises(InputError, match=f"used by experiment {running.id}"):
             studio.datasets.delete(running.dataset_id)
         studio.experiments.delete(running.id)
@@ -159,7 +159,7 @@ def test_a_continued_experiment_needs_neither_its_parent_nor_its_workspaces_old_
 
 
 def test_processes_that_keep_losing_contact_are_not_simply_called_out_of_memory(studio, config, monkeypatch):
-    def start(workspace, kind, job, devices):
+    def start(workspace, job, devices):
         with suppress(RunError), job_log(job):
             raise RuntimeError("NCCL error: no route to the other card")
 

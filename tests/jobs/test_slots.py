@@ -1,5 +1,6 @@
-from llm_studio.jobs.slots import Needs, assign
+from llm_studio.jobs.slots import assign
 from llm_studio.models.hardware import Gpu
+from llm_studio.records.specs import Needs
 
 GPUS = [Gpu(index, name, "card", 2**34) for index, name in enumerate("abc")]
 

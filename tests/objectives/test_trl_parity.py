@@ -35,7 +35,7 @@ def test_loss_and_gradient_agree_with_trl(config, tmp_path, objective, kind, opt
     settings = config({"objective": objective}, "qwen3")
     with rig(settings) as ours:
         found, our_gradient = ours.step()
-    with rig(settings, tuned=False) as stock:
+    with rig(settings, fast=False) as stock:
         model = stock.scorer.model
         trained = {name: weight.clone() for name, weight in model.named_parameters() if weight.requires_grad}
         set_weights(model, {name: 0 * weight for name, weight in trained.items()})  # TRL takes its reference now.

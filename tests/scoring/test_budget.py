@@ -24,7 +24,7 @@ def test_the_budget_is_lowered_then_checkpointing_turned_on_with_the_same_result
         expected, expected_gradient = made.step()
         run_out_when(made, lambda tokens: tokens > 45 or (torch.is_grad_enabled() and not made.budget.checkpointing))
         found, gradient = made.step()
-    assert "token budget is now" in made.notes[0] and "checkpointing is now on" in made.notes[-1]
+        assert "token budget is now" in made.notes()[0] and "checkpointing is now on" in made.notes()[-1]
     assert found == pytest.approx(expected, rel=1e-4, abs=1e-5)
     assert_same_gradient(gradient, expected_gradient)
 
@@ -47,5 +47,5 @@ def test_the_budget_follows_the_free_memory(config, tmp_path, monkeypatch):
     roomy = train(settings, tmp_path / "roomy").facts()
     monkeypatch.setattr(Runtime, "free_memory", lambda self: 1_000_000)
     tight = train(settings, tmp_path / "tight").facts()
-    assert tight["micro_batch_tokens"] < roomy["micro_batch_tokens"] and roomy["expected_memory"] > 0
-    assert "Activation checkpointing is on" in tight["notes"][-1]
+    assert tight.micro_batch_tokens < roomy.micro_batch_tokens and roomy.expected_memory > 0
+    assert "Activation checkpointing is on" in tight.notes[-1]

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from llm_studio.export.bundle import verification
+from llm_studio.records.verification import verification
 from tests.scoring.test_scorer import assert_equal_to_stock
 from tests.support.engine import assert_same_gradient, rig, train
 from tests.support.tables import pairs, write_csv
@@ -23,7 +23,7 @@ def test_scores_and_gradients_equal_the_stock_models(config, family, checkpointi
 def test_half_precision_and_qlora_learn_and_export(config, tmp_path, precision, quantization):
     changes = {"hardware.precision": precision, "model.quantization": quantization, "training.max_steps": 10}
     run = train(config(CUDA | changes, "wide"), tmp_path / "run")
-    assert (run.facts()["layout"], run.report()["verdict"], verification(run.weights())["passed"]) == (
+    assert (run.facts().layout, run.report().verdict, verification(run.weights()).passed) == (
         "shared",
         "better",
         True,
@@ -44,4 +44,4 @@ def test_a_step_that_runs_out_of_memory_is_redone_with_the_same_result(config, t
             assert_same_gradient(made.step()[1], expected, 1e-3)
         finally:
             torch.cuda.set_per_process_memory_fraction(1.0)
-    assert "ran out of memory" in made.notes[0]
+        assert "ran out of memory" in made.notes()[0]

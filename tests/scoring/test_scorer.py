@@ -8,10 +8,9 @@ from llm_studio import InputError
 from llm_studio.encoding.tokens import Tokens, as_ids
 from llm_studio.models.adapters import unwrapped
 from llm_studio.scoring import attention, blocked, fused, head
-from llm_studio.scoring.batching import cost, in_sharing_order, micro_batches
-from llm_studio.scoring.fast_paths import enable_fast_paths
+from llm_studio.scoring.layouts import PADDED, SHARED, alone
 from llm_studio.scoring.packing import pack
-from llm_studio.scoring.tables import alone
+from llm_studio.scoring.startup_check import enable_fast_paths
 from tests.support.engine import assert_same_gradient, gradient, rig
 
 
@@ -39,12 +38,12 @@ def stock_scores(model, batch):
 
 def assert_equal_to_stock(settings, layout, tolerance=1e-4):
     batch, results = branching_batch(), []
-    for tuned in (True, False):
-        with rig(settings, tuned=tuned) as made:
-            if tuned:
-                assert (made.scorer.layout, made.notes, made.scorer.head is None) == (layout, [], False)
+    for fast in (True, False):
+        with rig(settings, fast=fast) as made:
+            if fast:
+                assert (made.scorer.layout.name, made.notes(), made.scorer.head is None) == (layout, [], False)
             with made.scorer.autocast():
-                scores = made.scorer(batch).logp if tuned else stock_scores(made.scorer.model, batch)
+                scores = made.scorer(batch).logp if fast else stock_scores(made.scorer.model, batch)
             (scores.cpu() * torch.linspace(-1, 2, len(batch))).sum().backward()
             results.append((scores.detach(), gradient(made.scorer.model)))
     torch.testing.assert_close(results[0][0], results[1][0], rtol=tolerance, atol=tolerance)
@@ -72,7 +71,7 @@ def test_every_way_to_train_equals_the_stock_model(config, changes):
 
 
 def test_the_attention_for_gpus_equals_the_stock_model(config, monkeypatch):
-    monkeypatch.setattr(attention, "uses_blocks", lambda device: False)
+    monkeypatch.setattr(attention, "BACK_ENDS", (attention.FUSED,))
     assert_equal_to_stock(config(), "shared")
 
 
@@ -111,35 +110,35 @@ def test_the_balance_loss_is_the_models_own_and_is_trained(config):
 )
 def test_other_models_fall_back_and_say_why(config, family, reason):
     with rig(config({"lora.targets": ["x_proj"] if family == "mamba" else []}, family)) as made:
-        assert made.scorer.layout == "padded" and reason in made.notes[-1]
+        assert made.scorer.layout.name == "padded" and reason in made.notes()[-1]
         assert made.step()[1].norm() > 0
 
 
 @pytest.mark.parametrize(
     ("strength", "exact", "reason"), [(1.0, True, "scores differ"), (0.2, False, "reach another's score")]
 )
-def test_a_leaky_model_fails_the_probe(config, strength, exact, reason):
+def test_a_leaky_model_fails_the_start_up_check(config, strength, exact, reason):
     def leak(_, __, output):  # Causal, so harmless on its own; in a pack it reaches across answers.
         return output + strength * torch.nn.functional.pad(output, (0, 0, 2, 0))[:, :-2]
 
-    with rig(config(), tuned=False) as made:
+    with rig(config(), fast=False) as made:
         unwrapped(made.scorer.model).model.embed_tokens.register_forward_hook(leak)
         assert reason in enable_fast_paths(made.scorer, "auto", made.units[0].chosen, exact=exact)[0]
-        assert made.scorer.layout == "padded"
+        assert made.scorer.layout.name == "padded"
         with pytest.raises(InputError, match="shared layout does not suit"):
             enable_fast_paths(made.scorer, "shared", made.units[0].chosen, exact=exact)
 
 
 @pytest.mark.parametrize("broken", ["head", "layers"])
 def test_a_fast_path_that_disagrees_is_turned_off_alone(config, monkeypatch, broken):
-    with rig(config(), tuned=False) as made:
+    with rig(config(), fast=False) as made:
         if broken == "head":
             unwrapped(made.scorer.model).config.logit_scale = 3.0
         else:
             monkeypatch.setattr(fused, "_lora", lambda layer, inputs: layer.base_layer(inputs))
         (note,) = enable_fast_paths(made.scorer, "auto", made.units[0].chosen, exact=True)
         ours = made.scorer(branching_batch()).logp
-        assert broken in note and made.scorer.layout == "shared"
+        assert broken in note and made.scorer.layout.name == "shared"
         with made.scorer.stock_attention():
             torch.testing.assert_close(ours, stock_scores(made.scorer.model, branching_batch()), rtol=1e-4, atol=1e-4)
 
@@ -169,7 +168,7 @@ BATCH = st.lists(st.builds(Tokens, IDS, IDS), min_size=1, max_size=9)
 def test_a_pack_holds_each_distinct_prefix_once(batch):
     packed = pack(batch, torch.device("cpu"), feed_last=True)
     prefixes = {tuple(tokens.ids[: end + 1]) for tokens in batch for end in range(len(tokens))}
-    assert packed.ids.numel() == len(prefixes) == cost(batch, "shared")
+    assert packed.ids.numel() == len(prefixes) == SHARED.cost(batch)
     for tokens, places in zip(batch, packed.places, strict=True):
         assert (packed.ids[0, places].tolist(), packed.positions[0, places].tolist()) == (
             tokens.ids.tolist(),
@@ -177,9 +176,9 @@ def test_a_pack_holds_each_distinct_prefix_once(batch):
         )
 
 
-@given(BATCH, st.sampled_from(["shared", "padded"]), st.integers(1, 20), st.integers(0, 20))
+@given(BATCH, st.sampled_from([SHARED, PADDED]), st.integers(1, 20), st.integers(0, 20))
 def test_micro_batches_lose_nothing_and_keep_to_the_limit(batch, layout, target, more):
-    ordered = in_sharing_order(batch, alone, layout)
-    parts = micro_batches(ordered, alone, layout, target, target + more)
+    ordered = layout.ordered(batch, alone)
+    parts = layout.micro_batches(ordered, alone, target, target + more)
     assert [tokens for part in parts for tokens in part] == ordered
-    assert all(len(part) == 1 or cost(part, layout) <= target + more for part in parts)
+    assert all(len(part) == 1 or layout.cost(part) <= target + more for part in parts)

@@ -109,16 +109,27 @@ def test_token_findings_name_their_file_and_a_model_may_lie_under_the_users_home
 def test_old_uploads_count_as_spare_space(studio):
     old, new = (studio.uploads.receive("t.csv", io.BytesIO(b"x" * 5000)) for _ in range(2))
     os.utime(studio.home / "uploads" / old, (0, time.time() - 7200))
-    assert 5000 < studio.housekeeping.disk_use()["spare"] < 6000
-    studio.housekeeping.free_space()
+    assert 5000 < studio.disk.use()["spare"] < 6000
+    studio.disk.free()
     assert [folder.name for folder in (studio.home / "uploads").iterdir()] == [new]
 
 
-def test_a_damaged_stored_dataset_is_refused_and_a_clone_rebuilds_it(studio, config, tmp_path):
-    submission = studio.submissions.plan(config(), None, {})
-    file = Path(submission.configs[0].data.train)
+def test_a_damaged_stored_dataset_is_refused_and_a_clone_rebuilds_it(studio, config, pairs_file, tmp_path):
+    dataset = studio.datasets.add(pairs_file)
+    file = studio.dataset_folder(dataset.id).train_file()
     whole = file.read_bytes()
     file.write_bytes(whole[:-20])
     with pytest.raises(InputError, match=r"Line 80 of .* is damaged"):
-        llm_studio.train(submission.configs[0], tmp_path / "run")
-    assert studio.datasets.export(studio.datasets.clone(submission.dataset_id).id).count(b"\n") == 80
+        llm_studio.train(config({"data.train": str(file)}), tmp_path / "run")
+    assert studio.datasets.export(studio.datasets.clone(dataset.id).id).count(b"\n") == 80
+
+
+def test_a_dataset_from_a_newer_release_is_refused_by_the_studio_and_by_a_run(studio, config, pairs_file, tmp_path):
+    file = studio.dataset_folder(studio.datasets.add(pairs_file).id).train_file()
+    description = file.with_name("dataset.json")
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"format": 99}))
+    for use in (studio.datasets.audit, studio.datasets.export, studio.datasets.clone):
+        with pytest.raises(InputError, match="newer release"):
+            use(1)
+    with pytest.raises(InputError, match="newer release"):
+        llm_studio.train(config({"data.train": str(file)}), tmp_path / "run")

@@ -4,7 +4,6 @@ import pytest
 import llm_studio
 from llm_studio import InputError, Studio
 from llm_studio.data.readers import sources
-from llm_studio.records.job_folder import JobFolder
 from tests.support.processes import until
 from tests.support.tables import image_bytes, pairs, user
 
@@ -24,13 +23,14 @@ def test_a_notebook_does_the_main_job_with_a_dataframe_and_no_server(studio, tin
     assert (notebook.exports.save(experiment.id, tmp_path / "merged", "merged") / "model.safetensors").is_file()
 
     studio.chats.idle_seconds = 0.5
-    ticket = studio.chats.ask(experiment.id, {"tuned": [user("Hi")]}, 4)
-    assert until(lambda: (reply := studio.chats.poll(experiment.id, ticket))["done"] and reply)["texts"]["tuned"]
-    until(lambda: not JobFolder(experiment.folder / "tasks/chat").alive(), 30)
+    turn = studio.chats.ask(experiment.id, {"tuned": [user("Hi")]}, 4)
+    assert until(lambda: (state := turn.poll()).done and state).texts["tuned"]
+    assert notebook.jobs.wait(turn.job_id, 30).status == "finished"
 
-    assert studio.housekeeping.disk_use()["spare"] > 0
-    studio.housekeeping.free_space()
-    assert studio.housekeeping.disk_use()["spare"] == 0 and notebook.exports.status(experiment.id)["adapter"]["passed"]
+    assert studio.disk.use()["spare"] > 0
+    studio.disk.free()
+    assert studio.disk.use()["spare"] == 0 and notebook.exports.status(experiment.id)["adapter"]["passed"]
+    assert [notebook.exports.status(experiment.id)[key] for key in ("merged", "merge")] == [None, None]
 
 
 @pytest.mark.parametrize(
@@ -49,6 +49,14 @@ def test_what_cannot_work_is_refused_before_it_is_queued(studio, tiny, rows, set
     with pytest.raises(InputError, match=words):
         studio.experiments.submit({"model": {"name": tiny()}} | settings, studio.datasets.add(pd.DataFrame(rows)))
     assert studio.experiments.list() == []
+
+
+def test_checking_stores_nothing_and_neither_does_a_refused_submission(studio, config):
+    before = set(studio.home.rglob("*"))
+    assert studio.experiments.check(config()) == []
+    with pytest.raises(InputError, match="does not exist"):
+        studio.experiments.submit(config({"model.name": "/no/such/model"}))
+    assert studio.datasets.list() == [] and set(studio.home.rglob("*")) == before
 
 
 def test_a_tiny_held_out_share_warns_before_queueing(studio, tiny):
@@ -91,8 +99,10 @@ def test_continuing_a_whole_model_keeps_its_settings_and_it_saves_under_the_user
     assert studio.exports.save(first.id, "~/out") == tmp_path / "out"
 
 
-def test_a_dataset_trains_when_it_has_grown_past_the_limit_on_a_table(studio, config, tmp_path, monkeypatch):
-    settings = studio.submissions.plan(config(), None, {}).configs[0]
+def test_a_dataset_trains_when_it_has_grown_past_the_limit_on_a_table(
+    studio, config, pairs_file, tmp_path, monkeypatch
+):
+    settings = config({"data.train": str(studio.dataset_folder(studio.datasets.add(pairs_file).id).train_file())})
     monkeypatch.setattr(sources, "MAX_BYTES", 100)
     assert llm_studio.train(settings, tmp_path / "run")["examples"] == 24
 

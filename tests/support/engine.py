@@ -1,4 +1,4 @@
-"""The engine's real parts, put together so that a test can look at scores and gradients."""
+"""A run as production assembles it, held before step 1 so that a test can look at scores and gradients."""
 
 import tempfile
 from contextlib import contextmanager
@@ -9,40 +9,50 @@ import torch
 
 import llm_studio
 from llm_studio.files import read_lines
-from llm_studio.models.adapters import build_model, trainable
+from llm_studio.generation.chat import Chat
+from llm_studio.models.adapters import trainable
 from llm_studio.models.runtime import start_runtime
 from llm_studio.records.run_folder import RunFolder
-from llm_studio.scoring.budget import Budget
-from llm_studio.scoring.fast_paths import enable_fast_paths
-from llm_studio.scoring.scorer import Scorer
-from llm_studio.scoring.tables import figures, score_all
+from llm_studio.scoring.fast_paths import FAST_PATHS
+from llm_studio.scoring.tables import figures
+from llm_studio.settings.config import with_values
 from llm_studio.settings.loading import load_config
+from llm_studio.training.assembly import assemble
 from llm_studio.training.journal import Journal
-from llm_studio.training.plan import make_units
 from llm_studio.training.prepare import prepare
-from llm_studio.training.step import Stepper
 
 
 @contextmanager
-def rig(settings, *, units=4, tuned=True):
+def rig(settings, *, units=4, fast=True):
     """The adapter is moved off zero after the reference pass, as if it had been trained for a while."""
-    config = load_config(settings)
+    one_step = {"training.max_steps": 1, "training.batch_size": units, "evaluation.max_examples": 1}
+    config = load_config(with_values(settings, one_step))
     with start_runtime(config.hardware) as runtime, tempfile.TemporaryDirectory() as folder:
-        data = prepare(config, Journal(RunFolder(Path(folder)), runtime, config))
-        chosen = make_units(data.train, config.objective, config.data.max_length, 0)[:units]
-        scorer = Scorer(build_model(config, data.source, runtime), data.encoder.chat, runtime.autocast)
-        exact = runtime.precision == "fp32" and config.model.quantization != "int8"
-        notes = enable_fast_paths(scorer, config.hardware.layout, chosen[0].trained[0], exact=exact) if tuned else []
-        budget = Budget(scorer, runtime, config.hardware, notes.append)
-        reference = score_all(budget, (tokens for unit in chosen for tokens in unit.scored))
+        run = RunFolder(Path(folder))
+        journal = Journal(run, runtime, config)
+        data = prepare(config, journal)
+        notes_on_data = len(run.facts().notes)
+        stepper = assemble(config, data, runtime, journal).stepper
+        scorer, chosen = stepper.scorer, data.plan.used_units()
+        for path in () if fast else FAST_PATHS:
+            path.turn_off(scorer)
         nudge(scorer.model)
-        stepper = Stepper(config, budget, reference)
 
         def step():
-            found = figures(config.objective, chosen, stepper.backward(1, chosen), reference, scorer.aux_weight)
+            table = stepper.backward(1, chosen)
+            found = figures(config.objective, chosen, table, stepper.reference, scorer.aux_weight)
             return found, gradient(scorer.model)
 
-        yield SimpleNamespace(scorer=scorer, units=chosen, budget=budget, notes=notes, step=step, config=config)
+        yield SimpleNamespace(
+            config=config,
+            engine=stepper.engine,
+            scorer=scorer,
+            budget=stepper.budget,
+            reference=stepper.reference,
+            units=chosen,
+            notes=lambda: run.facts().notes[notes_on_data:],
+            step=step,
+        )
 
 
 @torch.no_grad()
@@ -66,6 +76,10 @@ def assert_same_gradient(first, second, tolerance=1e-4):
 def train(settings, folder, **options):
     llm_studio.train(settings, folder, **options)
     return RunFolder(Path(folder))
+
+
+def chat_with(run):
+    return Chat({"start": run.starting_model(), "tuned": run.tuned_model()}, "cpu", "fp32")
 
 
 def losses(run, split="train"):

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import httpx
 
+from llm_studio.records.job_folder import JobFolder
+
 COMMAND = str(Path(sys.executable).with_name("llm-studio"))
 TOKEN = "test-login-token"
 
@@ -30,6 +32,11 @@ def until(condition, seconds=120, pause=0.03):
     return value
 
 
+def job_folder(studio, job_id):
+    """Of a job that is not an experiment's training."""
+    return JobFolder(studio.home / "jobs" / str(job_id))
+
+
 class Server:
     def __init__(self, home, *arguments, command=COMMAND, env=None, cwd=None):
         variables = os.environ | {"LLM_STUDIO_HOME": str(home), "LLM_STUDIO_TOKEN": TOKEN} | (env or {})
@@ -37,8 +44,9 @@ class Server:
         self.process = subprocess.Popen(line, env=variables, stdout=subprocess.PIPE, text=True, cwd=cwd)
         self.link = re.search(r"http://\S+", self.process.stdout.readline())[0]
         self.url = self.link.partition("?")[0]
+        token = self.link.partition("token=")[2]
         self.client = httpx.Client(
-            base_url=self.url, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=60, trust_env=False
+            base_url=self.url, headers={"Authorization": f"Bearer {token}"}, timeout=60, trust_env=False
         )
         self.client.get("healthz").raise_for_status()
 

@@ -23,7 +23,7 @@ class StandIn:
                 )
                 data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
                 self.send_response(status)
-                for name, value in {"Content-Length": len(data), **headers}.items():
+                for name, value in {"Content-Length": len(data), "Content-Type": "application/json", **headers}.items():
                     self.send_header(name, value)
                 self.end_headers()
                 self.wfile.write(b"" if self.command == "HEAD" else data)
@@ -43,15 +43,8 @@ class StandIn:
         self.server.shutdown()
         self.server.server_close()
 
-
-class HubStandIn(StandIn):
-    TOKEN = "hf_standinsecret"
-
-    def __init__(self):
-        self.files = {}  # By repository, such as "datasets/owner/name", then by path.
-        self.private = {}
-
     def environment(self, folder):
+        """Makes this server the Hub."""
         return {
             "HF_ENDPOINT": self.url,
             "HF_HOME": str(folder),
@@ -59,6 +52,14 @@ class HubStandIn(StandIn):
             "HF_HUB_OFFLINE": "0",
             "NO_PROXY": "127.0.0.1",
         }
+
+
+class HubStandIn(StandIn):
+    TOKEN = "hf_standinsecret"
+
+    def __init__(self):
+        self.files = {}  # By repository, such as "datasets/owner/name", then by path.
+        self.private = {}
 
     def reply(self, method, path, headers, body):
         allowed = headers.get("authorization") == f"Bearer {self.TOKEN}"
@@ -106,6 +107,23 @@ class HubStandIn(StandIn):
         sent = [line["value"] for line in map(json.loads, body.splitlines()) if line["key"] == "file"]
         self.files.setdefault(name, {}).update({file["path"]: base64.b64decode(file["content"]) for file in sent})
         return 200, {"commitUrl": f"{self.url}/{name}/commit/{COMMIT}", "commitOid": COMMIT}, {}
+
+
+class FaultyStandIn(StandIn):
+    """Answers everything with one status; with None, it takes each request and never answers."""
+
+    def __init__(self, status):
+        self.status, self.asked, self.closed = status, threading.Event(), threading.Event()
+
+    def __exit__(self, *_):
+        self.closed.set()
+        super().__exit__()
+
+    def reply(self, method, path, headers, body):
+        self.asked.set()
+        if self.status is None:
+            self.closed.wait()
+        return self.status or 500, {}, {}
 
 
 class JudgeStandIn(StandIn):

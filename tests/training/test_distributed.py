@@ -27,7 +27,7 @@ def settings_for(config, name):
 
 
 def assert_same_run(run, alone):
-    assert run.outcome()["status"] == "finished" and run.facts()["processes"] == 2
+    assert run.outcome().status == "finished" and run.facts().processes == 2
     for split in ("train", "validation"):
         assert losses(run, split) == pytest.approx(losses(alone, split), rel=1e-3, abs=1e-4)
     torch.testing.assert_close(weights(run), weights(alone), rtol=0, atol=1e-3)
@@ -68,7 +68,7 @@ def test_two_processes_and_two_nodes_stop_and_resume_with_the_one_process_losses
     until(lambda: len(losses(run)) >= 4 or started[0].poll() is not None)
     run.request_stop()
     assert [process.wait(120) for process in started] == [0] * len(started)
-    assert run.outcome()["status"] == "stopped"
+    assert run.outcome().status == "stopped"
     resumed = start("nodes" if first == "processes" else "processes", "--resume")
     assert [process.wait(180) for process in resumed] == [0] * len(resumed)
     monkeypatch.setenv("LLM_STUDIO_HOME", str(tmp_path / "no_cache"))

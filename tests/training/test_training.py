@@ -1,22 +1,19 @@
-import errno
 import math
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
 import bitsandbytes
-import peft
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from llm_studio import InputError, RunError
-from llm_studio.export.bundle import verification
-from llm_studio.files import read_json, read_lines
-from llm_studio.scoring.tables import score_all
+from llm_studio import InputError
+from llm_studio.files import read_lines
+from llm_studio.records.verification import verification
 from llm_studio.settings.config import OBJECTIVES
-from llm_studio.training import checkpoints, loop
+from llm_studio.training import loop
 from llm_studio.training.journal import Journal
 from tests.support.engine import assert_same_gradient, losses, rig, train, weights
 from tests.support.tables import image_bytes, pairs, write_csv
@@ -29,10 +26,10 @@ FIRST_LOSS = {"dpo": math.log(2), "ipo": 25, "kto": 0.5}
 def test_every_objective_learns_and_exports(config, tmp_path, name, family):
     run = train(config({"objective": name, "training.max_steps": 14, "evaluation.every": 14}, family), tmp_path / "run")
     held_out = losses(run, "validation")
-    assert held_out[-1] < held_out[0] and verification(run.weights())["passed"]
+    assert held_out[-1] < held_out[0] and verification(run.weights()).passed
     if name in FIRST_LOSS:
         assert losses(run)[0] == pytest.approx(FIRST_LOSS[name], abs=1e-4)
-    assert name == "sft" or run.report()["verdict"] == "better"
+    assert name == "sft" or run.report().verdict == "better"
 
 
 @pytest.mark.parametrize("family", ["llava", "paligemma"])
@@ -49,10 +46,11 @@ def test_vision_models_learn_from_the_picture(config, tmp_path, family, name):
         "evaluation.sample_tokens": 2,
     }
     run = train(config(changes, family), tmp_path / "run")
-    assert losses(run)[0] == pytest.approx(FIRST_LOSS[name], abs=1e-4) and verification(run.weights())["passed"]
+    assert losses(run)[0] == pytest.approx(FIRST_LOSS[name], abs=1e-4) and verification(run.weights()).passed
     assert not any("vision" in key for key in load_file(run.weights() / "adapter_model.safetensors"))
-    with rig(config(changes | {"objective": "dpo", "data.validation_fraction": 0}, family)) as made:
-        on_red, on_blue = made.units[0].chosen, made.units[1].rejected
+    with rig(config(changes | {"objective": "dpo", "data.validation_fraction": 0}, family), units=8) as made:
+        first, second = sorted(made.units, key=lambda unit: unit.rows)[:2]
+        on_red, on_blue = first.chosen, second.rejected
         assert on_red.ids.tolist() == on_blue.ids.tolist()
         scores = made.scorer([on_red, on_blue]).logp
         assert scores[0] != scores[1]
@@ -106,7 +104,7 @@ def test_every_way_to_train_learns_and_exports(config, tmp_path, changes):
         ),
         tmp_path / "run",
     )
-    assert run.report()["verdict"] == "better" and verification(run.weights())["passed"]
+    assert run.report().verdict == "better" and verification(run.weights()).passed
 
 
 def test_settings_are_not_ignored(config, tmp_path):
@@ -132,7 +130,7 @@ def test_quantized_gradients_are_the_same_after_scoring_and_generating(config, m
     monkeypatch.setattr(bitsandbytes.nn.modules, "_convert_weight_packed_for_cpu", lambda *_: pytest.fail("repacked"))
     with rig(config({"model.quantization": quantization}, "wide")) as made:
         before = made.step()[1]
-        score_all(made.budget, made.units[0].trained)
+        made.engine.score_all(made.units[0].trained)
         with made.scorer.stock_attention():
             made.scorer.model.generate(input_ids=torch.tensor([[5, 6]]), max_new_tokens=2)
         assert_same_gradient(made.step()[1], before, 1e-6)
@@ -182,8 +180,17 @@ def test_kto_trains_on_any_batch_and_suggests_weights(config, tmp_path, size):
         ),
         tmp_path / "run",
     )
-    assert [line["kl"] >= 0 for line in read_lines(run.metrics_file)] == [True] * 3
-    assert "Set desirable_weight to 17.5" in run.facts()["notes"][0]
+    assert losses(run)[0] == pytest.approx(0.5, abs=1e-4) and losses(run)[-1] != pytest.approx(0.5, abs=1e-3)
+    assert "Set desirable_weight to 17.5" in run.facts().notes[0]
+
+
+@pytest.mark.parametrize("shift", [3.0, -3.0])
+def test_ktos_reference_point_is_the_mean_gain_of_mismatched_answers_and_never_negative(config, shift):
+    with rig(config({"objective": "kto"})) as made:
+        now = made.engine.score_all(unit.mismatched for unit in made.units)
+        for place, (digest, score) in enumerate(now.items()):
+            made.reference[digest] = score._replace(logp=score.logp - shift * (place + 1))
+        assert len(now) == 4 and made.step()[0]["kl"] == pytest.approx(max(0, 2.5 * shift), abs=1e-3)
 
 
 def test_dpo_from_an_sft_adapter_takes_it_as_the_reference_and_keeps_its_shape(config, tmp_path):
@@ -193,7 +200,7 @@ def test_dpo_from_an_sft_adapter_takes_it_as_the_reference_and_keeps_its_shape(c
     assert read_lines(run.metrics_file)[0]["logps/chosen"] == pytest.approx(
         read_lines(sft.metrics_file)[-1]["logps/chosen"], abs=1e-3
     )
-    assert run.config().lora.rank == 8 and verification(run.weights())["passed"]
+    assert run.config().lora.rank == 8 and verification(run.weights()).passed
     with pytest.raises(InputError, match=r"has rank 8, but lora\.rank is 32"):
         train(config({"model.adapter": str(sft.weights()), "lora.rank": 32}), tmp_path / "clash")
 
@@ -208,6 +215,7 @@ def test_cached_reference_scores_are_reused_and_never_stale(config, tiny, tmp_pa
             "data.train": str(table),
             "data.validation_fraction": 0,
             "training.max_steps": 1,
+            "training.batch_size": 20,
         }
         run = train(config(settings | (changes or {})), tmp_path / name)
         assert losses(run)[0] == pytest.approx(math.log(2), abs=1e-4)
@@ -225,66 +233,6 @@ def test_cached_reference_scores_are_reused_and_never_stale(config, tiny, tmp_pa
     assert reused("other", pairs(20)) == "40 computed, 0 reused"
 
 
-def stop_after(monkeypatch, last):
-    real = Journal.metrics
-
-    def metrics(self, step, split, figures):
-        real(self, step, split, figures)
-        if (step, split) == (last, "train"):
-            self.run.request_stop()
-
-    monkeypatch.setattr(Journal, "metrics", metrics)
-
-
-@pytest.mark.parametrize(
-    "changes",
-    [{"lora.dropout": 0.2, "evaluation.keep_best": True}, {"objective": "kto", "training.optimizer": "adamw_8bit"}],
-)
-def test_a_stopped_and_resumed_run_equals_an_unbroken_one(config, tmp_path, monkeypatch, changes):
-    settings = config({"training.max_steps": 9, "data.max_examples": 14, "training.checkpoint_every": 2} | changes)
-    whole = train(settings, tmp_path / "whole")
-    stop_after(monkeypatch, 5)
-    run = train(settings, tmp_path / "run")
-    assert (run.outcome()["status"], len(losses(run))) == ("stopped", 5) and verification(run.weights())["passed"]
-    with pytest.raises(InputError, match="--resume"):
-        train(settings, run.path)
-    with pytest.raises(InputError, match=r"lora\.alpha changed"):
-        train(settings | {"lora": settings["lora"] | {"alpha": 1}}, run.path, resume=True)
-    train(run.config_file, run.path, resume=True)
-    assert (losses(run), losses(run, "validation")) == (losses(whole), losses(whole, "validation"))
-    assert torch.equal(weights(run), weights(whole)) and run.report() == whole.report()
-    saved = sorted(run.checkpoints.iterdir())
-    assert len(saved) == 2 and all("lora_" in name for name in checkpoints.load(saved[0])["stepper"]["weights"])
-
-
-def test_a_damaged_checkpoint_is_passed_over_and_each_step_is_logged_once(config, tmp_path):
-    settings = config({"training.max_steps": 6, "training.checkpoint_every": 3})
-    run = train(settings, tmp_path / "run")
-    expected, last = losses(run), run.checkpoints / "step-00000006.pt"
-    data = last.read_bytes()
-    last.write_bytes(data[:3000] + bytes(2000) + data[5000:])
-    train(settings, run.path, resume=True)
-    assert losses(run) == expected and "is damaged" in run.facts()["notes"][-1]
-
-
-def test_changed_data_is_not_resumed(config, tmp_path):
-    settings = config({"data.train": str(write_csv(tmp_path / "t.csv", pairs(9)))})
-    train(settings, tmp_path / "run")
-    write_csv(tmp_path / "t.csv", pairs(10))
-    with pytest.raises(InputError, match="The data has changed"):
-        train(settings, tmp_path / "run", resume=True)
-
-
-def test_an_infinite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(config, tmp_path):
-    with pytest.raises(RunError, match="stopped being a finite number at step 2"):
-        train(
-            config({"training.learning_rate": 1e30, "training.checkpoint_every": 1, "data.validation_fraction": 0}),
-            tmp_path / "run",
-        )
-    assert [path.name for path in (tmp_path / "run/checkpoints").iterdir()] == ["step-00000001.pt"]
-    assert '"failed"' in (tmp_path / "run/outcome.json").read_text() and not (tmp_path / "run/adapter").exists()
-
-
 def test_the_best_weights_are_kept_and_training_stops_early(config, tmp_path):
     flipped = write_csv(
         tmp_path / "v.csv",
@@ -299,7 +247,7 @@ def test_the_best_weights_are_kept_and_training_stops_early(config, tmp_path):
         tmp_path / "run",
     )
     report = run.report()
-    assert (len(losses(run)), report["step"], report["picked_on_held_out"], report["verdict"]) == (6, 2, True, "worse")
+    assert (len(losses(run)), report.step, report.picked_on_held_out, report.verdict) == (6, 2, True, "worse")
     torch.testing.assert_close(
         weights(run), weights(train(config(common | {"training.max_steps": 2}), tmp_path / "two"))
     )
@@ -315,29 +263,6 @@ def test_metrics_and_samples_reach_tensorboard(config, tmp_path):
     assert "samples/text_summary" in events.Tags()["tensors"]
 
 
-def test_resuming_in_another_precision_scores_the_reference_again(config, tmp_path, monkeypatch):
-    stop_after(monkeypatch, 1)
-    run = train(config(), tmp_path / "run")
-    train(config({"hardware.precision": "bf16"}), run.path, resume=True)
-    fresh = train(config({"hardware.precision": "bf16"}), tmp_path / "fresh")
-    assert run.log.read_text().count("160 computed, 0 reused") == 2
-    assert read_json(run.reference_file) == read_json(fresh.reference_file)
-
-
-def test_a_failed_save_leaves_the_earlier_weights_with_their_own_description(config, tmp_path, monkeypatch):
-    def full_disk(*_, **__):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    stop_after(monkeypatch, 1)
-    run = train(config(), tmp_path / "run")
-    before = (weights(run), run.probes_file.read_bytes())
-    monkeypatch.setattr(peft.PeftModel, "save_pretrained", full_disk)
-    with pytest.raises(RunError):
-        train(config(), run.path, resume=True)
-    assert torch.equal(weights(run), before[0]) and run.probes_file.read_bytes() == before[1]
-    assert run.facts()["trained_steps"] == 1 and "last checkpoint" in run.early_stop_message()
-
-
 def test_the_first_run_makes_a_private_workspace_for_its_cache(config, tmp_path, home):
     train(config({"training.max_steps": 1}), tmp_path / "run")
     assert any((home / "cache").iterdir()) and home.stat().st_mode & 0o777 == 0o700
@@ -347,7 +272,7 @@ def test_an_fp16_overflow_skips_its_update_and_says_so(config, tmp_path, monkeyp
     real = torch.amp.GradScaler
     monkeypatch.setattr(torch.amp, "GradScaler", lambda device, _, enabled: real(device, 2.0**40, enabled=enabled))
     run = train(config({"hardware.precision": "fp16", "data.validation_fraction": 0}), tmp_path / "run")
-    assert "grad_norm" not in read_lines(run.metrics_file)[0] and "fp16 overflowed" in run.facts()["notes"][-1]
+    assert "grad_norm" not in read_lines(run.metrics_file)[0] and "fp16 overflowed" in run.facts().notes[-1]
     assert losses(run) == pytest.approx([math.log(2)] * 3, abs=1e-3)
 
 

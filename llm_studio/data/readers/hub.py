@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
+import httpx2
 from huggingface_hub import HfApi, RepoFile, errors, hf_hub_download
 
 from llm_studio.errors import GIVE_TOKEN, InputError
+from llm_studio.network import limit_hub_waits, network_fault
 
 _NOT_DATA = re.compile(r"(dataset_infos?|dataset_dict|state|config)\.json$")
 _SHARD = re.compile(r"([-.]?\d{4,}(-of-\d+.*)?|\.(part)?\d+)?(\.(snappy|zstd|gzip|gz|lz4|brotli))?$")
@@ -41,11 +43,17 @@ def download(name: str, file: str, token: str | None) -> bytes:
 
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
+    limit_hub_waits()
     try:
         yield
     except errors.GatedRepoError:
         raise InputError(f"The Hub dataset '{name}' is gated. Accept its terms, and {GIVE_TOKEN}.") from None
-    except (errors.HfHubHTTPError, errors.HFValidationError):
+    except (
+        httpx2.HTTPError,
+        errors.HFValidationError,
+        errors.EntryNotFoundError,
+        errors.OfflineModeIsEnabled,
+    ) as error:
+        if fault := network_fault(error):
+            raise InputError(f"The dataset '{name}' could not be fetched: the Hub {fault}.") from None
         raise InputError(f"The Hub did not give the dataset '{name}'. Check the name, or {GIVE_TOKEN}.") from None
-    except Exception as error:  # The Hub's HTTP client has changed between releases, and its errors with it.
-        raise InputError(f"The Hub dataset '{name}' could not be fetched ({error}). Check the network.") from None

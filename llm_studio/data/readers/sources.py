@@ -50,10 +50,10 @@ def read_table(source: Source, sheet: str | None = None, token: str | None = Non
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. For a Hub dataset, write hf://OWNER/NAME.") from None
-    return replace(_read_bytes(data, name or path.name, sheet), folder=path.resolve().parent)
+    return replace(read_content(data, name or path.name, sheet), folder=path.resolve().parent)
 
 
-def _read_bytes(data: bytes, name: str, sheet: str | None, depth: int = 0) -> Table:
+def read_content(data: bytes, name: str, sheet: str | None, depth: int = 0) -> Table:
     suffix = PurePosixPath(name.lower()).suffix
     if depth > 2:
         raise InputError(f"{name} is an archive inside archives. Unpack it first.")
@@ -63,7 +63,7 @@ def _read_bytes(data: bytes, name: str, sheet: str | None, depth: int = 0) -> Ta
         if data.startswith(b"\x1f\x8b"):
             unpacked = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
             _check_size(len(unpacked))
-            return _read_bytes(unpacked, name.removesuffix(".gz"), sheet, depth + 1)
+            return read_content(unpacked, name.removesuffix(".gz"), sheet, depth + 1)
         if data.startswith(b"PK\x03\x04"):
             return _read_zip(data, sheet, depth)
         if data.startswith(b"\xd0\xcf\x11\xe0"):
@@ -87,7 +87,7 @@ def _read_zip(data: bytes, sheet: str | None, depth: int) -> Table:
     chosen = tables[0] if inner_sheet else _choose(tables, sheet, "The zip")
     folder = chosen[: chosen.rfind("/") + 1]
     attachments = {name.removeprefix(folder): archive.read(name) for name in names if name not in tables}
-    return replace(_read_bytes(archive.read(chosen), chosen, inner_sheet, depth + 1), attachments=attachments)
+    return replace(read_content(archive.read(chosen), chosen, inner_sheet, depth + 1), attachments=attachments)
 
 
 def _read_workbook(data: bytes, sheet: str | None) -> Table:
@@ -130,7 +130,7 @@ def _read_hub(name: str, split: str | None, token: str | None) -> Table:
     splits = hub.splits(name, token, TABLE_SUFFIXES)
     chosen = _choose(list(splits), split or ("train" if "train" in splits else None), name)
     _check_size(sum(splits[chosen].values()))
-    parts = [_read_bytes(hub.download(name, file, token), file, None) for file in splits[chosen]]
+    parts = [read_content(hub.download(name, file, token), file, None) for file in splits[chosen]]
     records = (row for part in parts for _, row in part.rows())
     table = from_records(enumerate(records, 1), f"positions in the split '{chosen}', from 1")
     notes = tuple(dict.fromkeys(note for part in parts for note in part.notes))

@@ -4,8 +4,7 @@ import zipfile
 import psutil
 from playwright.sync_api import expect
 
-from llm_studio.records.job_folder import JobFolder
-from tests.support.processes import until
+from tests.support.processes import job_folder, until
 from tests.support.stand_ins import JudgeStandIn
 
 
@@ -56,7 +55,7 @@ def test_chat_votes_a_judge_and_each_export(tab, studio, config, hub, tmp_path):
     expect(answers.first).to_have_text(re.compile(r"\w"))
     tab.click("mode:blind")
     expect(tab["chat"]).to_have_count(0)
-    worker = psutil.Process(until(JobFolder(studio.experiments.get(1).folder / "tasks/chat").pid, 5))
+    worker = psutil.Process(until(job_folder(studio, studio.jobs.list()[0].id).pid, 5))
     worker.suspend()
     tab["message"].fill("Never answered")
     tab.click("message_go")
@@ -96,13 +95,21 @@ def test_chat_votes_a_judge_and_each_export(tab, studio, config, hub, tmp_path):
     tab.click("push")
     tab.sees(f"Pushed to {hub.url}/owner/tuned")
     assert hub.private["owner/tuned"] and b"Better: " in hub.files["owner/tuned"]["README.md"]
-    tab.click("merge")
+    tab.click("make:merged")
     assert "model.safetensors" in zipfile.ZipFile(tab.download("download_merged")).namelist()
     expect(tab["merged"]).to_contain_text("Verified")
     tab.choose("format", "Merged model")
     tab.click("push")
     tab.sees("cannot share owner/tuned")
 
-    written = [path.read_bytes() for path in (studio.home / "experiments").rglob("*") if path.is_file()]
+    tab.go("settings")
+    tab.click("free")
+    tab.click("confirm")
+    tab.sees("Nothing to free")
+    tab.go("experiment/1/export")
+    expect(tab["make:merged"]).to_be_enabled()
+    expect(tab["merged"]).to_have_text(re.compile(r"take no adapters\.\s*Merge$"))
+
+    written = [path.read_bytes() for path in studio.home.glob("*/**/*") if path.is_file()]
     everything = b"".join([*written, *hub.files["owner/tuned"].values(), "".join(tab.received).encode()])
     assert hub.TOKEN.encode() not in everything and b"judge-secret" not in everything

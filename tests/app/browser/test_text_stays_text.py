@@ -1,8 +1,8 @@
 import openpyxl
 from playwright.sync_api import expect
 
-from llm_studio.records.mailbox import Mailbox
-from tests.support.processes import until
+from llm_studio.records.mailbox import ChatReply, Mailbox
+from tests.support.processes import job_folder, until
 from tests.support.tables import write_csv
 
 EVIL = "=1+1 <img src=x class=evil> <b class=evil>b</b> ![](/evil.png) **bold** {{x}}"
@@ -58,6 +58,8 @@ def test_markup_and_formulas_stay_text_on_every_page(tab, studio, tiny, tmp_path
         "remap/1": "preview",
         "clone/1": "basics",
         "experiments": "experiments",
+        "queue": "ended",
+        "job/1": "log",
         "compare/1,2": "leaderboard",
         "experiment/1": "loss",
     }
@@ -79,8 +81,9 @@ def test_markup_and_formulas_stay_text_on_every_page(tab, studio, tiny, tmp_path
     # A random model writes no markup, so the reply is put in the chat's mailbox before the model has loaded.
     tab["message"].fill(EVIL)
     tab.click("message_go")
-    mailbox = Mailbox(studio.experiments.get(1).folder / "tasks/chat")
-    mailbox.reply(until(lambda: next(mailbox.unanswered(), None))[0], {"start": EVIL, "tuned": EVIL}, done=True)
+    mailbox = Mailbox(job_folder(studio, until(studio.jobs.list)[0].id).path)
+    reply = ChatReply(texts={"start": EVIL, "tuned": EVIL}, done=True)
+    mailbox.write_reply(until(lambda: next(mailbox.unanswered(), None))[0], reply)
     expect(tab["chat"].locator(".answer").last).to_contain_text(EVIL)
     assert_only_text(tab, "chat")
     tab.click("delete:1")

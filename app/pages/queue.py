@@ -1,0 +1,61 @@
+"""The list of work: every job, in the order in which it will run."""
+
+from typing import Any
+
+from llm_studio.errors import NotFoundError
+from llm_studio.studio.descriptions import Job
+
+from ..parts.html import card, empty, heading, html, link, muted, nowrap, pager, table, tag, title
+from ..parts.jobs import JobsPage, job_actions, job_progress
+from ..parts.page import Cards
+
+_PAGE = 20
+_ENDED = 10
+_ORDER = (
+    "Chats, merges and pushes go ahead of training, but never interrupt it. A job starts once its devices are free."
+)
+
+
+class QueuePage(JobsPage):
+    place, title, refresh = "queue", "Queue", 1.0
+
+    def cards(self) -> Cards:
+        jobs = self.studio.jobs.list(ended=_ENDED)
+        running = [job for job in jobs if job.status == "running"]
+        waiting = [job for job in jobs if job.status == "queued"]
+        ended = [job for job in jobs if not job.active]
+        self.offset = min(self.offset, max(0, len(waiting) - 1) // _PAGE * _PAGE)
+        idle = empty("Nothing is running or waiting", link("Start with a table, or the example", "home"))
+        # Each list has a card of its own, so that progress redraws no button of the others.
+        return {
+            "queue": card("top", title("Queue", _ORDER), None if running or waiting else idle),
+            "running": self._list("Running", running),
+            "waiting": self._list(
+                "Waiting", waiting[self.offset : self.offset + _PAGE], pager(self.offset, _PAGE, len(waiting))
+            ),
+            "ended": self._list("Lately ended", ended),
+        }
+
+    def _list(self, name: str, jobs: list[Job], footer: Any = None) -> Any:
+        if not jobs:
+            return None
+        rows = table(["Job", "Status", "Progress", ""], map(self._row, jobs))
+        return card("top", heading(name), html('<div class="jobs">{}</div>', rows), footer)
+
+    def _row(self, job: Job) -> list[Any]:
+        status = f"Place {job.place}" if job.place else job.status.capitalize()
+        return [
+            html('{}<div class="small">{} {}</div>', job.title, muted(f"Job {job.id}"), self._experiment(job)),
+            tag(status, job.status),
+            job_progress(job),
+            nowrap(job_actions(job)),
+        ]
+
+    def _experiment(self, job: Job) -> Any:
+        if job.experiment_id is None:
+            return ""
+        try:
+            name = self.studio.experiments.get(job.experiment_id).name
+        except NotFoundError:
+            return ""
+        return html("{} {}", muted("·"), link(f"#{job.experiment_id} {name}", f"experiment/{job.experiment_id}"))

@@ -1,0 +1,40 @@
+"""An exported folder on its way to the user: as a streamed zip, or a copy. Nothing here needs torch."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from zipstream import ZipStream
+
+from llm_studio.errors import InputError
+from llm_studio.files import replacing
+from llm_studio.folders import scratch_folder
+
+
+def zip_stream(folder: Path) -> Iterator[bytes]:
+    """The folder's files as a zip, piece by piece, with no copy on disk."""
+    archive = ZipStream()
+    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        archive.add_path(path, str(path.relative_to(folder)))
+    return iter(archive)
+
+
+def check_target(path: Path) -> None:
+    if path.is_file() or (path.is_dir() and any(path.iterdir())):
+        raise InputError(f"{path} already exists. Choose a new name, or remove it first.")
+
+
+def save(folder: Path, path: Path) -> Path:
+    """A copy that fails leaves no files behind."""
+    check_target(path)
+    if path.suffix == ".zip":
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.writelines(zip_stream(folder))
+        return path
+    path.mkdir(parents=True, exist_ok=True)  # It may be a mount or the working folder, which cannot be replaced.
+    with scratch_folder(path) as draft:
+        shutil.copytree(folder, draft, dirs_exist_ok=True)
+        for entry in list(draft.iterdir()):
+            entry.rename(path / entry.name)
+    return path

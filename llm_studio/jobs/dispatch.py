@@ -1,0 +1,57 @@
+"""Queueing a job in a folder of its own, and waiting for one."""
+
+import time
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from llm_studio.errors import InputError
+from llm_studio.jobs.queue import Queue
+from llm_studio.jobs.supervisor import Supervisor
+from llm_studio.records.specs import AnySpec
+from llm_studio.store.tables import ACTIVE, ExperimentRow, JobRow, fetch
+from llm_studio.store.workspace import Workspace
+
+NOT_ENDED = "The experiment has not ended. Let it finish, or stop it."
+
+
+class Dispatcher:
+    def __init__(self, workspace: Workspace, supervisor: Supervisor) -> None:
+        self.queue, self.supervisor = Queue(workspace), supervisor
+        self._workspace = workspace
+
+    def start(self, spec: AnySpec, experiment_id: int | None = None) -> JobRow:
+        """A job on an experiment reads its weights, so the experiment must have ended.
+
+        If the very same work is waiting or under way, that job is returned.
+        """
+        self.queue.settle_ended()
+        with self._workspace.adding() as (session, made):
+            if experiment_id is not None and fetch(session, ExperimentRow, experiment_id).job.status in ACTIVE:
+                raise InputError(NOT_ENDED)
+            if (job := self._same(session, spec, experiment_id)) is None:
+                job_id = self._workspace.new_id(session, JobRow)
+                (folder := self._workspace.folder(JobRow, job_id)).mkdir()
+                made.append(folder)
+                job = self.queue.add(session, job_id, spec, folder, experiment_id)
+        self.supervisor.ensure_running()
+        return job
+
+    def get(self, job_id: int) -> JobRow:
+        self.queue.settle_ended()
+        with self._workspace.read() as session:
+            return fetch(session, JobRow, job_id)
+
+    def wait(self, job_id: int, timeout: float | None = None) -> JobRow:
+        """Returns when the job has ended, or the time is up."""
+        started = time.monotonic()
+        while (job := self.get(job_id)).status in ACTIVE and (timeout is None or time.monotonic() - started <= timeout):
+            self.supervisor.ensure_running(eager=False)
+            time.sleep(0.2)
+        return job
+
+    def _same(self, session: Session, spec: AnySpec, experiment_id: int | None) -> JobRow | None:
+        active = select(JobRow).where(JobRow.status.in_(ACTIVE), JobRow.experiment_id == experiment_id)
+        stored = spec.model_dump(mode="json", context=self._workspace.home)
+        equal = (job for job in session.scalars(active).all() if job.spec == stored)
+        return next((job for job in equal if not self._workspace.job_folder(job).stop_requested()), None)

@@ -1,0 +1,34 @@
+"""A model by name: all that a job needs in order to load it, wherever it came from."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from llm_studio.locations import Location
+from llm_studio.settings.config import ModelSettings
+
+ModelKind = Literal["decoder", "seq2seq", "vision"]
+
+
+class ModelRef(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    base: Location
+    revision: str | None = None
+    adapter: Location | None = None
+    quantization: Literal["none", "nf4", "int8"] = "none"
+    trust_remote_code: bool = False
+    kind: ModelKind | None = None  # None: as the model's config and the data decide.
+    tokenizer: Location | None = None  # A folder whose tokenizer and chat template take the place of the base's.
+    split_images: bool = False
+
+    @classmethod
+    def of(cls, settings: ModelSettings) -> "ModelRef":
+        return cls(base=settings.name, **settings.model_dump(exclude={"name"}))
+
+    def with_changes(self, **changes: object) -> "ModelRef":
+        return ModelRef.model_validate(self.model_dump() | changes)
+
+    def base_weights(self) -> "ModelRef":
+        """Equal for models that can share one copy of their weights."""
+        return self.with_changes(adapter=None, tokenizer=None)

@@ -1,0 +1,35 @@
+"""What a run was made from, and how it ran."""
+
+from llm_studio.models.ref import ModelKind
+from llm_studio.records.record import Record
+
+
+class RunFacts(Record):
+    """run.json. A run fills it in as it goes, and keeps the format that it began in.
+
+    A run of format 1 encodes all its examples, however few it trains on: its data hash and its steps rest on that.
+    """
+
+    format: int = 2
+    data_hash: str | None = None  # None until the run has begun.
+    model_hash: str | None = None
+    held_out_hash: str | None = None
+    revision: str | None = None
+    date: str | None = None  # For chat templates that print it.
+    model_kind: ModelKind | None = None
+    data_kind: str | None = None
+    train_examples: int = 0
+    used_examples: int | None = None  # Of those, the ones in a run shorter than an epoch.
+    held_out_examples: int = 0
+    encoding_seconds: float = 0.0
+    versions: dict[str, str] = {}
+    notes: list[str] = []
+    device: str | None = None
+    precision: str = "fp32"
+    layout: str | None = None
+    processes: int = 1
+    steps: int | None = None
+    micro_batch_tokens: int | None = None
+    expected_memory: int | None = None
+    expected_seconds: int | None = None
+    trained_steps: int | None = None  # Of the saved weights.

@@ -1,0 +1,40 @@
+"""How a job goes, and how it ended."""
+
+from typing import Any, Literal
+
+from llm_studio.records.record import Record
+
+IDLE = "idle"  # The phase of a job that holds its device in case it is needed again.
+PHASES = {
+    "loading": "Loading the data and the model (the first use of a model downloads it)",
+    "preparing": "Checking the model and its memory",
+    "reference": "Scoring with the starting model",
+    "evaluating": "Evaluating on held-out data",
+    "saving": "Saving the weights",
+    "verifying": "Verifying the export",
+    "exporting": "Writing the model, and verifying the result",
+    "uploading": "Uploading to the Hub",
+    "loading_model": "Loading the model",
+    "answering": "Answering",
+    IDLE: "Idle. It gives its device to any work that waits",
+}
+
+
+class Progress(Record):
+    phase: str = ""
+    step: int | None = None
+    steps: int | None = None
+    share: float | None = None  # Of the phase.
+    seconds_left: float | None = None
+    tokens_per_second: float | None = None
+    work_saved: float | None = None
+
+    def plain(self) -> dict[str, Any]:
+        """Only what is known so far."""
+        return self.model_dump(exclude={"format"}, exclude_defaults=True)
+
+
+class Outcome(Record):
+    status: Literal["finished", "stopped", "failed"]
+    message: str = ""
+    input_error: bool = False

@@ -1,0 +1,71 @@
+"""What is stored is typed, and carries the number of its format."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from llm_studio.errors import InputError
+from llm_studio.files import read_json, write_json, write_lines
+
+
+class Value(BaseModel):
+    """A part of a record, or a line of a file whose folder has the format number."""
+
+    model_config = ConfigDict(frozen=True)
+
+    def plain(self) -> dict[str, Any]:
+        """As the public methods and the JSON API return it."""
+        return self.model_dump(mode="json")
+
+    def with_changes(self, **changes: object) -> Self:
+        if unknown := changes.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no field {unknown}")
+        return self.model_validate(dict(self) | changes)
+
+    @classmethod
+    def read_all(cls, path: Path) -> list[Self]:
+        """A last line that is still being written is left out."""
+        try:
+            *lines, _ = path.read_bytes().split(b"\n")
+        except FileNotFoundError:
+            return []
+        values = []
+        for number, line in enumerate(lines, 1):
+            try:
+                values.append(cls.model_validate(json.loads(line)))
+            except ValueError:
+                raise InputError(f"Line {number:,} of {path} is damaged. Correct it, or remove it.") from None
+        return values
+
+    @classmethod
+    def write_all(cls, path: Path, values: Iterable[Self]) -> None:
+        write_lines(path, (value.plain() for value in values))
+
+
+class Record(Value):
+    """A JSON file. The default of `format` is the newest that this release reads; a file with none has format 1."""
+
+    format: int = 1
+
+    @classmethod
+    def read(cls, path: Path, home: Path | None = None) -> Self | None:
+        """None when the file is missing, or a power cut left it unfinished."""
+        if not isinstance(values := read_json(path), dict):
+            return None
+        number = values.setdefault("format", 1)
+        if isinstance(number, int) and number > cls.model_fields["format"].default:
+            raise InputError(f"{path} was written by a newer release. Upgrade Preference Studio to open it.")
+        try:
+            return cls.model_validate(values, context=home)
+        except ValidationError as error:
+            field = ".".join(map(str, error.errors()[0]["loc"]))
+            raise InputError(f"{path} is damaged: '{field}' is missing or wrong. Restore the file.") from None
+
+    def write(self, path: Path, home: Path | None = None, *, durable: bool = True) -> None:
+        write_json(path, self.model_dump(mode="json", context=home), durable=durable)
+
+    def plain(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"format"})

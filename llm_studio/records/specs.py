@@ -1,0 +1,130 @@
+"""What each kind of job is asked to do, and what the queue must know of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, TypeAdapter
+
+from llm_studio.folders import clear_drafts
+from llm_studio.locations import Location
+from llm_studio.models.ref import ModelRef
+from llm_studio.records.job_folder import JobFolder
+from llm_studio.records.record import Record, Value
+from llm_studio.records.run_folder import RunFolder
+from llm_studio.settings.config import HardwareSettings
+
+
+@dataclass(frozen=True)
+class Needs:
+    device: str = "auto"  # `none` for a job that computes nothing.
+    processes: int = 1
+    gpus: Sequence[int] = ()
+
+    @classmethod
+    def of(cls, hardware: HardwareSettings) -> Self:
+        return cls(hardware.device, hardware.processes, hardware.gpus)
+
+
+class Spec(Value):
+    """A kind's worker is the module of its name in `llm_studio.workers`."""
+
+    priority: ClassVar[int] = 0  # Higher goes first.
+    gives_way: ClassVar[bool] = False  # Whether it is asked to end when it is idle and other work waits.
+
+    needs: Needs = Needs()
+
+    @property
+    def title(self) -> str:
+        raise NotImplementedError
+
+    def saves_on_stop(self, folder: JobFolder) -> bool:
+        """Whether it is asked to stop, rather than killed."""
+        return False
+
+    def stopped_message(self, folder: JobFolder) -> str:
+        """For a job that was stopped and left no outcome."""
+        return "Cancelled."
+
+    def clear_drafts(self, folder: JobFolder) -> None:
+        """Remove what the job was writing when it was killed."""
+
+
+class TrainSpec(Spec):
+    """Its folder is a run folder, whose config.yaml says the rest."""
+
+    kind: Literal["train"] = "train"
+
+    @property
+    def title(self) -> str:
+        return "Train"
+
+    def saves_on_stop(self, folder: JobFolder) -> bool:
+        return folder.progress().phase not in ("", "loading")  # A download would not hear the request.
+
+    def stopped_message(self, folder: JobFolder) -> str:
+        return RunFolder(folder.path).early_stop_message()
+
+    def clear_drafts(self, folder: JobFolder) -> None:
+        RunFolder(folder.path).clear_drafts()
+
+
+class ExportSpec(Spec):
+    priority = 1
+
+    kind: Literal["export"] = "export"
+    run: Location
+    format: str
+
+    @property
+    def title(self) -> str:
+        return f"Make the {self.format} model"
+
+    def clear_drafts(self, folder: JobFolder) -> None:
+        clear_drafts(Path(self.run, self.format))
+
+
+class PushSpec(Spec):
+    priority = 1
+
+    kind: Literal["push"] = "push"
+    needs: Needs = Needs("none")
+    folder: Location
+    repository: str
+    private: bool
+
+    @property
+    def title(self) -> str:
+        return f"Push to {self.repository}"
+
+
+class ChatSpec(Spec):
+    priority, gives_way = 2, True
+
+    kind: Literal["chat"] = "chat"
+    models: dict[str, ModelRef]
+    precision: str = "auto"
+    idle_seconds: float
+
+    @property
+    def title(self) -> str:
+        return f"Chat with {Path(next(iter(self.models.values())).base).name}"
+
+
+AnySpec = TrainSpec | ExportSpec | PushSpec | ChatSpec
+JobSpec = Annotated[AnySpec, Field(discriminator="kind")]
+SPECS: TypeAdapter[AnySpec] = TypeAdapter(JobSpec)
+
+JOB_FILE = "job.json"
+
+
+class JobEntry(Record):
+    """In a job's folder: the worker's orders, and what rebuilds the job's row if the database is lost."""
+
+    id: int
+    spec: JobSpec
+    experiment_id: int | None
+    created_at: datetime
+    devices: list[str]

@@ -1,0 +1,110 @@
+"""Where each row's folder is, and the entry in it from which the row can be made again."""
+
+from datetime import datetime
+from pathlib import Path
+
+from sqlalchemy import func, select, text
+from sqlalchemy.orm import Session
+
+from llm_studio.data.dataset_folder import DatasetFolder
+from llm_studio.records.job_folder import JobFolder
+from llm_studio.records.record import Record
+from llm_studio.records.run_folder import RunFolder
+from llm_studio.records.specs import JOB_FILE, SPECS, AnySpec, JobEntry
+from llm_studio.store.tables import Base, DatasetRow, ExperimentRow, JobRow, now
+
+ENTRY_FILE = "entry.json"
+
+
+class DatasetEntry(Record):
+    name: str
+    version: int
+    parent_id: int | None
+    change: str
+    content_hash: str
+    kind: str
+    rows: int
+    examples: int
+    findings: int
+    created_at: datetime
+
+
+class ExperimentEntry(Record):
+    name: str
+    model: str
+    objective: str
+    dataset_id: int
+    created_at: datetime
+
+
+class Catalogue:
+    """Each table has a folder of its name in the workspace, with a folder for each id."""
+
+    def __init__(self, home: Path) -> None:
+        self.home = home
+
+    def folder(self, table: type[Base], row_id: int) -> Path:
+        return self.home / table.__tablename__ / str(int(row_id))
+
+    def dataset_folder(self, dataset_id: int) -> DatasetFolder:
+        return DatasetFolder(self.folder(DatasetRow, dataset_id))
+
+    def run_folder(self, experiment_id: int) -> RunFolder:
+        return RunFolder(self.folder(ExperimentRow, experiment_id))
+
+    def job_folder(self, job: JobRow) -> JobFolder:
+        return JobFolder(self.home / job.folder)
+
+    def spec(self, job: JobRow) -> AnySpec:
+        return SPECS.validate_python(job.spec, context=self.home)
+
+    def folder_ids(self, table: type[Base]) -> set[int]:
+        names = (path.name for path in (self.home / table.__tablename__).glob("[1-9]*"))
+        return {int(name) for name in names if name.isascii() and name.isdecimal() and len(name) < 18}
+
+    def new_id(self, session: Session, table: type[Base]) -> int:
+        """One that no row, folder or run has had, whatever has become of the database."""
+        session.flush()
+        sequence = text("SELECT seq FROM sqlite_sequence WHERE name = :name")
+        used = [session.scalar(sequence, {"name": table.__tablename__}), session.scalar(select(func.max(table.id)))]
+        if table is DatasetRow:
+            used.append(session.scalar(select(func.max(ExperimentRow.dataset_id))))
+        return max([0, *filter(None, used), *self.folder_ids(table)]) + 1
+
+    def new_job(self, session: Session, job_id: int, spec: AnySpec, folder: Path, experiment_id: int | None) -> JobRow:
+        """A row that is last in the queue."""
+        job = JobRow(
+            id=job_id,
+            created_at=now(),
+            spec=spec.model_dump(mode="json", context=self.home),
+            folder=str(folder.relative_to(self.home)),
+            experiment_id=experiment_id,
+            priority=spec.priority,
+            position=next_position(session),
+            devices=[],
+        )
+        session.add(job)
+        return job
+
+    def save_entry(self, row: Base) -> None:
+        """Call it whenever a field of the entry changes. A folder that is gone is not made again."""
+        entry: Record
+        if isinstance(row, JobRow):
+            path = self.job_folder(row).path / JOB_FILE
+            entry = JobEntry(
+                id=row.id,
+                spec=self.spec(row),
+                experiment_id=row.experiment_id,
+                created_at=row.created_at,
+                devices=row.devices,
+            )
+        else:
+            path = self.folder(type(row), row.id) / ENTRY_FILE
+            kind = DatasetEntry if isinstance(row, DatasetRow) else ExperimentEntry
+            entry = kind.model_validate(row, from_attributes=True)
+        if path.parent.is_dir():
+            entry.write(path, self.home)
+
+
+def next_position(session: Session) -> int:
+    return (session.scalar(select(func.max(JobRow.position))) or 0) + 1

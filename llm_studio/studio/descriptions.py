@@ -1,0 +1,98 @@
+"""What Studio returns: plain, frozen descriptions."""
+
+import dataclasses
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+from llm_studio.store.tables import DatasetRow, JobRow
+from llm_studio.store.workspace import Workspace
+
+T = TypeVar("T", "Dataset", "Experiment", "Job")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    id: int
+    name: str
+    version: int
+    parent_id: int | None
+    change: str
+    kind: str  # pairs, labelled or answers.
+    rows: int
+    examples: int
+    findings: int
+    created_at: datetime
+    problem: str | None = None  # Which of its files are missing.
+
+    @property
+    def title(self) -> str:
+        return self.name + (f" (v{self.version})" if self.version > 1 else "")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    id: int
+    name: str
+    dataset_id: int
+    model: str
+    objective: str
+    status: str  # queued, running, finished, stopped or failed.
+    message: str
+    position: int
+    restarts: int
+    verdict: str | None
+    reward_accuracy: float | None
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    folder: Path
+    progress: dict[str, Any]  # While it runs: phase, step, steps, seconds_left, tokens_per_second, work_saved.
+    job_id: int = 0  # Its training.
+    problem: str | None = None  # Which of its files are missing or cannot be read.
+
+    @property
+    def active(self) -> bool:
+        return self.status in ("queued", "running")
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    kind: str
+    title: str
+    experiment_id: int | None
+    status: str  # As an experiment's.
+    message: str
+    place: int | None  # While it is queued; 1 is next.
+    restarts: int
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    progress: dict[str, Any]
+
+    @property
+    def active(self) -> bool:
+        return self.status in ("queued", "running")
+
+
+def describe(kind: type[T], /, *rows: Any, **given: Any) -> T:
+    """Each field that is not `given` comes from the first row that has it."""
+    values: dict[str, Any] = {}
+    for field in dataclasses.fields(kind):
+        if field.name not in given:
+            value = getattr(next(row for row in rows if hasattr(row, field.name)), field.name)
+            values[field.name] = value.replace(tzinfo=UTC) if isinstance(value, datetime) else value
+    return kind(**values, **given)
+
+
+def describe_dataset(workspace: Workspace, row: DatasetRow) -> Dataset:
+    return describe(Dataset, row, problem=workspace.dataset_folder(row.id).problem())
+
+
+def progress_of(workspace: Workspace, job: JobRow) -> dict[str, Any]:
+    if job.status != "running":
+        return {}
+    folder = workspace.job_folder(job)
+    return folder.progress().plain() | {"stopping": folder.stop_requested(), "interrupted": folder.was_interrupted()}

@@ -1,0 +1,66 @@
+"""The workspace's use of the disk, and freeing what can be made again."""
+
+import shutil
+from pathlib import Path
+
+from huggingface_hub import constants
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from llm_studio.export.formats import FORMATS
+from llm_studio.folders import folder_size, leftovers, remove_folder
+from llm_studio.jobs.queue import Queue
+from llm_studio.store.tables import ACTIVE, ExperimentRow, JobRow
+from llm_studio.store.workspace import Workspace
+from llm_studio.studio.uploads import Uploads
+
+_NEARLY_FULL = 100 * 2**20
+_UPLOAD_IN_USE_SECONDS = 3600
+
+
+class Disk:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def use(self) -> dict[str, int]:
+        """In bytes. `spare` is the part of the workspace that `free` deletes."""
+        home = self._workspace.home
+        Queue(self._workspace).settle_ended()
+        with self._workspace.read() as session:
+            spare = self._spare(session)
+        return {
+            "datasets": folder_size(home / "datasets"),
+            "experiments": folder_size(home / "experiments"),
+            "models": folder_size(Path(constants.HF_HUB_CACHE)),
+            "spare": sum(map(folder_size, spare)),
+            "free": shutil.disk_usage(home).free,
+        }
+
+    def free(self) -> int:
+        """Deletes finished runs' checkpoints and merged models, caches and old uploads. Returns their size."""
+        Queue(self._workspace).settle_ended()
+        with self._workspace.write() as session:  # So that no job begins on what is being removed.
+            spare = self._spare(session)
+            size = sum(map(folder_size, spare))
+            for folder in spare:
+                remove_folder(folder)
+        self._workspace.database.reserve_room()
+        return size
+
+    def _spare(self, session: Session) -> list[Path]:
+        """Stopped and failed runs keep their checkpoints, and so does one whose weights are gone."""
+        home = self._workspace.home
+        is_full = shutil.disk_usage(home).free < _NEARLY_FULL
+        folders = Uploads(self._workspace).abandoned(0 if is_full else _UPLOAD_IN_USE_SECONDS)
+        folders += (home / "cache").glob("[0-9a-f]" * 24)
+        for name in ("datasets", "experiments", "jobs"):
+            folders += leftovers(home / name)
+        in_use = set(session.scalars(select(JobRow.experiment_id).where(JobRow.status.in_(ACTIVE))))
+        for experiment in session.scalars(select(ExperimentRow)):
+            run = self._workspace.run_folder(experiment.id)
+            folders += leftovers(run.path)
+            if experiment.job.status == "finished" and run.weights():
+                folders.append(run.checkpoints)
+                if experiment.id not in in_use:
+                    folders += [each.folder(run) for each in FORMATS.values()]
+        return folders

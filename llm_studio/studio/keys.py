@@ -1,0 +1,32 @@
+"""The workspace's secrets."""
+
+import os
+import secrets
+from contextlib import suppress
+
+from llm_studio.errors import InputError
+from llm_studio.store.workspace import Workspace
+
+
+class Keys:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def login_token(self) -> str:
+        """It lasts across restarts, so that open tabs and bookmarks go on working."""
+        if known := os.environ.get("LLM_STUDIO_TOKEN") or self._workspace.secret("login_token"):
+            return known
+        token = secrets.token_urlsafe(24)
+        with suppress(OSError):  # On a full disk it lasts for this server alone, which must start all the same.
+            self._workspace.set_secret("login_token", token)
+        return token
+
+    def has_hub_token(self) -> bool:
+        return bool(self._workspace.secret("hub_token"))
+
+    def set_hub_token(self, token: str | None) -> None:
+        if token is not None and not (token.isascii() and token.isprintable() and token and " " not in token):
+            raise InputError(
+                "That is not a Hub token. Paste one from huggingface.co/settings/tokens; it starts with hf_."
+            )
+        self._workspace.set_secret("hub_token", token)

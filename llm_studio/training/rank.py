@@ -1,0 +1,45 @@
+"""One of the processes that `launch` starts through torchrun."""
+
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from llm_studio.errors import InputError, RunError
+from llm_studio.records.job_log import job_log
+from llm_studio.records.run_folder import RunFolder
+from llm_studio.training.launch import LAUNCHER, run_rank
+
+
+def main(run: RunFolder) -> None:
+    _leave_if_orphaned()
+    threading.Thread(target=_watch_launcher, daemon=True).start()
+    with job_log(run), run.joined():
+        outcome = run_rank(run.config(), run)
+        if os.environ["RANK"] == "0":
+            run.finish(outcome)
+
+
+def _leave_if_orphaned() -> None:
+    """torchrun gives each rank a session of its own, so a rank must notice for itself that its launcher is gone."""
+    with suppress(psutil.Error):
+        if psutil.Process(os.getppid()).ppid() == int(os.environ[LAUNCHER]):
+            return
+    os._exit(1)
+
+
+def _watch_launcher() -> None:
+    while True:
+        time.sleep(0.2)
+        _leave_if_orphaned()
+
+
+if __name__ == "__main__":
+    try:
+        main(RunFolder(Path(sys.argv[1])))
+    except (InputError, RunError):
+        sys.exit(1)

@@ -1,0 +1,20 @@
+"""Makes a format from a run's weights."""
+
+from pathlib import Path
+
+from llm_studio.export.formats import FORMATS
+from llm_studio.records.job_folder import JobFolder
+from llm_studio.records.job_log import log
+from llm_studio.records.progress import Outcome, Progress
+from llm_studio.records.run_folder import RunFolder
+from llm_studio.records.specs import ExportSpec
+from llm_studio.records.verification import describe_verification, verification
+
+
+def run(spec: ExportSpec, folder: JobFolder) -> Outcome:
+    wanted, source = FORMATS[spec.format], RunFolder(Path(spec.run))
+    folder.write_progress(Progress(phase="exporting"))
+    log.info("Writing %s", wanted.folder(source))
+    wanted.make(source, spec.needs.device)
+    log.info(describe_verification(verification(wanted.folder(source))))
+    return Outcome(status="finished")

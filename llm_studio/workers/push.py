@@ -1,0 +1,17 @@
+"""Uploads an export to the Hub."""
+
+from pathlib import Path
+
+from llm_studio.export.hub import push
+from llm_studio.records.job_folder import JobFolder
+from llm_studio.records.job_log import log
+from llm_studio.records.progress import Outcome, Progress
+from llm_studio.records.specs import PushSpec
+
+
+def run(spec: PushSpec, folder: JobFolder) -> Outcome:
+    folder.write_progress(Progress(phase="uploading"))
+    log.info("Uploading %s to %s", spec.folder, spec.repository)
+    address = push(Path(spec.folder), spec.repository, private=spec.private)
+    log.info("Pushed to %s", address)
+    return Outcome(status="finished", message=address)

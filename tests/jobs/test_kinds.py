@@ -1,0 +1,116 @@
+"""One queue for every kind of job."""
+
+import os
+import signal
+
+import psutil
+import pytest
+
+from llm_studio import InputError
+from llm_studio.jobs import processes
+from llm_studio.models.ref import ModelRef
+from tests.support.processes import Server, cli, job_folder, until
+from tests.support.stand_ins import FaultyStandIn
+from tests.support.tables import user
+
+ENDLESS = {"training.max_steps": 10**5, "data.validation_fraction": 0, "training.learning_rate": 1e-4}
+
+
+def answer(turn):
+    return until(lambda: (state := turn.poll()).done and state)
+
+
+def training(studio, settings):
+    experiment = studio.experiments.submit(settings)
+    until(lambda: studio.experiments.get(experiment.id).progress.get("step"))
+    return experiment, studio.run_folder(experiment.id)
+
+
+def test_jobs_of_all_kinds_run_in_the_listed_order_across_a_restart(trained, config, tiny, home):
+    with Server(home):
+        blocker, _ = training(trained, config(ENDLESS))
+        later = trained.experiments.submit(config())
+        merge = trained.exports.merge(1)
+        turn = trained.chats.with_model(ModelRef(base=tiny()))([user("Hi")], 4)
+        assert trained.exports.merge(1) == merge and turn.poll().waiting_for == "a free device"
+    listed = trained.jobs.list()
+    assert [(job.id, job.kind, job.experiment_id, job.place) for job in listed] == [
+        (blocker.job_id, "train", blocker.id, None),
+        (turn.job_id, "chat", None, 1),
+        (merge, "export", 1, 2),
+        (later.job_id, "train", later.id, 3),
+    ]
+    assert [int(line.split()[0]) for line in cli("jobs").stdout.splitlines()[1:5]] == [job.id for job in listed]
+    with Server(home):
+        cli("cancel", blocker.job_id, "--now")
+        assert answer(turn).texts["model"]
+        killed = until(job_folder(trained, merge).pid)
+        os.killpg(killed, signal.SIGKILL)
+        ended = [trained.jobs.wait(job.id, 200) for job in listed]
+    assert [(job.status, job.restarts) for job in ended] == [
+        ("stopped", 0),
+        ("finished", 0),
+        ("finished", 1),
+        ("finished", 0),
+    ]
+    assert ended == sorted(ended, key=lambda job: job.ended_at) and "gave its device" in ended[1].message
+    assert "Verified" in cli("jobs", merge).stdout and "Answered" in trained.jobs.log(turn.job_id)
+    with pytest.raises(InputError, match="Delete the experiment instead"):
+        trained.jobs.delete(later.job_id)
+    trained.jobs.delete(turn.job_id)
+    trained.experiments.delete(1)
+    assert list((home / "jobs").iterdir()) == [] and {job.kind for job in trained.jobs.list(ended=9)} == {"train"}
+
+
+def test_a_cancelled_merge_leaves_nothing_and_a_cancelled_chat_says_so(trained, home):
+    with trained.supervising():
+        merge, draft = trained.exports.merge(1), home / "experiments/1/.merged.partial"
+        until(draft.exists, pause=0.001)
+        psutil.Process(job_folder(trained, merge).pid()).suspend()
+        trained.jobs.cancel(merge)
+        status = trained.exports.status(1)
+        assert (status["merge"]["status"], status["merged"], draft.exists()) == ("stopped", None, False)
+        turn = trained.chats.ask(1, {"tuned": [user("Hi")]})
+        trained.jobs.cancel(turn.job_id)
+        assert answer(turn).error == "Cancelled."
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_stop_ends_a_suspended_worker_or_rank_and_keeps_its_checkpoint(studio, config, count):
+    with studio.supervising():
+        settings = config(ENDLESS | {"hardware.processes": count, "training.checkpoint_every": 1})
+        experiment, run = training(studio, settings)
+        until(lambda: any(run.checkpoints.glob("*.pt")))
+        leader = psutil.Process(run.pid())
+        family = [leader, *leader.children(recursive=True)]
+        family[-1].suspend()
+        studio.experiments.stop(experiment.id)
+        ended = studio.experiments.wait(experiment.id, 60)
+    assert (ended.status, ended.message) == ("stopped", "Stopped. Resuming goes on from the last checkpoint.")
+    assert len(family) >= 2 * count - 1 and processes.members(run) == []
+    assert {path.suffix for path in run.checkpoints.iterdir()} == {".pt"}
+
+
+def test_stop_ends_a_worker_that_waits_for_ever(studio, config, monkeypatch):
+    monkeypatch.setattr("llm_studio.jobs.watchdog._SILENT_SECONDS", 1.0)
+    with studio.supervising():
+        experiment, run = training(studio, config(ENDLESS))
+        os.mkfifo(pipe := run.path / "pipe")
+        pipe.replace(run.metrics_file)  # Opening it blocks, as nobody reads.
+        until(lambda: psutil.Process(run.pid()).cpu_percent(0.3) == 0)
+        studio.experiments.stop(experiment.id)
+        assert studio.experiments.wait(experiment.id, 60).status == "stopped"
+
+
+def test_a_push_to_a_silent_hub_blocks_no_other_can_be_cancelled_and_times_out(trained, home, tmp_path):
+    trained.keys.set_hub_token("hf_standinsecret")
+    with FaultyStandIn(None) as silent:
+        with Server(home, env=silent.environment(tmp_path / "hf")):
+            first = trained.exports.push(1, "owner/first")
+            assert silent.asked.wait(60)
+        with Server(home, env=silent.environment(tmp_path / "hf") | {"LLM_STUDIO_NETWORK_TIMEOUT": "1"}):
+            second = trained.jobs.wait(trained.exports.push(1, "owner/second"), 60)
+            assert second.status == "failed" and "the Hub did not answer in time" in second.message
+            assert trained.jobs.get(first).progress["phase"] == "uploading"
+            trained.jobs.cancel(first)
+    assert trained.jobs.get(first).status == "stopped" and not job_folder(trained, first).alive()

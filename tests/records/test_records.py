@@ -1,0 +1,44 @@
+"""Typed records."""
+
+from pathlib import Path
+
+import pytest
+
+from llm_studio import InputError
+from llm_studio.files import write_json
+from llm_studio.models.ref import ModelRef
+from llm_studio.records.results import Sample, SamplesLine
+from llm_studio.records.run_folder import RunFolder
+from llm_studio.records.specs import SPECS, ChatSpec
+
+
+def test_a_run_folder_from_a_newer_release_is_refused(tmp_path):
+    write_json(tmp_path / "run.json", {"format": 99})
+    with pytest.raises(InputError, match="newer release"):
+        RunFolder(tmp_path).facts()
+
+
+def test_a_damaged_record_names_its_file_and_field(tmp_path):
+    write_json(tmp_path / "run.json", {"format": 1, "steps": "many"})
+    with pytest.raises(InputError, match=r"run\.json is damaged: 'steps'"):
+        RunFolder(tmp_path).facts()
+
+
+def test_lines_keep_any_text_and_only_an_unfinished_last_one_is_passed_over(tmp_path):
+    run, sample = RunFolder(tmp_path), Sample(rows=[1], prompt="\ud83d \u2028", text="é\n", tokens=1, cut=False)
+    SamplesLine.write_all(run.samples_file, [SamplesLine(step=0, samples=[sample])])
+    whole = run.samples_file.read_bytes()
+    run.samples_file.write_bytes(whole + b'{"step": 1, "sam')
+    assert run.samples() == {0: [sample]}
+    run.samples_file.write_bytes(b'{"step": 1, "sam\n' + whole)
+    with pytest.raises(InputError, match=r"Line 1 of .* is damaged"):
+        run.samples()
+
+
+def test_a_spec_follows_its_workspace_when_that_is_moved():
+    def spec(home):
+        inside, outside = ModelRef(base="owner/name", adapter=f"{home}/adapter"), ModelRef(base="/old-models/one")
+        return ChatSpec(models={"inside": inside, "outside": outside}, idle_seconds=1)
+
+    stored = spec("/old").model_dump(mode="json", context=Path("/old"))
+    assert SPECS.validate_python(stored, context=Path("/new")).models == spec("/new").models

@@ -1,0 +1,96 @@
+"""A workspace on a real file system of 12 MiB."""
+
+import io
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import pytest
+
+from llm_studio.studio import ServedStudio
+from tests.support.processes import Server, cli
+from tests.support.workspaces import contents
+
+
+@pytest.fixture
+def small(tmp_path, trained_home, monkeypatch):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=12m", "tmpfs", disk], capture_output=True).returncode:
+        pytest.skip("mounting a small file system needs root on Linux")
+    try:
+        monkeypatch.setenv("LLM_STUDIO_HOME", str(disk / "home"))
+        yield shutil.copytree(trained_home, disk / "home")
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def fill(home):
+    with suppress(OSError), (home.parent / "filler").open("ab", buffering=0) as file:
+        while file.write(bytes(4096)):
+            pass
+    assert shutil.disk_usage(home).free == 0
+
+
+@pytest.mark.parametrize("temporary_folder_is_there_too", [False, True])
+def test_an_upload_that_does_not_fit_says_so_and_leaves_nothing(small, temporary_folder_is_there_too):
+    large = ("large.csv", b"prompt,chosen,rejected\n" + b"a,b,c\n" * 3_000_000)
+    with Server(small, env={"TMPDIR": str(small.parent)} if temporary_folder_is_there_too else {}) as server:
+        api = server.client
+        for reply in (
+            api.post("_f/", files={"files": large}),
+            api.post("api/v1/datasets", files={"file": ("small.csv", b"a,b"), "validation": large}),
+        ):
+            assert reply.status_code == 507 and "The disk is full" in reply.text
+        assert list((small / "uploads").iterdir()) == [] and len(api.get("api/v1/datasets").json()) == 1
+
+
+def test_on_a_full_disk_the_user_can_look_download_stop_free_and_delete(small, tiny):
+    studio = ServedStudio(small)
+    spare = studio.datasets.clone(1)
+    studio.uploads.receive("t.csv", io.BytesIO(bytes(50_000)))
+    weights = contents(small / "experiments/1/adapter")
+    fill(small)
+    assert "finished" in cli("list").stdout
+    with Server(small, env={"LLM_STUDIO_TOKEN": ""}) as server:
+        api = server.client
+        assert len(api.get("api/v1/datasets").json()) == 2
+        assert api.get("api/v1/experiments/1/download").content.startswith(b"PK")
+        refused = api.post("api/v1/experiments", json={"dataset_id": 1, "config": {"model": {"name": tiny()}}})
+        assert refused.status_code == 507 and [path.name for path in (small / "experiments").iterdir()] == ["1"]
+        assert api.delete(f"api/v1/datasets/{spare.id}").status_code == 204
+        fill(small)
+        assert api.post("api/v1/disk/free").json()["freed"] > 50_000
+        assert list((small / "uploads").iterdir()) == [] and contents(small / "experiments/1/adapter") == weights
+        job_id = studio.exports.merge(1)
+        fill(small)
+        api.post(f"api/v1/jobs/{job_id}/cancel").raise_for_status()
+    shutil.rmtree(small / "experiments/1")  # So that deleting it frees nothing.
+    fill(small)
+    cli("delete", 1)
+    assert studio.experiments.list() == []
+
+
+def test_what_killed_and_abandoned_uploads_leave_is_cleared_and_one_under_way_is_not(studio, home):
+    script = """
+import sys
+from llm_studio.studio import ServedStudio
+class Stalling:
+    def read(self, size):
+        print(flush=True)
+        return sys.stdin.buffer.read()
+ServedStudio().uploads.receive("t.csv", Stalling())
+"""
+    old, recent = (studio.uploads.receive("t.csv", io.BytesIO(b"x")) for _ in range(2))
+    (home / "uploads/mine").mkdir()
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as uploading:
+        uploading.stdout.readline()
+        for name in (old, "mine"):
+            os.utime(home / "uploads" / name, (0, time.time() - 2 * 86400))
+        ServedStudio(home)
+        assert len(list((home / "uploads").iterdir())) == 3
+        uploading.kill()
+    ServedStudio(home)
+    assert {path.name for path in (home / "uploads").iterdir()} == {recent, "mine"}

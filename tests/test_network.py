@@ -1,0 +1,65 @@
+"""Every call to the Hub ends, and its error names the real cause."""
+
+import socket
+from contextlib import contextmanager
+
+import huggingface_hub
+import pytest
+
+from llm_studio import InputError, RunError
+from llm_studio.data.readers.sources import read_table
+from llm_studio.export.hub import push
+from llm_studio.models.description import describe_model
+from llm_studio.models.ref import ModelRef
+from tests.support.stand_ins import FaultyStandIn
+
+
+@contextmanager
+def faulty(fault):
+    if fault == "closed":
+        with socket.socket() as unused:  # Bound, so that nothing else takes the port, and not listening.
+            unused.bind(("127.0.0.1", 0))
+            yield f"http://127.0.0.1:{unused.getsockname()[1]}"
+    else:
+        with FaultyStandIn(fault) as server:
+            yield server.url
+
+
+@pytest.fixture
+def use_hub(monkeypatch, tmp_path):
+    def use(url):
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", url)
+        template = url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        huggingface_hub.close_session()
+
+    for name, value in {"LLM_STUDIO_NETWORK_TIMEOUT": "1", "HF_TOKEN": "hf_standin", "NO_PROXY": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda seconds: None)  # Between its tries.
+    yield use
+    huggingface_hub.close_session()
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [(None, "did not answer in time"), (503, r"fault of its own \(status 503\)"), ("closed", "refused the connection")],
+)
+def test_a_model_a_dataset_and_a_push_name_the_hubs_fault(use_hub, trained_home, fault, words):
+    with faulty(fault) as url:
+        use_hub(url)
+        with pytest.raises(InputError, match=words):
+            describe_model(ModelRef(base="owner/model"))
+        with pytest.raises(InputError, match=words):
+            read_table("hf://owner/data")
+        with pytest.raises(RunError, match=words):
+            push(trained_home / "experiments/1/adapter", "owner/tuned", private=True)
+
+
+def test_a_cached_model_is_described_while_the_hub_is_silent(use_hub, hub):
+    hub.files["owner/cached"] = {"config.json": b'{"model_type": "llama"}'}
+    use_hub(hub.url)
+    described = describe_model(ModelRef(base="owner/cached"))
+    with faulty(None) as url:
+        use_hub(url)
+        assert describe_model(ModelRef(base="owner/cached")) == described

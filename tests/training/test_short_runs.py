@@ -1,0 +1,59 @@
+"""A run shorter than an epoch prepares and scores only what it uses."""
+
+import re
+
+import pytest
+
+from llm_studio.data.split import spread_over_prompts
+from llm_studio.encoding.encoder import Encoder
+from llm_studio.files import read_lines
+from llm_studio.training.plan import ShortPlan
+from tests.support.engine import losses, train
+from tests.support.tables import pairs, read, write_csv
+
+
+def scored(run):
+    return int(re.search(r"Reference scores: (\d+) computed", run.log.read_text())[1])
+
+
+def test_two_steps_encode_and_score_their_own_examples_and_the_capped_held_out_ones(config, tmp_path, monkeypatch):
+    encoded, real = [], Encoder.attempts
+    monkeypatch.setattr(Encoder, "attempts", lambda self, examples: encoded.extend(examples) or real(self, examples))
+    table = write_csv(tmp_path / "t.csv", pairs(3000))
+    run = train(config({"data.train": str(table), "training.max_steps": 2}), tmp_path / "run")
+    facts = run.facts()
+    assert (len(encoded), scored(run)) == (8 + 500, 2 * (8 + 500))
+    assert (facts.train_examples, facts.used_examples, run.report().examples) == (2100, 8, 500)
+    assert "scores 500 of the 900 held-out examples" in facts.notes[0]
+    assert read_lines(run.metrics_file)[-2]["epoch"] == 2 / 525
+    assert "for 2 steps on 8 examples" in (run.weights() / "README.md").read_text()
+
+
+@pytest.mark.parametrize("name", ["dpo", "kto", "sft"])
+def test_a_short_run_trains_on_the_opening_of_the_whole_epoch(config, tmp_path, monkeypatch, name):
+    rows = [row | {"prompt": f"Question {n // 3}?"} for n, row in enumerate(pairs(90))]
+    settings = config({"objective": name, "data.train": str(write_csv(tmp_path / "t.csv", rows))})
+    short = train(settings, tmp_path / "short")
+    monkeypatch.setattr(ShortPlan, "of", lambda *_: None)
+    whole = train(settings, tmp_path / "whole")
+    assert short.facts().data_hash != whole.facts().data_hash
+    assert losses(short) == pytest.approx(losses(whole), abs=1e-5)
+
+
+@pytest.mark.parametrize(("name", "usable", "used"), [("dpo", 40, 12), ("kto", 40, 6), ("dpo", 5, None)])
+def test_an_example_that_is_set_aside_gives_its_place_to_the_next(config, tmp_path, name, usable, used):
+    alike_once_cut = {"chosen": "word " * 60 + "a", "rejected": "word " * 60 + "b"}
+    rows = [row if n < usable else row | alike_once_cut for n, row in enumerate(pairs(120))]
+    data = {"train": str(write_csv(tmp_path / "t.csv", rows)), "max_length": 64, "validation_fraction": 0}
+    run = train(config({"objective": name, "data": data}), tmp_path / "run")
+    assert (len(losses(run)), run.facts().used_examples) == (3, used)
+    assert "Identical once cut" in run.facts().notes[0]
+
+
+def test_the_cap_takes_every_prompt_before_a_second_example_of_any_and_favours_no_label():
+    rows = [{"prompt": f"q{n // 4}", "answer": f"a{n}", "label": n % 4 < 2} for n in range(800)]
+    examples = read(rows).examples
+    taken = spread_over_prompts(examples, 200, seed=0)
+    assert len({example.prompt_key for example in taken}) == 200 == len(taken)
+    assert 80 <= sum(example.label for example in taken) <= 120
+    assert spread_over_prompts(examples, 0, seed=0) == examples
