@@ -4,15 +4,19 @@ import argparse
 import csv
 import json
 import multiprocessing
+import os
 import random
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 import llm_studio
+from llm_studio.records.run_folder import RunFolder
 
 _WORDS = [f"word{number}" for number in range(2000)] + ["café", "“so”"]
 
@@ -32,39 +36,56 @@ def write_pairs(path: Path, count: int, words: int) -> None:
             file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
 
 
-def work(path: Path, model: str | None) -> float:
+def import_table(path: Path) -> float:
     started = time.perf_counter()
-    if model is None:
-        llm_studio.Studio(path.with_name("home")).datasets.add(path)
-        return time.perf_counter() - started
-    llm_studio.train(
-        {"model": {"name": model}, "data": {"train": str(path), "validation_fraction": 0}}, path.with_name("run")
-    )
-    return json.loads(path.with_name("run").joinpath("metrics.jsonl").read_text().splitlines()[-1])["elapsed"]
+    llm_studio.Studio().datasets.add(path)
+    return time.perf_counter() - started
+
+
+def epoch(path: Path, model: str) -> float:
+    run = RunFolder(path.with_name("run"))
+    llm_studio.train({"model": {"name": model}, "data": {"train": str(path), "validation_fraction": 0}}, run.path)
+    return run.training_seconds() or 0.0
+
+
+def first_step(path: Path, model: str) -> float:
+    """From the call, with its imports, until step 1 of a trial of two steps is on record."""
+    run, started = RunFolder(path.with_name("run")), time.perf_counter()
+    settings = {"model": {"name": model}, "data": {"train": str(path)}, "training": {"max_steps": 2}}
+    with ThreadPoolExecutor(1) as pool:
+        trial = pool.submit(lambda: llm_studio.train(settings, run.path))
+        while not (run.progress().step or trial.done()):
+            time.sleep(0.05)
+        seconds = time.perf_counter() - started
+        trial.result()
+    return seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", help="measure training with this tiny model, in place of importing")
     model = parser.parse_args().model
-    cases = (
-        [(".jsonl", 200, 5), (".jsonl", 2000, 5)]
-        if model
-        else [(".csv", 10_000, 80), (".csv", 100_000, 80), (".jsonl", 100_000, 80)]
-    )
-    print("| Pairs | File | Seconds | Peak memory |\n|---|---|---|---|")
-    for suffix, count, words in cases:
+    cases: list[tuple[str, Callable[[Path], float], str, int, int]]
+    if model:
+        cases = [("An epoch", partial(epoch, model=model), ".jsonl", count, 5) for count in (200, 2000)]
+        cases += [("To step 1 of 2", partial(first_step, model=model), ".csv", count, 80) for count in (6000, 60_000)]
+    else:
+        sizes = [(".csv", 10_000), (".csv", 100_000), (".jsonl", 100_000)]
+        cases = [("Import", import_table, suffix, count, 80) for suffix, count in sizes]
+    print("| Work | Pairs | File | Seconds | Peak memory |\n|---|---|---|---|---|")
+    for name, work, suffix, count, words in cases:
         with (
             tempfile.TemporaryDirectory() as folder,
             ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
         ):
+            os.environ["LLM_STUDIO_HOME"] = str(Path(folder, "home"))  # No reference score comes from a cache.
             write_pairs(path := Path(folder, f"pairs{suffix}"), count, words)
-            result, peak = pool.submit(work, path, model), 0
+            result, peak = pool.submit(work, path), 0
             while not result.done():
                 peak = max(peak, *(child.memory_info().rss for child in psutil.Process().children()))
                 time.sleep(0.05)
             print(
-                f"| {count:,} | {suffix[1:]}, {path.stat().st_size / 1e6:.1f} MB | {result.result():.1f} "
+                f"| {name} | {count:,} | {suffix[1:]}, {path.stat().st_size / 1e6:.1f} MB | {result.result():.1f} "
                 f"| {peak / 1e6:,.0f} MB |",
                 flush=True,
             )
