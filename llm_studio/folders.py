@@ -31,9 +31,10 @@ def replacing_folder(path: Path) -> Iterator[Path]:
 
 def settled(path: Path) -> Path:
     """Finishes a swap that was interrupted. The earlier folder is moved aside only when the draft is complete."""
-    if not path.exists() and _beside(path, _EARLIER).exists():
-        with suppress(FileNotFoundError):  # Another process has finished it.
-            _beside(path, _DRAFT).rename(path)
+    for ending in (_DRAFT, _EARLIER):  # The second, only if someone has removed the draft.
+        if not path.exists() and _beside(path, _EARLIER).exists():
+            with suppress(FileNotFoundError):  # Another process has finished it.
+                _beside(path, ending).rename(path)
     return path
 
 
@@ -41,17 +42,12 @@ def clear_drafts(path: Path) -> None:
     """Remove what an interrupted replacement of `path` has left. None may be under way."""
     settled(path)
     for ending in (_EARLIER, _DRAFT):
-        shutil.rmtree(_beside(path, ending), ignore_errors=True)
+        _discard(_beside(path, ending))
 
 
 def remove_folder(path: Path) -> None:
-    """It loses its name first, so that half of it is never taken for the whole."""
     clear_drafts(path)
-    if path.is_symlink():
-        path.unlink()
-        return
-    with suppress(FileNotFoundError):
-        shutil.rmtree(path.rename(_beside(path, f".{uuid.uuid4().hex[:8]}{_REMOVED}")), ignore_errors=True)
+    _discard(path)
 
 
 @contextmanager
@@ -87,6 +83,15 @@ def folder_size(path: Path) -> int:
             except FileNotFoundError:  # A running job replaced it.
                 continue
     return total
+
+
+def _discard(path: Path) -> None:
+    """It loses its name first, so that half of it is never taken for the whole. A link's target stays."""
+    if path.is_symlink():
+        path.unlink()
+        return
+    with suppress(FileNotFoundError):
+        shutil.rmtree(path.rename(path.with_name(f".{uuid.uuid4().hex}{_REMOVED}")), ignore_errors=True)
 
 
 def _beside(path: Path, ending: str) -> Path:

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from llm_studio.folders import leftovers, replacing_folder, settled
+from llm_studio.folders import leftovers, remove_folder, replacing_folder, settled
 from tests.support.workspaces import contents
 
 SCRIPT = """
@@ -56,8 +56,20 @@ def test_an_interrupted_replacement_leaves_the_old_folder_or_the_new_and_the_nex
         found.append(state)
         with replacing_folder(path) as draft:
             write(draft, "next")
+        for leftover in leftovers(path.parent):
+            remove_folder(leftover)
         assert list(contents(path.parent).values()) == [b"next"] * 2
     assert set(found) == {b"old old", b"new new"} and found == sorted(found, reverse=True)
+
+
+def test_a_linked_folder_is_replaced_again_and_again_and_its_target_stays(tmp_path):
+    (target := tmp_path / "elsewhere").mkdir()
+    write(target, "old")
+    (path := tmp_path / "adapter").symlink_to(target)
+    for text in ("new", "newer"):
+        with replacing_folder(path) as draft:
+            write(draft, text)
+    assert sorted(contents(tmp_path).values()) == [b"newer", b"newer", b"old", b"old"]
 
 
 def test_an_interrupted_removal_leaves_the_whole_folder_or_a_leftover(tmp_path):

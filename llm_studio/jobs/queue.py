@@ -18,6 +18,7 @@ from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.progress import IDLE
 from llm_studio.records.specs import AnySpec
 from llm_studio.store.catalogue import next_position
+from llm_studio.store.recovery import finished_unnoticed, take_state_from_folder
 from llm_studio.store.tables import ACTIVE, JobRow, now
 from llm_studio.store.workspace import Workspace
 
@@ -113,6 +114,8 @@ class Queue:
         for job in in_order(session, "running"):
             if not self._workspace.job_folder(job).alive():
                 self._settle(job)
+        for job in finished_unnoticed(self._workspace, in_order(session, "queued", _CONSIDERED)):
+            take_state_from_folder(self._workspace, job)
         running, waiting = in_order(session, "running"), in_order(session, "queued", _CONSIDERED)
         needs = [self._workspace.spec(job).needs for job in waiting]
         assigned = assign(needs, [device for job in running for device in job.devices], gpus)

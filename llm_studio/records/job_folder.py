@@ -100,7 +100,11 @@ class JobFolder:
         return read_json(self.path / "disconnected.json")
 
     def outcome(self) -> Outcome | None:
-        return Outcome.read(self.outcome_file)
+        """One that cannot be read is a failure of this job, and must not hold up the others."""
+        try:
+            return Outcome.read(self.outcome_file)
+        except InputError as error:
+            return Outcome(status="failed", message=str(error), input_error=True)
 
     def reserve_outcome(self) -> None:
         """Set disk space aside, so that even a full disk can be reported."""

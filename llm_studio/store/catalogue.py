@@ -86,11 +86,15 @@ class Catalogue:
         session.add(job)
         return job
 
+    def entry_file(self, row: Base) -> Path:
+        if isinstance(row, JobRow):
+            return self.job_folder(row).path / JOB_FILE
+        return self.folder(type(row), row.id) / ENTRY_FILE
+
     def save_entry(self, row: Base) -> None:
         """Call it whenever a field of the entry changes. A folder that is gone is not made again."""
         entry: Record
         if isinstance(row, JobRow):
-            path = self.job_folder(row).path / JOB_FILE
             entry = JobEntry(
                 id=row.id,
                 spec=self.spec(row),
@@ -99,10 +103,9 @@ class Catalogue:
                 devices=row.devices,
             )
         else:
-            path = self.folder(type(row), row.id) / ENTRY_FILE
             kind = DatasetEntry if isinstance(row, DatasetRow) else ExperimentEntry
             entry = kind.model_validate(row, from_attributes=True)
-        if path.parent.is_dir():
+        if (path := self.entry_file(row)).parent.is_dir():
             entry.write(path, self.home)
 
 

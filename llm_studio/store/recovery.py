@@ -1,6 +1,6 @@
 """Rows for the folders that the database does not list, as after it was lost, emptied or restored from a backup."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -20,27 +20,55 @@ def unlisted(catalogue: Catalogue, session: Session, table: type[Base]) -> list[
     return sorted(catalogue.folder_ids(table) - set(session.scalars(select(table.id))))
 
 
-def recover(catalogue: Catalogue, session: Session) -> str | None:
-    """Returns what to tell the user, if anything was listed again. It changes no folder."""
+def finished_unnoticed(catalogue: Catalogue, jobs: Iterable[JobRow]) -> list[JobRow]:
+    """Those that a backup of the database still takes for unfinished. To run one again would replace its results."""
+    outcomes = ((job, catalogue.job_folder(job).outcome()) for job in jobs)
+    return [job for job, outcome in outcomes if outcome and outcome.status == "finished"]
+
+
+def is_behind(catalogue: Catalogue, session: Session) -> bool:
+    has_unlisted = any(unlisted(catalogue, session, table) for table in RESTORERS)
+    return has_unlisted or bool(finished_unnoticed(catalogue, _unfinished(session)))
+
+
+def recover(catalogue: Catalogue, session: Session, *, was_lost: bool) -> str | None:
+    """Returns what to tell the user, if there is news. It changes no folder."""
     found, unreadable = [], []
     for table, restore in RESTORERS.items():
         count = 0
         for row_id in unlisted(catalogue, session, table):
             try:
-                restore(catalogue, session, row_id)
-                session.flush()
+                with session.begin_nested():
+                    restore(catalogue, session, row_id)
                 count += 1
             except InputError:
                 unreadable.append(catalogue.folder(table, row_id).relative_to(catalogue.home))
         if count:
             found.append(counted(count, table.noun))
-    if not found:
-        return None
-    rest = f" These folders could not be read, and were left as they are: {listed(unreadable)}." if unreadable else ""
-    return (
-        f"The database did not list all that is in this workspace, so the lists were rebuilt from its folders: "
-        f"{listed(found)}. Work that was waiting is now stopped, and can be resumed.{rest}"
-    )
+    for job in finished_unnoticed(catalogue, _unfinished(session)):
+        take_state_from_folder(catalogue, job)
+    sentences = []
+    if found:
+        sentences.append(
+            f"The database did not list all that is in this workspace, so the lists were rebuilt from its folders: "
+            f"{listed(found)}. Any of these that were waiting are now stopped, and can be resumed."
+        )
+    if unreadable and (found or was_lost):
+        sentences.append(f"These folders could not be read, and were left as they are: {listed(unreadable)}.")
+    return " ".join(sentences) or None
+
+
+def take_state_from_folder(catalogue: Catalogue, job: JobRow) -> None:
+    """For a job that is not running."""
+    folder = catalogue.job_folder(job)
+    if outcome := folder.outcome():
+        job.status, job.message, job.ended_at = outcome.status, outcome.message, _written(folder.outcome_file)
+    else:
+        job.status, job.message, job.ended_at = "stopped", _PLACE_LOST, now()
+
+
+def _unfinished(session: Session) -> Sequence[JobRow]:
+    return session.scalars(select(JobRow).where(JobRow.status.in_(("queued", "stopped", "failed")))).all()
 
 
 def _dataset(catalogue: Catalogue, session: Session, dataset_id: int) -> None:
@@ -104,10 +132,8 @@ def _restored_job(catalogue: Catalogue, session: Session, entry: JobEntry, path:
     folder, job.created_at = catalogue.job_folder(job), entry.created_at
     if folder.alive():
         job.status, job.devices, job.started_at = "running", entry.devices, now()
-    elif outcome := folder.outcome():
-        job.status, job.message, job.ended_at = outcome.status, outcome.message, _written(folder.outcome_file)
     else:
-        job.status, job.message, job.ended_at = "stopped", _PLACE_LOST, now()
+        take_state_from_folder(catalogue, job)
     return job
 
 

@@ -1,8 +1,11 @@
 """One folder that holds everything: the database, datasets, runs, jobs and secrets. Several processes may share it."""
 
 import logging
+import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,13 +17,14 @@ from llm_studio.data.dataset_folder import DatasetFolder
 from llm_studio.errors import DiskFullError, InputError, MissingError
 from llm_studio.explanations import DISK_FULL, is_disk_full
 from llm_studio.files import make_home, read_json, write_json
-from llm_studio.folders import remove_folder
+from llm_studio.folders import leftovers, remove_folder
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.store.catalogue import Catalogue
 from llm_studio.store.database import SCHEMA, Database
-from llm_studio.store.recovery import RESTORERS, recover, unlisted
+from llm_studio.store.recovery import RESTORERS, is_behind, recover
 from llm_studio.store.tables import DatasetRow, ExperimentRow, fetch
 
+_UPLOAD_FOLDER = re.compile(r"[0-9a-f]{32}|tmp\w{8}")  # The second is an import of format 1.
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
@@ -81,6 +85,18 @@ class Workspace(Catalogue):
             )
         return run
 
+    def abandoned_uploads(self, seconds: float) -> list[Path]:
+        """Those older than `seconds`, and the parts that killed imports left."""
+        found = leftovers(self.uploads)
+        for folder in self.uploads.glob("*"):
+            with suppress(FileNotFoundError):
+                if _UPLOAD_FOLDER.fullmatch(folder.name) and folder.stat().st_mtime <= time.time() - seconds:
+                    found.append(folder)
+        return found
+
+    def caches(self) -> list[Path]:
+        return list((self.home / "cache").glob("[0-9a-f]" * 24))
+
     def secret(self, name: str) -> str | None:
         return read_json(self.home / f"{name}.secret")
 
@@ -105,6 +121,24 @@ class Workspace(Catalogue):
         self._open()
 
     def _open(self) -> None:
+        try:
+            was_lost = self._prepare()
+        except DiskFullError:  # An earlier release kept no reserve, and left failed uploads behind.
+            for folder in [*self.abandoned_uploads(0), *self.caches()]:
+                remove_folder(folder)
+            try:
+                was_lost = self._prepare()
+            except DiskFullError as error:
+                raise DiskFullError(
+                    f"The disk is full, and the workspace {self.home} needs 1 MiB to be set up. Delete something: "
+                    "the 'checkpoints' and 'merged' folders of finished experiments can go."
+                ) from error
+        self.database.reserve_room()
+        with suppress(DiskFullError):  # The user must get in to free some space.
+            self._recover(was_lost)
+
+    def _prepare(self) -> bool:
+        """Makes the folders and brings the tables up to date. Returns whether there were no tables."""
         if (schema := self.database.schema()) > SCHEMA:
             raise InputError(
                 f"The workspace {self.home} is from a newer release. Upgrade Preference Studio to open it."
@@ -113,16 +147,14 @@ class Workspace(Catalogue):
             make_home(self.home)
             for name in (*(table.__tablename__ for table in RESTORERS), self.uploads.name):
                 (self.home / name).mkdir(exist_ok=True)
+            if schema < SCHEMA:
+                with FileLock(self.home / "migration.lock"):
+                    self._migrate()
         except OSError as error:
             if is_disk_full(error):
                 raise DiskFullError(DISK_FULL) from error
             raise InputError(f"Cannot write to {self.home}: {error.strerror}. Set LLM_STUDIO_HOME elsewhere.") from None
-        if schema < SCHEMA:
-            with FileLock(self.home / "migration.lock"):
-                self._migrate()
-        self.database.reserve_room()
-        with suppress(DiskFullError):  # The user must get in to free some space.
-            self.database.with_room(self._recover)
+        return schema == 0
 
     def _migrate(self) -> None:
         if (schema := self.database.schema()) == SCHEMA:  # Another process was first.
@@ -141,14 +173,14 @@ class Workspace(Catalogue):
         with suppress(OSError), self.database.write() as session:  # Without its entry, a folder loses only its name.
             for table in RESTORERS:
                 for row in session.scalars(select(table)):
-                    self.save_entry(row)
+                    if not self.entry_file(row).exists():  # Else this database is a backup, and the entry is newer.
+                        self.save_entry(row)
 
-    def _recover(self) -> None:
+    def _recover(self, was_lost: bool) -> None:
         with self.database.read() as session:
-            if not any(unlisted(self, session, table) for table in RESTORERS):
+            if not is_behind(self, session):
                 return
-        with self.database.write() as session:
-            notice = recover(self, session)
+        notice = self.change(partial(recover, self, was_lost=was_lost))
         if notice:
             log.warning(notice)
             with suppress(OSError):

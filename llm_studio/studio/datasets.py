@@ -26,7 +26,7 @@ from llm_studio.settings.config import LengthSettings, ReadingSettings
 from llm_studio.settings.loading import model_settings, validated
 from llm_studio.store.dataset_store import DatasetStore, default_name
 from llm_studio.store.names import MAX_NAME, checked_name
-from llm_studio.store.tables import DatasetRow, ExperimentRow, fetch
+from llm_studio.store.tables import ACTIVE, DatasetRow, ExperimentRow, fetch
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.descriptions import Dataset, describe_dataset
 from llm_studio.wording import counted, listed
@@ -135,12 +135,13 @@ class Datasets:
         return self._described(self._store.keep(self._workspace.dataset(dataset_id).recipe(), name))
 
     def delete(self, dataset_id: int) -> None:
-        """One that experiments use is kept, unless its files are already missing."""
+        """One that experiments use is kept, unless its files are missing and those experiments have ended."""
 
         def delete(session: Session) -> None:
             row, folder = fetch(session, DatasetRow, dataset_id), self._workspace.dataset_folder(dataset_id)
-            users = session.scalars(select(ExperimentRow.id).where(ExperimentRow.dataset_id == dataset_id)).all()
-            if users and not folder.problem():
+            runs = session.scalars(select(ExperimentRow).where(ExperimentRow.dataset_id == dataset_id)).all()
+            is_whole = not folder.problem()
+            if users := [run.id for run in runs if is_whole or run.job.status in ACTIVE]:
                 raise InputError(f"This dataset is used by experiment {listed(users)}. Delete those experiments first.")
             remove_folder(folder.path)
             session.delete(row)

@@ -12,7 +12,6 @@ from llm_studio.folders import folder_size, leftovers, remove_folder
 from llm_studio.jobs.queue import Queue
 from llm_studio.store.tables import ACTIVE, ExperimentRow, JobRow
 from llm_studio.store.workspace import Workspace
-from llm_studio.studio.uploads import Uploads
 
 _NEARLY_FULL = 100 * 2**20
 _UPLOAD_IN_USE_SECONDS = 3600
@@ -51,8 +50,8 @@ class Disk:
         """Stopped and failed runs keep their checkpoints, and so does one whose weights are gone."""
         home = self._workspace.home
         is_full = shutil.disk_usage(home).free < _NEARLY_FULL
-        folders = Uploads(self._workspace).abandoned(0 if is_full else _UPLOAD_IN_USE_SECONDS)
-        folders += (home / "cache").glob("[0-9a-f]" * 24)
+        folders = self._workspace.abandoned_uploads(0 if is_full else _UPLOAD_IN_USE_SECONDS)
+        folders += self._workspace.caches()
         for name in ("datasets", "experiments", "jobs"):
             folders += leftovers(home / name)
         in_use = set(session.scalars(select(JobRow.experiment_id).where(JobRow.status.in_(ACTIVE))))

@@ -3,8 +3,6 @@
 import re
 import secrets
 import shutil
-import time
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -14,7 +12,7 @@ from llm_studio.data.dataset_folder import Recipe
 from llm_studio.data.readers.sources import read_table
 from llm_studio.data.table import Table
 from llm_studio.errors import NotFoundError
-from llm_studio.folders import leftovers, remove_folder, scratch_folder
+from llm_studio.folders import remove_folder, scratch_folder
 from llm_studio.records.record import Record
 from llm_studio.settings.config import HUB_PREFIX, ReadingSettings
 from llm_studio.store.dataset_store import DatasetStore
@@ -24,7 +22,6 @@ from llm_studio.studio.descriptions import Dataset, describe_dataset
 
 _KEPT_SECONDS = 24 * 3600
 _INFO = "upload.info"
-_ID = "[0-9a-f]{32}"
 _GONE = "That upload is gone. Upload the file again."
 
 
@@ -66,20 +63,9 @@ class Uploads:
     def discard(self, upload_id: str) -> None:
         remove_folder(self._folder(upload_id))
 
-    def abandoned(self, seconds: float) -> list[Path]:
-        """Those older than `seconds`, and the parts that killed imports left.
-
-        An upload outlives its import, so that the browser's Back button can return to its columns.
-        """
-        found = leftovers(self._workspace.uploads)
-        for folder in self._workspace.uploads.iterdir():
-            with suppress(FileNotFoundError):
-                if re.fullmatch(_ID, folder.name) and folder.stat().st_mtime <= time.time() - seconds:
-                    found.append(folder)
-        return found
-
     def clear_abandoned(self) -> None:
-        for folder in self.abandoned(_KEPT_SECONDS):
+        """An upload outlives its import by a day, so that the browser's Back button can return to its columns."""
+        for folder in self._workspace.abandoned_uploads(_KEPT_SECONDS):
             remove_folder(folder)
 
     def _add(self, info: _Info, content: IO[bytes] | None) -> str:
@@ -92,7 +78,7 @@ class Uploads:
             return draft.rename(draft.with_name(secrets.token_hex(16))).name
 
     def _folder(self, upload_id: str) -> Path:
-        if not re.fullmatch(_ID, upload_id):
+        if not re.fullmatch("[0-9a-f]{32}", upload_id):
             raise NotFoundError(_GONE)
         return self._workspace.uploads / upload_id
 

@@ -85,7 +85,7 @@ class ShortPlan(Plan):
     def of(
         cls, source: UnitSource, settings: TrainingSettings, encode: Callable[[list[int]], object]
     ) -> "ShortPlan | None":
-        """None for a run that needs nearly every example. `encode` prepares many at once, which is quicker."""
+        """None for a run that needs every example. `encode` prepares many at once, which is quicker."""
         plan = cls(source, settings)
         return plan if plan._fill(source, encode) else None
 
@@ -101,6 +101,8 @@ class ShortPlan(Plan):
         self._steps, placed = [[] for _ in range(self.steps)], 0
         for group in groups:
             units = source.units(group)
+            if len(units) < len(group) and not self.settings.max_steps:
+                return False  # A share of an epoch is a share of the usable examples, so they must be counted.
             self._steps[placed // size] += units
             placed += len(units)
             if placed >= self.steps * size:

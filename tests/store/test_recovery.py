@@ -85,3 +85,27 @@ def test_a_damaged_database_is_left_in_place_and_the_remedy_works(trained, home)
         ServedStudio(home)
     shutil.move(home / "studio.db", home.parent)
     assert ServedStudio(home).experiments.get(1).status == "finished"
+
+
+@pytest.mark.parametrize("reopened", [False, True])
+def test_a_backup_that_takes_a_finished_run_for_waiting_does_not_train_it_again(trained, home, reopened):
+    trained.disk.free()
+    files = contents(home / "experiments/1")
+    with closing(sqlite3.connect(home / "studio.db")) as connection, connection:
+        connection.execute("UPDATE jobs SET status = 'queued', ended_at = NULL")
+    if reopened:
+        assert ServedStudio(home).experiments.get(1).status == "finished"
+    assert trained.experiments.wait(1, 60).status == "finished" and contents(home / "experiments/1") == files
+
+
+def test_an_outcome_that_cannot_be_read_fails_its_own_job_alone(trained, home):
+    (home / "experiments/1/outcome.json").write_text('{"format": 99}')
+    with closing(sqlite3.connect(home / "studio.db")) as connection, connection:
+        connection.execute("UPDATE jobs SET status = 'running'")
+    assert [(each.status, "newer release" in each.message) for each in trained.experiments.list()] == [("failed", True)]
+
+
+def test_a_folder_from_a_newer_release_is_named_and_nothing_of_it_is_queued(trained, home):
+    (home / "experiments/1/job.json").write_text('{"format": 99}')
+    (home / "studio.db").unlink()
+    assert trained.jobs.list(ended=9) == [] and "left as they are: experiments/1" in trained.notice()

@@ -2,9 +2,7 @@
 
 import io
 import json
-import tarfile
 import zipfile
-from pathlib import Path
 
 import pytest
 import yaml
@@ -13,11 +11,7 @@ from filelock import FileLock
 from llm_studio import InputError, Studio
 from llm_studio.studio import ServedStudio
 from tests.support.engine import losses, train
-
-
-def unpack(name, home):
-    with tarfile.open(Path(__file__).parents[1] / f"fixtures/{name}.tar.gz") as archive:
-        archive.extractall(home, filter="data")
+from tests.support.workspaces import unpack
 
 
 def test_a_workspace_of_format_1_opens_whole_and_its_stopped_run_resumes(home):
@@ -96,3 +90,13 @@ def test_a_workspace_is_not_migrated_under_an_earlier_releases_supervisor(home):
     with FileLock(home / "supervisor.lock"), pytest.raises(InputError, match="earlier release is running"):
         Studio(home)
     assert (home / "studio.db").read_bytes() == before
+
+
+def test_migrating_a_backup_keeps_the_votes_and_names_that_came_after_it(home):
+    unpack("workspace-format-1-queue", home)
+    backup = (home / "studio.db").read_bytes()
+    ServedStudio(home).votes.add(1, [], {"start": "a", "tuned": "b"}, "tie")
+    Studio(home).experiments.rename(1, "newer")
+    (home / "studio.db").write_bytes(backup)
+    assert ServedStudio(home).votes.tally(1) == {"tuned": 2, "start": 1, "tie": 2}
+    assert "newer" in (home / "experiments/1/entry.json").read_text()

@@ -12,7 +12,7 @@ import pytest
 
 from llm_studio.studio import ServedStudio
 from tests.support.processes import Server, cli
-from tests.support.workspaces import contents
+from tests.support.workspaces import contents, unpack
 
 
 @pytest.fixture
@@ -71,6 +71,16 @@ def test_on_a_full_disk_the_user_can_look_download_stop_free_and_delete(small, t
     fill(small)
     cli("delete", 1)
     assert studio.experiments.list() == []
+
+
+def test_a_disk_that_an_upload_filled_under_format_1_is_cleared_and_migrated(small):
+    shutil.rmtree(small)
+    unpack("workspace-format-1-queue", small)
+    fill(small)
+    assert "needs 1 MiB" in cli("list", status=1).stderr
+    (upload := small / "uploads" / ("a" * 32)).mkdir()
+    (small.parent / "filler").rename(upload / "upload.csv")
+    assert "queued first" in cli("list").stdout and not upload.exists()
 
 
 def test_what_killed_and_abandoned_uploads_leave_is_cleared_and_one_under_way_is_not(studio, home):

@@ -1,6 +1,12 @@
-"""What a user's workspace holds, for checking that nothing of it is lost."""
+"""Workspaces that releases wrote, and what a folder holds."""
 
+import tarfile
 from pathlib import Path
+
+
+def unpack(name, home):
+    with tarfile.open(Path(__file__).parents[1] / f"fixtures/{name}.tar.gz") as archive:
+        archive.extractall(home, filter="data")
 
 
 def contents(folder):

@@ -11,6 +11,8 @@ from llm_studio.training.plan import ShortPlan
 from tests.support.engine import losses, train
 from tests.support.tables import pairs, read, write_csv
 
+ALIKE_ONCE_CUT = {"chosen": "word " * 60 + "a", "rejected": "word " * 60 + "b"}
+
 
 def scored(run):
     return int(re.search(r"Reference scores: (\d+) computed", run.log.read_text())[1])
@@ -42,12 +44,18 @@ def test_a_short_run_trains_on_the_opening_of_the_whole_epoch(config, tmp_path, 
 
 @pytest.mark.parametrize(("name", "usable", "used"), [("dpo", 40, 12), ("kto", 40, 6), ("dpo", 5, None)])
 def test_an_example_that_is_set_aside_gives_its_place_to_the_next(config, tmp_path, name, usable, used):
-    alike_once_cut = {"chosen": "word " * 60 + "a", "rejected": "word " * 60 + "b"}
-    rows = [row if n < usable else row | alike_once_cut for n, row in enumerate(pairs(120))]
+    rows = [row if n < usable else row | ALIKE_ONCE_CUT for n, row in enumerate(pairs(120))]
     data = {"train": str(write_csv(tmp_path / "t.csv", rows)), "max_length": 64, "validation_fraction": 0}
     run = train(config({"objective": name, "data": data}), tmp_path / "run")
     assert (len(losses(run)), run.facts().used_examples) == (3, used)
     assert "Identical once cut" in run.facts().notes[0]
+
+
+def test_half_an_epoch_is_half_of_the_usable_examples(config, tmp_path):
+    rows = [row if n % 2 else row | ALIKE_ONCE_CUT for n, row in enumerate(pairs(80))]
+    data = {"train": str(write_csv(tmp_path / "t.csv", rows)), "max_length": 64, "validation_fraction": 0}
+    run = train(config({"data": data, "training.max_steps": None, "training.epochs": 0.5}), tmp_path / "run")
+    assert (len(losses(run)), run.facts().train_examples, run.facts().used_examples) == (5, 40, 20)
 
 
 def test_the_cap_takes_every_prompt_before_a_second_example_of_any_and_favours_no_label():

@@ -1,13 +1,14 @@
 """One table of jobs, in place of the queue's columns in experiments and tasks. Votes move to their run's folder."""
 
 import json
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 from alembic import context, op
 
-from llm_studio.files import read_json, write_lines
+from llm_studio.files import read_json, read_lines, write_lines
 
 revision = "2"
 down_revision = "1"
@@ -36,7 +37,11 @@ def upgrade() -> None:
         _insert("sqlite_sequence", {"name": "experiments", "seq": last_id})
     for experiment_id in {vote["experiment_id"] for vote in votes}:
         (run := home / "experiments" / str(experiment_id)).mkdir(exist_ok=True)
-        write_lines(run / "votes.jsonl", (_vote(vote) for vote in votes if vote["experiment_id"] == experiment_id))
+        path = run / "votes.jsonl"
+        moved = read_lines(path)  # There are some if this database is a backup, or an earlier try failed.
+        known = {datetime.fromisoformat(vote["at"]) for vote in moved}
+        own = (_vote(vote) for vote in votes if vote["experiment_id"] == experiment_id)
+        write_lines(path, [*moved, *(vote for vote in own if datetime.fromisoformat(vote["at"]) not in known)])
 
 
 def _create_tables() -> None:
