@@ -147,7 +147,7 @@ class ExperimentPage(ManagingPage):
         if facts.layout and self.tab == "charts":
             took = self.run.training_seconds() if weights else None
             figures = {
-                "Examples": f"{facts.train_examples:,} + {facts.held_out_examples:,} held out",
+                "Examples": f"{facts.used_examples or facts.train_examples:,} + {facts.held_out_examples:,} held out",
                 "Device": f"{facts.processes} × {str(facts.device).upper()}, {facts.precision}",
                 "Expected memory": size(facts.expected_memory) if facts.expected_memory else None,
                 "Tokens a second": f"{progress.tokens_per_second:,.0f}" if progress.tokens_per_second else None,

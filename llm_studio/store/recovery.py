@@ -13,7 +13,7 @@ from llm_studio.store.catalogue import ENTRY_FILE, Catalogue, DatasetEntry, Expe
 from llm_studio.store.tables import Base, DatasetRow, ExperimentRow, JobRow, now
 from llm_studio.wording import counted, listed
 
-_PLACE_LOST = "It had not ended when the database was lost, so it has left the queue."
+_PLACE_LOST = "It was stopped, or still waiting, when the database was lost."
 
 
 def unlisted(catalogue: Catalogue, session: Session, table: type[Base]) -> list[int]:

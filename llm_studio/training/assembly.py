@@ -22,6 +22,8 @@ from llm_studio.training.prepare import Prepared
 from llm_studio.training.reference import ReferencePass
 from llm_studio.training.step import Stepper
 
+_LONG_ENOUGH_TO_TIME = 500  # Tokens.
+
 
 def assemble(config: Config, data: Prepared, runtime: Runtime, journal: Journal) -> Loop | None:
     """None if the run was stopped on the way."""
@@ -51,10 +53,8 @@ def assemble(config: Config, data: Prepared, runtime: Runtime, journal: Journal)
     work_before = cost(reference.missing)
     work_after = TRAINING_COST * cost(sequences_of(first_step, trained)) * plan.steps
     work_after += evaluations * cost(held_out_sequences)
-    seconds = (work_before + work_after) * expected.seconds_per_token / TRAINING_COST / runtime.processes
-    journal.record(steps=plan.steps, expected_memory=expected.memory, expected_seconds=round(seconds))
-    journal.progress("preparing", seconds_left=seconds)
-    log.info("Expecting %d steps, %.1f GiB and %.0f s", plan.steps, expected.memory / 2**30, seconds)
+    pace = expected.seconds_per_token / TRAINING_COST / runtime.processes
+    journal.progress("preparing", seconds_left=(work_before + work_after) * pace)
     started = time.monotonic()
 
     def keep_going(share: float) -> bool:
@@ -66,6 +66,11 @@ def assemble(config: Config, data: Prepared, runtime: Runtime, journal: Journal)
     if scores is None:
         return None
     log.info("Reference scores: %d computed, %d reused", len(reference.missing), len(reference.known))
+    if work_before > _LONG_ENOUGH_TO_TIME:  # The short trial is mostly overhead, so it overstates.
+        pace = (time.monotonic() - started) / work_before
+    seconds = (work_before + work_after) * pace
+    journal.record(steps=plan.steps, expected_memory=expected.memory, expected_seconds=round(seconds))
+    log.info("Expecting %d steps, %.1f GiB and %.0f s", plan.steps, expected.memory / 2**30, seconds)
     return Loop(config, plan, Stepper(config, engine, scores), held_out, journal)
 
 
