@@ -35,7 +35,7 @@ def progress_text(progress: dict[str, Any]) -> str:
         text = f"Step {progress['step']:,} of {progress['steps']:,}"
     else:
         text = PHASES.get(phase, "Starting")
-    if phase == "reference":
+    if phase in ("reference", "sampling"):
         text += f": {progress['share']:.0%}"
     left = progress.get("seconds_left")
     return f"{text}, about {duration(left)} left" if left and phase not in ("saving", "verifying") else text

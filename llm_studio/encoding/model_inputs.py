@@ -34,8 +34,7 @@ def padded_inputs(batch: Sequence[Tokens], chat: ChatFormat, model: Any) -> tupl
 def prompt_inputs(prompts: Sequence[Tokens], chat: ChatFormat, model: Any) -> dict[str, Tensor]:
     """For generation, which goes on from the right edge."""
     ids, mask = _pad([tokens.prompt for tokens in prompts], chat.end_ids[0], left=chat.kind != "seq2seq")
-    alone = Tokens(prompts[0].prompt, prompts[0].answer[:0], prompts[0].pictures)
-    inputs = _image_inputs(alone, chat, model.dtype) | {"input_ids": ids, "attention_mask": mask}
+    inputs = _image_inputs(prompts[0].without_answer(), chat, model.dtype) | {"input_ids": ids, "attention_mask": mask}
     return {name: value.to(model.device) for name, value in inputs.items()}
 
 

@@ -40,6 +40,9 @@ class Tokens:
             content.update(image.encode())
         return content.hexdigest()
 
+    def without_answer(self) -> "Tokens":
+        return Tokens(self.prompt, self.answer[:0], self.pictures)
+
     def record(self) -> dict[str, list[int]]:
         return {"input_ids": self.ids.tolist(), "labels": [IGNORED] * len(self.prompt) + self.answer.tolist()}
 

@@ -1,63 +1,111 @@
-"""Greedy answers, so that two models differ by their weights alone."""
+"""The one way to draw answers from a loaded model: seeded, batched, and within the device's memory."""
 
+import gc
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from llm_studio.encoding.chat_format import ChatFormat
-from llm_studio.encoding.model_inputs import prompt_inputs
-from llm_studio.encoding.tokens import Tokens
+from llm_studio.encoding.tokens import Tokens, as_ids
+from llm_studio.explanations import is_out_of_memory
+from llm_studio.generation.continuous import write_in_slots
+from llm_studio.generation.sampling import Answer, Draft, Sampling
+from llm_studio.generation.slots import Slots, in_slots
+from llm_studio.generation.stock import write_in_batches
+from llm_studio.models.adapters import unwrapped
+from llm_studio.models.runtime import free_memory
+from llm_studio.scoring.fast_paths import obstacle_to_sharing
 
-_BATCH = 8
+# More answers, or more tokens of prompts, at once are no faster.
+_ROWS = {"cpu": 64, "mps": 64, "cuda": 256}
+_PROMPT_TOKENS = {"cpu": 1280, "mps": 2048, "cuda": 8192}
+_STOCK_ROWS = 8
+_HEADROOM = 0.5
 
-
-class Answer(NamedTuple):
-    text: str
-    tokens: int
-    cut: bool
-
-
-def generate(model: Any, chat: ChatFormat, prompts: Sequence[Tokens], max_tokens: int) -> list[Answer]:
-    size = 1 if any(tokens.pictures for tokens in prompts) else _BATCH
-    batches = (prompts[start : start + size] for start in range(0, len(prompts), size))
-    rows = [row for batch in batches for row in _continue(model, chat, batch, max_tokens, None)]
-    return [Answer(_text(chat, row), len(row), cut=len(row) >= max_tokens) for row in rows]
-
-
-def stream(model: Any, chat: ChatFormat, prompt: Tokens, max_tokens: int, keep_going: Callable[[str], bool]) -> str:
-    """`keep_going` hears the text so far after each token, and can end the answer."""
-    return _text(chat, _continue(model, chat, [prompt], max_tokens, lambda row: keep_going(_text(chat, row)))[0])
+Listener = Callable[[Sequence[Draft]], bool]  # Hears every draft after each token, and says whether to go on.
 
 
-@torch.no_grad()
-def _continue(
-    model: Any,
-    chat: ChatFormat,
-    prompts: Sequence[Tokens],
-    max_tokens: int,
-    keep_going: Callable[[list[int]], bool] | None,
-) -> list[list[int]]:
-    inputs = prompt_inputs(prompts, chat, model)
-    start = 1 if chat.kind == "seq2seq" else inputs["input_ids"].shape[1]
-    positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or start + max_tokens
+class Sampler:
+    def __init__(self, model: Any, chat: ChatFormat) -> None:
+        """The model must have its stock attention, here and in `sample`. `obstacle` says why it cannot run in slots."""
+        self._model, self._chat = model, chat
+        base = unwrapped(model)
+        self._device = base.device
+        self._positions = getattr(base.config.get_text_config(), "max_position_embeddings", None)
+        self._bytes_per_token = 0
+        self.obstacle = obstacle_to_sharing(model, chat.kind) or self._check_slots()
 
-    def interrupted(ids: Tensor, _: Any, **__: Any) -> Tensor:
-        return torch.full((len(ids),), bool(keep_going and not keep_going(ids[0, start:].tolist())), device=ids.device)
+    @torch.no_grad()
+    def sample(
+        self, prompts: Sequence[Tokens], sampling: Sampling, listen: Listener | None = None
+    ) -> list[list[Answer]]:
+        """The answers to each prompt. If `listen` ends the work, those that were not finished are `cut`."""
+        bare = [tokens.without_answer() for tokens in prompts]
+        groups = [
+            [Draft(prompt, number, self._room(prompt, sampling), sampling) for number in range(sampling.answers)]
+            for prompt in bare
+        ]
+        if drafts := [draft for group in groups for draft in group]:
+            self._write(drafts, partial(listen, drafts) if listen else lambda: True)
+        return [[Answer(self.text(draft), len(draft.ids), not draft.ended) for draft in group] for group in groups]
 
-    rows = model.generate(
-        **inputs,
-        max_new_tokens=max(1, min(max_tokens, positions - start)),
-        do_sample=False,
-        num_beams=1,
-        use_cache=True,
-        eos_token_id=chat.end_ids,
-        pad_token_id=chat.end_ids[0],
-        stopping_criteria=[interrupted],
-    )[:, start:].tolist()
-    return [row[: next((n for n, token in enumerate(row) if token in chat.end_ids), len(row))] for row in rows]
+    def text(self, draft: Draft) -> str:
+        return self._chat.tokenizer.decode(draft.ids, skip_special_tokens=True).strip()
 
+    def _write(self, drafts: list[Draft], keep_going: Callable[[], bool]) -> None:
+        """When memory runs out, the unfinished answers begin again, half as many at a time, with the same dice."""
+        rows, prompt_tokens = min(len(drafts), self._rows_that_fit(drafts)), _PROMPT_TOKENS[self._device.type]
+        while drafts := [draft for draft in drafts if not draft.done]:
+            for draft in drafts:
+                draft.ids.clear()
+            try:
+                if self.obstacle:
+                    write_in_batches(self._model, self._chat, drafts, rows, keep_going)
+                else:
+                    write_in_slots(self._model, drafts, self._chat.end_ids, rows, prompt_tokens, keep_going)
+                return
+            except (RuntimeError, MemoryError) as error:
+                if rows == 1 or not is_out_of_memory(error):
+                    raise
+            gc.collect()  # Outside the handler, whose traceback holds the failed pass's tensors.
+            torch.cuda.empty_cache()
+            rows, prompt_tokens = rows // 2, prompt_tokens // 2
 
-def _text(chat: ChatFormat, ids: list[int]) -> str:
-    return chat.tokenizer.decode(ids, skip_special_tokens=True).strip()
+    def _rows_that_fit(self, drafts: list[Draft]) -> int:
+        if self.obstacle:
+            return _STOCK_ROWS
+        row = self._bytes_per_token * max(len(draft.prompt) + draft.room for draft in drafts)
+        return max(1, min(_ROWS[self._device.type], int(_HEADROOM * free_memory(self._device) / row)))
+
+    def _room(self, prompt: Tokens, sampling: Sampling) -> int:
+        if not self._positions:
+            return sampling.max_tokens
+        taken = 1 if self._chat.kind == "seq2seq" else len(prompt)
+        return max(1, min(sampling.max_tokens, self._positions - taken))
+
+    @torch.no_grad()
+    def _check_slots(self) -> str | None:
+        """Two prompts of different lengths, and two steps, must score as they do in the model's own forward pass."""
+        words = self._chat.tokenizer("One two three four five six seven eight", add_special_tokens=False)["input_ids"]
+        ids = [words[place % len(words)] for place in range(10)]
+        rows = [ids[:7], [ids[0], *ids[7:]]]
+        inputs = (torch.tensor([row], device=self._device) for row in rows)
+        own = [self._model(input_ids=each, use_cache=False).logits[0, -3:] for each in inputs]
+        slots = Slots(self._model, 2, 8)
+        try:
+            with in_slots(self._model):
+                ours = [slots.admit([Tokens(as_ids(row[:-2]), as_ids([])) for row in rows])]
+                ours += [slots.step([row[place] for row in rows]) for place in (-2, -1)]
+        except Exception as error:  # Any model code may run here; its own forward pass has just worked.
+            if is_out_of_memory(error):
+                raise
+            return f"the model does not support it ({type(error).__name__}: {str(error)[:120]})"
+        self._bytes_per_token = slots.bytes_per_token()
+        expected, found = torch.stack(own).float().log_softmax(-1), torch.stack(ours, 1).float().log_softmax(-1)
+        difference = (expected.exp() * (found - expected).abs()).sum(-1).max()
+        is_exact = own[0].dtype == torch.float32 and not getattr(unwrapped(self._model), "is_loaded_in_8bit", False)
+        if not difference <= (1e-3 if is_exact else 0.25):
+            return "its scores differ from the stock model's"
+        return None

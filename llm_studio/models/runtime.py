@@ -40,6 +40,16 @@ def pick_precision(device: str, wanted: str = "auto") -> str:
     return "bf16" if device == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # A container's limit, which psutil does not see.
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+        free = min(free, limit - psutil.Process().memory_info().rss)
+    return free // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
 @dataclass(frozen=True)
 class Runtime:
     accelerator: Any
@@ -69,13 +79,7 @@ class Runtime:
         return values
 
     def free_memory(self) -> int:
-        if self.device.type == "cuda":
-            return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-        free = psutil.virtual_memory().available
-        with suppress(OSError, ValueError):  # A container's limit, which psutil does not see.
-            limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
-            free = min(free, limit - psutil.Process().memory_info().rss)
-        return free // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        return free_memory(self.device)
 
     def used_memory(self) -> int:
         return torch.cuda.memory_allocated() if self.device.type == "cuda" else psutil.Process().memory_info().rss

@@ -10,6 +10,7 @@ PHASES = {
     "preparing": "Checking the model and its memory",
     "reference": "Scoring with the starting model",
     "evaluating": "Evaluating on held-out data",
+    "sampling": "Writing sample answers",
     "saving": "Saving the weights",
     "verifying": "Verifying the export",
     "exporting": "Writing the model, and verifying the result",

@@ -29,7 +29,7 @@ class Window:
     size: int
 
 
-def _window(*, local_size: int | None = None, **_: Any) -> Window | None:
+def window_of(*, local_size: int | None = None, **_: Any) -> Window | None:
     return Window(local_size) if local_size else None
 
 
@@ -49,10 +49,18 @@ class Call:
     def scale(self) -> float:
         return self.options.get("scaling") or self.query.shape[-1] ** -0.5
 
-    @property
-    def is_plain(self) -> bool:
-        """With no soft-cap and no sinks."""
-        return self.options.get("softcap") is None and self.options.get("s_aux") is None
+
+def is_plain(options: dict[str, Any]) -> bool:
+    """With no soft-cap and no sinks."""
+    return options.get("softcap") is None and options.get("s_aux") is None
+
+
+def eager_attention(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, bias: Tensor, options: dict[str, Any]
+) -> Tensor:
+    """The model's own, which knows its soft-capping and sinks."""
+    eager = sys.modules[type(module).__module__].eager_attention_forward
+    return eager(module, query, key, value, bias, **options)[0]
 
 
 class BackEnd(NamedTuple):
@@ -89,11 +97,9 @@ def _fused(call: Call, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 
 
 def _stock(call: Call, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """The model's own eager attention, which knows its soft-capping and sinks."""
     bias = query.new_zeros(1, 1, query.shape[2], key.shape[2])
     bias.masked_fill_(~_visible(query, key, call.window), torch.finfo(query.dtype).min)
-    eager = sys.modules[type(call.module).__module__].eager_attention_forward
-    return eager(call.module, query, key, value, bias, **call.options)[0]
+    return eager_attention(call.module, query, key, value, bias, call.options)
 
 
 def _visible(query: Tensor, key: Tensor, window: int | None) -> Tensor:
@@ -103,12 +109,12 @@ def _visible(query: Tensor, key: Tensor, window: int | None) -> Tensor:
 
 
 BLOCKED = BackEnd(
-    suits=lambda call: call.is_plain and call.window is None and call.query.device.type == "cpu",
+    suits=lambda call: is_plain(call.options) and call.window is None and call.query.device.type == "cpu",
     attend=lambda call: blocked_attention(call.query, call.key, call.value, call.tree, call.scale),
 )
-FUSED = BackEnd(suits=lambda call: call.is_plain, attend=partial(_by_branch, _fused))
+FUSED = BackEnd(suits=lambda call: is_plain(call.options), attend=partial(_by_branch, _fused))
 STOCK = BackEnd(suits=lambda call: True, attend=partial(_by_branch, _stock))
 BACK_ENDS = (BLOCKED, FUSED, STOCK)  # The first that suits a call takes it.
 
 AttentionInterface.register(NAME, tree_attention)
-AttentionMaskInterface.register(NAME, _window)
+AttentionMaskInterface.register(NAME, window_of)

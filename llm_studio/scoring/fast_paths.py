@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from llm_studio.models.adapters import unwrapped
 from llm_studio.scoring.fused import fuse, unfuse
@@ -16,16 +17,17 @@ _SHAREABLE_LAYERS = {"full_attention", "sliding_attention"}
 @dataclass(frozen=True)
 class FastPath:
     turn_on: Callable[[Scorer], None]
-    turn_off: Callable[[Scorer], None]
+    turn_off: Callable[[Scorer], object]
     note: str  # What the user is told when it stays off, with {} for the reason.
     obstacle: Callable[[Scorer], str | None] = lambda scorer: None  # A reason that is known without trying.
 
 
-def _obstacle_to_sharing(scorer: Scorer) -> str | None:
-    model = unwrapped(scorer.model)
+def obstacle_to_sharing(model: Any, kind: str) -> str | None:
+    """Why the model's attention cannot run over a prefix tree."""
+    model = unwrapped(model)
     config = model.config.get_text_config()
-    if scorer.chat.kind != "decoder":
-        return "the model reads images" if scorer.chat.kind == "vision" else "the model is an encoder-decoder"
+    if kind != "decoder":
+        return "the model reads images" if kind == "vision" else "the model is an encoder-decoder"
     if others := set(getattr(config, "layer_types", None) or ()) - _SHAREABLE_LAYERS:
         return f"the model has layers that cannot branch ({listed(sorted(others))})"
     if getattr(model, "_is_stateful", False):
@@ -49,6 +51,6 @@ SHARED_PROMPTS = FastPath(
     turn_on=lambda scorer: scorer.use_layout(SHARED),
     turn_off=lambda scorer: scorer.use_layout(PADDED),
     note="The padded layout is used in place of the shared one, because {}.",
-    obstacle=_obstacle_to_sharing,
+    obstacle=lambda scorer: obstacle_to_sharing(scorer.model, scorer.chat.kind),
 )
 FAST_PATHS = (CHUNKED_HEAD, FUSED_LAYERS, SHARED_PROMPTS)

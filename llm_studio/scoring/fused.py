@@ -3,7 +3,8 @@
 A layer is replaced only when it is of a known kind and gives its own output on random input; others stay stock.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -28,10 +29,22 @@ def fuse(model: nn.Module) -> None:
             _replace(module, _norm)
 
 
-def unfuse(model: nn.Module) -> None:
-    for module in model.modules():
-        if getattr(vars(module).get("forward"), "func", None) in (_lora, _gated, _norm):
-            del module.forward
+def unfuse(model: nn.Module) -> dict[nn.Module, Any]:
+    """Returns the forwards that it has taken off."""
+    fused = [
+        each for each in model.modules() if getattr(vars(each).get("forward"), "func", None) in (_lora, _gated, _norm)
+    ]
+    return {module: vars(module).pop("forward") for module in fused}
+
+
+@contextmanager
+def unfused(model: nn.Module) -> Iterator[None]:
+    forwards = unfuse(model)
+    try:
+        yield
+    finally:
+        for module, forward in forwards.items():
+            vars(module)["forward"] = forward
 
 
 def _replace(module: Any, forward: Callable[..., Tensor]) -> None:

@@ -41,10 +41,10 @@ def assemble(config: Config, data: Prepared, runtime: Runtime, journal: Journal)
     expected = engine.budget.size_up(units, first_step, plan.steps)
     _record_hardware(engine, journal)
 
-    held_out = HeldOut(config, engine, journal, data) if data.held_out_units else None
+    conditions = [data.identity, runtime.precision, runtime.device.type, bool(config.lora), version("transformers")]
+    held_out = HeldOut(config, engine, journal, data, conditions) if data.held_out_units else None
     held_out_sequences = held_out.sequences if held_out else []
     wanted: list[Tokens] = sequences_of(units, scored) if config.objective.needs_reference else []
-    conditions = [data.identity, runtime.precision, runtime.device.type, bool(config.lora), version("transformers")]
     reference = ReferencePass(engine, wanted + held_out_sequences, journal.run.reference_file, conditions)
 
     # All work is counted in tokens scored.

@@ -1,9 +1,10 @@
 """An evaluation: the objective's metrics on held-out data, sample answers, and the report."""
 
+from collections.abc import Sequence
+
 from llm_studio.evaluation.report import build_report, with_statuses
-from llm_studio.explanations import is_out_of_memory
-from llm_studio.generation.sampler import generate
-from llm_studio.records.results import HeldOutResult, Sample
+from llm_studio.generation.sampling import Sampling
+from llm_studio.records.results import HeldOutResult
 from llm_studio.scoring.engine import Engine
 from llm_studio.scoring.layouts import sequences_of
 from llm_studio.scoring.tables import ScoreTable, figures
@@ -11,13 +12,18 @@ from llm_studio.scoring.units import scored
 from llm_studio.settings.config import Config
 from llm_studio.training.journal import Journal
 from llm_studio.training.prepare import Prepared
+from llm_studio.training.samples import Samples
 from llm_studio.training.step import require_finite
 
 
 class HeldOut:
-    def __init__(self, config: Config, engine: Engine, journal: Journal, data: Prepared) -> None:
+    def __init__(
+        self, config: Config, engine: Engine, journal: Journal, data: Prepared, conditions: Sequence[object]
+    ) -> None:
         self.config, self.engine, self.journal = config, engine, journal
-        self.examples, self.units, self.prompts = data.validation, data.held_out_units, data.sample_prompts
+        self.examples, self.units = data.validation, data.held_out_units
+        sampling = Sampling(max_tokens=config.evaluation.sample_tokens)
+        self.samples = Samples(engine.scorer, journal, data, sampling, conditions)
         self.sequences = [side for example in self.examples for side in example.sides]
         self.sequences += sequences_of(self.units, scored)
 
@@ -31,8 +37,7 @@ class HeldOut:
         found = figures(self.config.objective, self.units, table, reference, self.engine.scorer.aux_weight)
         require_finite(found, f"in the evaluation after step {step}")
         self.journal.metrics(step, "validation", found)
-        if self.prompts and self.journal.writes:
-            self._sample(step)
+        self.samples.write(step)
         if step:
             self.report(step, table, reference, picked=False)
         return found["loss"], table
@@ -56,21 +61,3 @@ class HeldOut:
         samples = run.samples()
         HeldOutResult.write_all(run.held_out_file, with_statuses(results))
         build_report(results, step, samples.get(0, []), samples.get(step, []), picked=picked).write(run.report_file)
-
-    def _sample(self, step: int) -> None:
-        scorer, chosen = self.engine.scorer, [e for e in self.examples if e.key in self.prompts]
-        try:
-            with scorer.stock_attention(), scorer.autocast():
-                answers = generate(
-                    scorer.model, scorer.chat, [e.sides[0] for e in chosen], self.config.evaluation.sample_tokens
-                )
-        except RuntimeError as error:
-            if not is_out_of_memory(error):
-                raise
-            self.journal.note("Sample answers did not fit in memory. Lower evaluation.samples or sample_tokens.")
-            return
-        samples = [
-            Sample(rows=list(example.rows), prompt=self.prompts[example.key], **answer._asdict())
-            for example, answer in zip(chosen, answers, strict=True)
-        ]
-        self.journal.samples(step, samples)

@@ -1,0 +1,103 @@
+"""Our sampler beside transformers' batched `generate` with peft, on greedy answers of uneven length."""
+
+import argparse
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from statistics import median, quantiles
+from typing import Any
+
+import peft
+import torch
+
+from llm_studio.data import example
+from llm_studio.data.audit import audit_sources
+from llm_studio.encoding.chat_format import ChatFormat
+from llm_studio.encoding.loading import encoder_for
+from llm_studio.encoding.model_inputs import prompt_inputs
+from llm_studio.encoding.tokens import Tokens
+from llm_studio.generation.sampler import Sampler
+from llm_studio.generation.sampling import Draft, Sampling
+from llm_studio.models.pretrained import DTYPES, Pretrained
+from llm_studio.models.ref import ModelRef
+from llm_studio.models.runtime import pick_device
+from llm_studio.settings.config import LengthSettings, ReadingSettings
+
+Rows = list[list[int]]
+
+
+def ours(model: Any, chat: ChatFormat, prompts: list[Tokens], max_tokens: int) -> Rows:
+    """The sampler's own check counts."""
+    drafts: list[Draft] = []
+
+    def listen(heard: Any) -> bool:
+        drafts[:] = heard
+        return True
+
+    Sampler(model, chat).sample(prompts, Sampling(max_tokens=max_tokens), listen)
+    return [draft.ids for draft in drafts]
+
+
+def stock(size: int, model: Any, chat: ChatFormat, prompts: list[Tokens], max_tokens: int) -> Rows:
+    """Prompts of similar length share a batch."""
+    order = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
+    options = {"eos_token_id": chat.end_ids, "pad_token_id": chat.end_ids[0], "repetition_penalty": 1.0}
+    rows = {}
+    for batch in (order[start : start + size] for start in range(0, len(order), size)):
+        inputs = prompt_inputs([prompts[index] for index in batch], chat, model)
+        output = model.generate(**inputs, max_new_tokens=max_tokens, do_sample=False, **options)
+        for index, row in zip(batch, output[:, inputs["input_ids"].shape[1] :].tolist(), strict=True):
+            rows[index] = row[: next((place for place, token in enumerate(row) if token in chat.end_ids), len(row))]
+    return [rows[index] for index in range(len(prompts))]
+
+
+def with_adapter(model: Any) -> Any:
+    """A LoRA of rank 16 on every layer, moved a little off zero."""
+    torch.manual_seed(0)
+    adapted = peft.get_peft_model(model, peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"))
+    for name, weight in adapted.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(weight, std=0.002)
+    return adapted.eval().requires_grad_(False)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--file", default=str(example.FILE), help="a table, whose prompts are answered")
+    parser.add_argument("--prompts", type=int, default=32)
+    parser.add_argument("--max-tokens", type=int, default=256)
+    parser.add_argument("--batch-sizes", default="8,16,32", help="those to try for transformers")
+    parser.add_argument("--precision", default="fp32", choices=list(DTYPES))
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    source = Pretrained.find(ModelRef(base=options.model))
+    model = with_adapter(source.load_weights(options.precision, torch.device(pick_device())))
+    encoder = encoder_for(source, LengthSettings(), [])
+    contexts = {each.prompt_key: each.prompt for each in audit_sources(options.file, None, ReadingSettings()).examples}
+    spaced = list(contexts.values())[:: max(1, len(contexts) // options.prompts)]
+    prompts = [encoder.prompt(context) for context in spaced[: options.prompts]]
+    contenders: dict[str, Callable[..., Rows]] = {"ours": ours}
+    contenders |= {
+        f"generate, {size} at once": partial(stock, int(size)) for size in options.batch_sizes.split(",") if size
+    }
+    seconds, answers = defaultdict(list), {}
+    for _ in range(options.repeats):  # Turn about, so that a slow minute falls on all alike.
+        for name, contender in contenders.items():
+            started = time.perf_counter()
+            answers[name] = contender(model, encoder.chat, prompts, options.max_tokens)
+            seconds[name].append(time.perf_counter() - started)
+    lengths = [len(row) for row in answers["ours"]]
+    print(f"{len(prompts)} answers of {min(lengths)} to {max(lengths)} tokens; quartiles {quantiles(lengths)}")
+    print(
+        "| Contender | Tokens a second | Ours is faster by | Answers equal to ours | Seconds |\n|---|---|---|---|---|"
+    )
+    for name, rows in answers.items():
+        took, equal = median(seconds[name]), sum(a == b for a, b in zip(rows, answers["ours"], strict=True))
+        ratio, each = took / median(seconds["ours"]), ", ".join(f"{value:.1f}" for value in seconds[name])
+        print(f"| {name} | {sum(map(len, rows)) / took:.0f} | {ratio:.2f}x | {equal} | {each} |")
+
+
+if __name__ == "__main__":
+    main()
