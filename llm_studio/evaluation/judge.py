@@ -53,9 +53,14 @@ class Judge:
 
         counts: Counter[str] = Counter()
         address = self.url.rstrip("/").removesuffix("/chat/completions")
-        # The client insists on a key, and must not fall back on one from the environment.
+        # The client insists on a key. It must not send the environment's OpenAI key or account to another host.
+        account = {"OpenAI-Organization": "", "OpenAI-Project": ""}
         with openai.OpenAI(
-            base_url=address, api_key=self.key or "none", timeout=self.timeout, max_retries=self.tries - 1
+            base_url=address,
+            api_key=self.key or "none",
+            timeout=self.timeout,
+            max_retries=self.tries - 1,
+            default_headers=account,
         ) as client:
             for prompt, start, tuned in comparisons:
                 votes = (self._ask(client, prompt, start, tuned), self._ask(client, prompt, tuned, start))

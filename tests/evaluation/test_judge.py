@@ -28,3 +28,11 @@ def test_passing_faults_are_retried_and_lasting_ones_explained():
         tally(lambda a, b: 401)
     with pytest.raises(RunError, match="did not answer in time"):
         tally(lambda a, b: time.sleep(1), timeout=0.05, tries=1)
+
+
+def test_nothing_of_the_users_openai_account_goes_to_another_judge(monkeypatch):
+    for name in ("OPENAI_API_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
+        monkeypatch.setenv(name, "private-value")
+    with JudgeStandIn(lambda a, b: "tie") as server:
+        assert Judge(f"{server.url}/v1", "model").tally(ONE)["tie"] == 1
+    assert "private-value" not in server.headers

@@ -135,6 +135,7 @@ class JudgeStandIn(StandIn):
     def reply(self, method, path, headers, body):
         assert path == "/v1/chat/completions"
         self.keys.append(headers.get("authorization"))
+        self.headers = str(headers)
         question = json.loads(body)["messages"][0]["content"]
         verdict = self.decide(*re.findall(r"<answer_[ab]>\n(.*?)\n</answer_[ab]>", question, re.DOTALL))
         return (
