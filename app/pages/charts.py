@@ -29,7 +29,7 @@ class ChartsPage(ExperimentPage):
             "advice": card("top", joined(advice)) if advice else None,
             "waiting": None if train or held_out else card("top", waiting),
             "loss": line_chart("row1", "Loss", both("loss")),
-            "accuracy": line_chart("row1", "Accuracy", both("rewards/accuracies")),
+            "accuracy": line_chart("row1", "Chosen reward is higher", both("rewards/accuracies")),
             "margin": line_chart("row1", "Reward margin", both("rewards/margins")),
             "chosen": line_chart("row2", "Chosen reward", both("rewards/chosen")),
             "rejected": line_chart("row2", "Rejected reward", both("rewards/rejected")),

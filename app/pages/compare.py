@@ -13,7 +13,12 @@ from ..phrases import VERDICTS
 _CHARTS = (
     ("row1", "Training loss", "train", "loss"),
     ("row1", "Held-out loss", "validation", "loss"),
-    ("row2", "Held-out accuracy, by each objective's own reward", "validation", "rewards/accuracies"),
+    (
+        "row2",
+        "Chosen reward is higher on held-out data, by each objective's own reward",
+        "validation",
+        "rewards/accuracies",
+    ),
     ("row2", "Held-out loss on chosen answers (NLL)", "validation", "nll_loss"),
 )
 

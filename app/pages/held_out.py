@@ -19,6 +19,14 @@ _KEY = (
     "training moved against its label and the tuned model prefers the other answer; after a short run, many such "
     "labels are right. Change only those that you judge wrong: agreeing with the model would flatter the next result."
 )
+_KEY_OF_LONE_ANSWERS = (
+    "Those that moved furthest away from their label come first. Training often moves good and bad answers the same "
+    "way, so that alone does not make a label wrong. Change only those that you judge wrong."
+)
+
+
+def _is_pair(result: dict[str, Any]) -> bool:
+    return len(result["tokens"]) == 2
 
 
 class HeldOutPage(ExperimentPage):
@@ -42,6 +50,7 @@ class HeldOutPage(ExperimentPage):
             chip(f"{label} ({counts[name]:,})", f"status:{name}", name == self.status)
             for name, label in _STATUSES.items()
         )
+        key = html("<p>{}</p>{}", muted(_KEY), filters) if _is_pair(results[0]) else muted(_KEY_OF_LONE_ANSWERS)
         buttons = [
             ui.button("rerun", f"Apply {counted(len(self.edits), 'change')} and rerun", primary=True),
             ui.button("apply", "Only make the new dataset version"),
@@ -49,18 +58,14 @@ class HeldOutPage(ExperimentPage):
         shown = joined(map(self._example, found[self.offset : self.offset + _PAGE])) or empty("None of this kind", "")
         return {
             "edits": card("top", ui.buttons(buttons)) if self.edits else None,
-            "held_out": card(
-                "bottom", html("<p>{}</p>{}", muted(_KEY), filters), shown, pager(self.offset, _PAGE, len(found))
-            ),
+            "held_out": card("bottom", key, shown, pager(self.offset, _PAGE, len(found))),
         }
 
     def _example(self, result: dict[str, Any]) -> Any:
-        key, verbs = (
-            result["key"],
-            ("flip", "drop") if len(result["tokens"]) == 2 or result["label"] is not None else ("drop",),
-        )
+        key = result["key"]
+        verbs = ("flip", "drop") if _is_pair(result) or result["label"] is not None else ("drop",)
         aside = [
-            tag(_STATUSES[result["status"]], result["status"]),
+            tag(_STATUSES[result["status"]], result["status"]) if _is_pair(result) else "",
             muted(f"moved {abs(result['margin']):.1f} {'toward' if result['margin'] >= 0 else 'away from'} its label"),
             joined(chip(verb.capitalize(), f"{verb}:{key}", self.edits.get(key) == verb) for verb in verbs),
         ]

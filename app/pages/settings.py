@@ -57,7 +57,7 @@ class SettingsPage(Page):
                 "top",
                 html("<h2>Disk</h2>{}", stats({label: size(disk[key]) for key, label in names.items()})),
                 muted(
-                    "Finished runs' checkpoints, merged models, cached reference scores and old uploads can go; "
+                    "Finished runs' checkpoints, merged models, cached scores and answers, and old uploads can go; "
                     "adapters and results stay. Downloaded models are shared with other programs: "
                     "the command 'hf cache rm' deletes them."
                 ),
@@ -77,6 +77,4 @@ class SettingsPage(Page):
             self.studio.disk.free()
             self.disk = self.studio.disk.use()
 
-        self.confirm(
-            "Free this space?", "Merged models and reference scores are made again when you need them.", "Free", free
-        )
+        self.confirm("Free this space?", "Merged models and caches are made again when you need them.", "Free", free)

@@ -96,17 +96,17 @@ def verdict_of(share: Share) -> Verdict:
 def with_statuses(results: Sequence[HeldOutResult]) -> list[HeldOutResult]:
     """Adds `margin`, how far training moved toward the label, and `status`.
 
-    `fixed` and `broken` pairs changed places in the model's own ranking. An example is `suspect` (probably
-    mislabelled) when training moved against its label further than it typically moves at all.
+    `fixed` and `broken` pairs changed places in the model's own ranking. A pair is `suspect` (probably mislabelled)
+    when training moved against its label by over half of a typical move, and the model disagrees with it too.
+    A lone answer is always `same`: training often moves good and bad ones the same way, so its move tells nothing.
     """
     data = _Columns(results)
     moved = data.margin(data.gain)
-    before, after = (data.margin(scores / data.tokens) > 0 for scores in (data.before, data.after))
-    ranks = data.kind == "pairs"
-    suspect = (moved < -np.median(np.abs(moved)) / 2) & (wins(moved) == 0) & ~(after & ranks) & (data.kind != "answers")
-    statuses = np.select(
-        [suspect, ranks & after & ~before, ranks & before & ~after], ["suspect", "fixed", "broken"], "same"
-    )
+    statuses = np.full(len(results), "same")
+    if data.kind == "pairs":
+        before, after = (data.margin(scores / data.tokens) > 0 for scores in (data.before, data.after))
+        suspect = (moved < -np.median(np.abs(moved)) / 2) & (wins(moved) == 0) & ~after
+        statuses = np.select([suspect, after & ~before, before & ~after], ["suspect", "fixed", "broken"], "same")
     return [
         result.with_changes(margin=float(margin), status=str(status))
         for result, margin, status in zip(results, moved, statuses, strict=True)

@@ -57,7 +57,7 @@ class Samples:
 
         def listen(drafts: Sequence[Draft]) -> bool:
             nonlocal told
-            if (share := round(share_written(drafts), 2)) != told:
+            if (share := round(share_written(drafts), 1)) != told:
                 self._journal.progress("sampling", share=(told := share))
             return not (can_stop and self._journal.run.stop_requested())
 

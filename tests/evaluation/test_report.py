@@ -101,6 +101,11 @@ def test_labelled_answers_and_answers_alone_have_their_own_measures():
     assert (alone.verdict, alone.chosen_likelihood.perplexity_after) == ("better", pytest.approx(np.e))
 
 
+def test_good_answers_that_fell_less_than_the_bad_ones_are_not_called_mislabelled():
+    results = [result(n, [-10], [-14 if n % 2 else -15], label=bool(n % 2)) for n in range(30)]
+    assert report(results).reward_accuracy == 1 and {each.status for each in with_statuses(results)} == {"same"}
+
+
 def lines(losses, every=1, **more):
     return [
         {"step": every * n, "loss": loss} | {name: values[n] for name, values in more.items()}

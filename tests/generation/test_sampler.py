@@ -25,9 +25,9 @@ RANDOM = Sampling(max_tokens=12, temperature=0.9, top_p=0.9, answers=3)
 
 @pytest.fixture
 def load(tiny):
-    def loaded(family="llama", precision="fp32", **lora):
+    def loaded(family="llama", precision="fp32", device="cpu", **lora):
         source = Pretrained.find(ModelRef(base=tiny(family)))
-        model = source.load_weights(precision, torch.device("cpu"))
+        model = source.load_weights(precision, torch.device(device))
         if family not in ("mamba", "mixtral"):
             model = peft.get_peft_model(model, peft.LoraConfig(r=4, target_modules="all-linear", **lora)).eval()
             nudge(model)
@@ -75,9 +75,10 @@ def test_greedy_tokens_are_those_of_generate_on_each_prompt_alone(load, monkeypa
     assert [alone_through_generate(*loaded, prompts()[0], 16)] == expected[:1]  # The model is left as it was.
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_half_precision_passes_the_check(load, precision):
-    sampler = Sampler(*load("llama", precision))
+def test_half_precision_passes_the_check(load, precision, device):
+    sampler = Sampler(*load("llama", precision, device))
     assert sampler.obstacle is None and any(written(sampler, prompts(), Sampling(max_tokens=4)))
 
 
