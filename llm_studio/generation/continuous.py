@@ -17,7 +17,7 @@ def write_in_slots(
 ) -> None:
     """At most `rows` answers run at once, and a pass takes in about `prompt_tokens` of prompts."""
     waiting = deque(_by_prompt(drafts, rows))
-    slots = Slots(model, min(rows, len(drafts)), max(len(draft.prompt) + draft.room for draft in drafts))
+    slots = Slots(model, min(rows, len(drafts)))
     running: list[Draft] = []
     with in_slots(model):
         while running or waiting:

@@ -18,7 +18,7 @@ from llm_studio.models.adapters import unwrapped
 from llm_studio.models.runtime import free_memory
 from llm_studio.scoring.fast_paths import obstacle_to_sharing
 
-# More answers, or more tokens of prompts, at once are no faster.
+# The most answers, and tokens of prompts, in one pass. Only the CPU's have been measured.
 _ROWS = {"cpu": 64, "mps": 64, "cuda": 256}
 _PROMPT_TOKENS = {"cpu": 1280, "mps": 2048, "cuda": 8192}
 _STOCK_ROWS = 8
@@ -93,7 +93,7 @@ class Sampler:
         rows = [ids[:7], [ids[0], *ids[7:]]]
         inputs = (torch.tensor([row], device=self._device) for row in rows)
         own = [self._model(input_ids=each, use_cache=False).logits[0, -3:] for each in inputs]
-        slots = Slots(self._model, 2, 8)
+        slots = Slots(self._model, 2)
         try:
             with in_slots(self._model):
                 ours = [slots.admit([Tokens(as_ids(row[:-2]), as_ids([])) for row in rows])]

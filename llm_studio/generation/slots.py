@@ -22,14 +22,15 @@ from llm_studio.scoring.attention import Window, eager_attention, is_plain, tree
 from llm_studio.scoring.packing import Tree, as_tensor, pack
 
 _NAME = "answer_slots"
+_SPARE_TOKENS = 64
 
 
 class Slots:
     """The running answers hold the first slots. Use it inside `in_slots`."""
 
-    def __init__(self, model: Any, count: int, length: int) -> None:
+    def __init__(self, model: Any, count: int) -> None:
         self._model, self._device = model, unwrapped(model).device
-        self._count, self._length = count, length
+        self._count, self._length = count, 0
         self._states: list[Tensor] = []  # Each layer's keys, then its values: (slots, heads, length, width).
         self._lengths: list[int] = []  # The tokens in each slot that is in use.
 
@@ -45,6 +46,7 @@ class Slots:
         targets = as_tensor(np.stack([slots, positions, np.concatenate(packed.places)]), self._device)
         lasts = as_tensor(np.array([places[-1] for places in packed.places]), self._device)
         self._lengths += sizes
+        self._make_room()
         head = unwrapped(self._model).get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, arguments: (arguments[0][:, lasts],)):
             return self._forward(packed.ids, packed.positions, _Prompts(self, packed.tree, *targets))[0]
@@ -62,6 +64,7 @@ class Slots:
         """Add a token to each slot in use. Returns the logits of the next."""
         ids, positions, slots = as_tensor(np.array([tokens, self._lengths, range(len(tokens))]), self._device)
         self._lengths = [length + 1 for length in self._lengths]
+        self._make_room()
         distances = positions[:, None] - torch.arange(max(self._lengths), device=self._device)
         return self._forward(ids[:, None], positions[:, None], _Step(self, slots, positions, distances))[:, 0]
 
@@ -69,6 +72,14 @@ class Slots:
         if index == len(self._states):  # Zeros, since a masked NaN would still spoil the sum.
             self._states.append(like.new_zeros(self._count, like.shape[1], self._length, like.shape[3]))
         return self._states[index]
+
+    def _make_room(self) -> None:
+        """The slots grow as they fill, since most answers end long before their limit."""
+        if (needed := max(self._lengths)) > self._length:
+            added = needed - self._length + max(_SPARE_TOKENS, needed // 4)
+            self._length += added
+            for index, states in enumerate(self._states):
+                self._states[index] = nn.functional.pad(states, (0, 0, 0, added))
 
     def _forward(self, ids: Tensor, positions: Tensor, current: "_Pass") -> Tensor:
         # Without a mask, transformers would read the positions as separate sequences.

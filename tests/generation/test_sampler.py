@@ -67,6 +67,7 @@ IN_SLOTS = ["llama", "qwen3", "mistral", "gemma2", "granite", "mixtral", "gpt2"]
 @pytest.mark.parametrize("rows", [3, 11])
 def test_greedy_tokens_are_those_of_generate_on_each_prompt_alone(load, monkeypatch, family, lora, rows):
     monkeypatch.setattr(sampler_module, "_ROWS", {"cpu": rows})
+    monkeypatch.setattr("llm_studio.generation.slots._SPARE_TOKENS", 0)  # So that the slots must grow.
     sampler = Sampler(*(loaded := load(family, **lora)))
     expected = [alone_through_generate(*loaded, prompt, 16) for prompt in prompts()]
     assert (sampler.obstacle is None) == (family in IN_SLOTS)
@@ -138,6 +139,13 @@ def test_an_answer_is_cut_at_the_models_last_position(load, in_slots):
     long = Tokens(as_ids([5] * 1020), as_ids([]))
     ((cut,), (short,)) = sampler.sample([long, prompts()[0]], Sampling(max_tokens=9))
     assert (cut.tokens, cut.cut, short.tokens) == (4, True, 9)
+
+
+def test_a_generous_limit_costs_no_memory_until_it_is_used(load):
+    model, chat = load()
+    unwrapped(model).config.max_position_embeddings = 10**15
+    ((answer,),) = Sampler(model, chat).sample(prompts()[:1], Sampling(max_tokens=10**15, temperature=1))
+    assert not answer.cut
 
 
 def test_a_model_that_mixes_tokens_outside_its_attention_fails_the_check(load):
