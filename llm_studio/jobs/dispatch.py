@@ -6,7 +6,6 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from llm_studio.errors import InputError
-from llm_studio.jobs.queue import Queue
 from llm_studio.jobs.supervisor import Supervisor
 from llm_studio.records.specs import AnySpec
 from llm_studio.store.tables import ACTIVE, ExperimentRow, JobRow, fetch
@@ -17,7 +16,7 @@ NOT_ENDED = "The experiment has not ended. Let it finish, or stop it."
 
 class Dispatcher:
     def __init__(self, workspace: Workspace, supervisor: Supervisor) -> None:
-        self.queue, self.supervisor = Queue(workspace), supervisor
+        self.queue, self.supervisor = supervisor.queue, supervisor
         self._workspace = workspace
 
     def start(self, spec: AnySpec, experiment_id: int | None = None) -> JobRow:

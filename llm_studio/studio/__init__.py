@@ -42,7 +42,7 @@ class Studio:
         self.results = Results(workspace, self.experiments, self.datasets)
         self.exports = Exports(workspace, dispatcher)
         self.jobs = Jobs(workspace, dispatcher)
-        self.disk = Disk(workspace)
+        self.disk = Disk(workspace, dispatcher.queue)
         Uploads(workspace).clear_abandoned()
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from llm_studio.store.tables import DatasetRow, JobRow
+from llm_studio.store.tables import ACTIVE, DatasetRow, JobRow
 from llm_studio.store.workspace import Workspace
 
 T = TypeVar("T", "Dataset", "Experiment", "Job")
@@ -54,7 +54,7 @@ class Experiment:
 
     @property
     def active(self) -> bool:
-        return self.status in ("queued", "running")
+        return self.status in ACTIVE
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Job:
 
     @property
     def active(self) -> bool:
-        return self.status in ("queued", "running")
+        return self.status in ACTIVE
 
 
 def describe(kind: type[T], /, *rows: Any, **given: Any) -> T:

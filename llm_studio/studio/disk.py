@@ -18,13 +18,13 @@ _UPLOAD_IN_USE_SECONDS = 3600
 
 
 class Disk:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Workspace, queue: Queue) -> None:
+        self._workspace, self._queue = workspace, queue
 
     def use(self) -> dict[str, int]:
         """In bytes. `spare` is the part of the workspace that `free` deletes."""
         home = self._workspace.home
-        Queue(self._workspace).settle_ended()
+        self._queue.settle_ended()
         with self._workspace.read() as session:
             spare = self._spare(session)
         return {
@@ -37,7 +37,7 @@ class Disk:
 
     def free(self) -> int:
         """Deletes finished runs' checkpoints and merged models, caches and old uploads. Returns their size."""
-        Queue(self._workspace).settle_ended()
+        self._queue.settle_ended()
         with self._workspace.write() as session:  # So that no job begins on what is being removed.
             spare = self._spare(session)
             size = sum(map(folder_size, spare))
