@@ -9,6 +9,7 @@ from fastapi import APIRouter, Depends, Form, Query, Request, Response, UploadFi
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
+from llm_studio.data.table import from_records
 from llm_studio.errors import InputError
 from llm_studio.export.formats import FORMATS, TRAINED
 from llm_studio.settings.config import ReadingSettings
@@ -33,6 +34,25 @@ class Submission(BaseModel):
 
     dataset_id: int
     config: dict[str, Any] = Field(description="Settings as in a config file, without data.train.")
+
+
+class EvaluationRequest(BaseModel):
+    """With no dataset and no rows, the runs' held-out prompts are answered."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    model: int | str = Field(description="An experiment's id, a folder, a Hub name, or an endpoint's URL#MODEL.")
+    against: int | str | None = Field(None, description="The same. Null: the run's starting model.")
+    dataset_id: int | None = None
+    rows: list[dict[str, Any]] | None = Field(None, description='A table of your own, such as [{"prompt": "Hi"}].')
+    settings: dict[str, Any] = {}
+
+
+class GroupRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    experiment_ids: list[int]
+    settings: dict[str, Any] = {}
 
 
 @router.get("/datasets")
@@ -120,6 +140,22 @@ def get_report(studio: Studio, experiment_id: int) -> dict[str, Any] | None:
     return studio.results.report(experiment_id)
 
 
+@router.get("/experiments/{experiment_id}/report.html")
+def download_report(studio: Studio, experiment_id: int) -> Response:
+    return _page(studio.results.html(experiment_id), studio.experiments.get(experiment_id).name)
+
+
+@router.get("/experiments/{experiment_id}/answers")
+def get_answers(studio: Studio, experiment_id: int) -> list[dict[str, Any]]:
+    return studio.results.answers(experiment_id)
+
+
+@router.post("/experiments/{experiment_id}/judge", status_code=202)
+def judge_experiment(studio: Studio, experiment_id: int, judge: dict[str, Any]) -> Job:
+    """The body is the `judge` section of a config."""
+    return studio.results.judge(experiment_id, judge)
+
+
 @router.post("/experiments/{experiment_id}/stop")
 def stop_experiment(studio: Studio, experiment_id: int) -> Experiment:
     studio.experiments.stop(experiment_id)
@@ -159,6 +195,54 @@ def delete_experiment(studio: Studio, experiment_id: int) -> None:
     studio.experiments.delete(experiment_id)
 
 
+@router.get("/evaluations")
+def list_evaluations(studio: Studio) -> list[Job]:
+    """Newest first. An evaluation is a job: the routes of jobs follow, cancel and delete it."""
+    return studio.evaluations.list()
+
+
+@router.post("/evaluations", status_code=202)
+def start_evaluation(studio: Studio, request: EvaluationRequest) -> Job:
+    if request.dataset_id is not None and request.rows is not None:
+        raise InputError("Give dataset_id or rows, and not both.")
+    data = request.dataset_id if request.rows is None else from_records(enumerate(request.rows, 1))
+    return studio.evaluations.start(request.model, data, against=request.against, settings=request.settings)
+
+
+@router.post("/evaluations/compare", status_code=202)
+def compare_by_evaluating(studio: Studio, request: GroupRequest) -> list[Job]:
+    """Each experiment against the first one's start, on held-out prompts that none of them trained on."""
+    return studio.evaluations.compare(request.experiment_ids, request.settings)
+
+
+@router.post("/evaluations/{evaluation_id}/resume")
+def resume_evaluation(studio: Studio, evaluation_id: int) -> Job:
+    studio.evaluations.resume(evaluation_id)
+    return studio.jobs.get(evaluation_id)
+
+
+@router.get("/evaluations/{evaluation_id}/report")
+def get_evaluation_report(studio: Studio, evaluation_id: int) -> dict[str, Any] | None:
+    """Null until both models have answered."""
+    return studio.evaluations.report(evaluation_id)
+
+
+@router.get("/evaluations/{evaluation_id}/report.html")
+def download_evaluation_report(studio: Studio, evaluation_id: int) -> Response:
+    return _page(studio.evaluations.html(evaluation_id), f"evaluation-{evaluation_id}")
+
+
+@router.get("/evaluations/{evaluation_id}/answers")
+def get_evaluation_answers(studio: Studio, evaluation_id: int) -> list[dict[str, Any]]:
+    return studio.evaluations.answers(evaluation_id)
+
+
+@router.post("/evaluations/{evaluation_id}/judge", status_code=202)
+def judge_evaluation(studio: Studio, evaluation_id: int, judge: dict[str, Any]) -> Job:
+    """The body is the `judge` section of a config."""
+    return studio.evaluations.judge(evaluation_id, judge)
+
+
 @router.get("/jobs")
 def list_jobs(studio: Studio, ended: Annotated[int, Query(ge=0, lt=2**62)] = 0) -> list[Job]:
     """Running jobs; then queued ones, in the order in which they will run; then the last `ended` to end."""
@@ -196,6 +280,10 @@ def get_disk(studio: Studio) -> dict[str, int]:
 @router.post("/disk/free")
 def free_disk(studio: Studio) -> dict[str, int]:
     return {"freed": studio.disk.free()}
+
+
+def _page(page: str, name: str) -> Response:
+    return Response(page, media_type="text/html", headers=_attachment(name, "-report.html"))
 
 
 def _attachment(name: str, ending: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ from llm_studio import __version__
 from llm_studio.errors import InputError, RunError
 from llm_studio.explanations import explain
 
-from .commands import chat, data, doctor, export, queue, serve, train
+from .commands import chat, data, doctor, evaluate, export, queue, serve, train
 from .commands.terminal import warn
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -20,6 +20,7 @@ app.command()(serve.serve)
 app.add_typer(data.app, name="data")
 _COMMANDS: dict[str, Callable[..., None]] = {
     "train": train.train,
+    "evaluate": evaluate.evaluate,
     "submit": queue.submit,
     "list": queue.list_experiments,
     "stop": queue.stop,

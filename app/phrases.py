@@ -3,11 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from llm_studio.records.progress import IDLE, PHASES
+from llm_studio.records.results import CONCLUSIONS
 
 if TYPE_CHECKING:
     from llm_studio.studio.descriptions import Experiment, Job
 
-VERDICTS = {"better": "Better", "worse": "Worse", "no_evidence": "No evidence", "too_few_examples": "Too few examples"}
+_AFTER_TRAINING = ("answering_start", "answering_tuned", "checking", "judging")
+_WITH_A_SHARE = ("reference", "sampling", *_AFTER_TRAINING)
 
 
 def duration(seconds: float) -> str:
@@ -30,21 +32,21 @@ def progress_text(progress: dict[str, Any]) -> str:
     if progress.get("interrupted"):
         return "Interrupted. It goes on when the studio starts, or with 'llm-studio resume'"
     if progress.get("stopping"):
-        return "Stopping" if phase == IDLE else "Stopping: saving a checkpoint and the weights"
+        return "Stopping" if phase in (IDLE, *_AFTER_TRAINING) else "Stopping: saving a checkpoint and the weights"
     if phase == "training":
         text = f"Step {progress['step']:,} of {progress['steps']:,}"
     else:
         text = PHASES.get(phase, "Starting")
-    if phase in ("reference", "sampling"):
+    if phase in _WITH_A_SHARE:
         text += f": {progress['share']:.0%}"
     left = progress.get("seconds_left")
     return f"{text}, about {duration(left)} left" if left and phase not in ("saving", "verifying") else text
 
 
 def progress_share(progress: dict[str, Any]) -> float | None:
-    if "step" in progress:
-        return progress["step"] / progress["steps"]
-    return progress["share"] if progress.get("phase") == "reference" else None
+    if progress.get("phase") in _WITH_A_SHARE and progress["phase"] != "sampling":  # Samples come between steps.
+        return progress["share"]
+    return progress["step"] / progress["steps"] if "step" in progress else None
 
 
 def status_text(work: "Experiment | Job") -> str:
@@ -54,6 +56,13 @@ def status_text(work: "Experiment | Job") -> str:
 
 
 def result_text(experiment: "Experiment") -> str:
-    if experiment.verdict is None or experiment.active:
-        return ""
-    return f"{VERDICTS[experiment.verdict]} ({experiment.reward_accuracy:.0%})"
+    return CONCLUSIONS[experiment.conclusion] if experiment.conclusion else ""
+
+
+def winner_text(experiment_id: int | None, name: str) -> str:
+    if experiment_id is None:
+        return "No winner can be named."
+    return (
+        f"The winner by its conclusion is #{experiment_id}, {name}. Picking the best of several flatters it, since "
+        "part of its lead is luck: confirm it on new prompts."
+    )

@@ -50,7 +50,7 @@ def ours(trial: Trial) -> float:
         "model": {"name": trial.model},
         "data": {"train": trial.data, "validation_fraction": 0, "max_length": MAX_LENGTH},
         "objective": {"name": trial.objective},
-        "training": {"batch_size": BATCH, "learning_rate": RATE},
+        "training": {"batch_size": BATCH, "learning_rate": RATE, "warmup_fraction": 0},
         "hardware": hardware,
     }
     llm_studio.train(config, run)

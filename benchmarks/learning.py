@@ -1,4 +1,4 @@
-"""Held-out results of each objective on its default settings, on one split of a table."""
+"""Each objective's conclusion on its default settings, on one split of a table."""
 
 import argparse
 import tempfile
@@ -6,10 +6,31 @@ from pathlib import Path
 
 import llm_studio
 from llm_studio.evaluation.measures import accuracy_text, change_text
-from llm_studio.files import read_lines
-from llm_studio.records.results import Report
+from llm_studio.evaluation.sentences import percent_range
+from llm_studio.records.run_folder import RunFolder
 from llm_studio.settings.config import OBJECTIVES
 from llm_studio.settings.loading import load_config
+
+_HEADER = (
+    *("Objective", "Rate", "Conclusion", "Closer to the chosen", "Characters"),
+    *("Reward accuracy", "Smoke test", "Neutral loss"),
+)
+
+
+def row(run: RunFolder) -> list[str]:
+    config, report = run.config(), run.report()
+    assert report and report.answers and report.smoke_test
+    harms = f" ({', '.join(harm.kind for harm in report.harms)})" if report.harms else ""
+    return [
+        config.objective.label,
+        f"{config.learning_rate:.1e}".replace(".0e", "e").replace("e-0", "e-"),
+        f"`{report.conclusion}`{harms}",
+        percent_range(report.answers.win_rate, report.answers.win_rate_interval),
+        change_text(report.answers.characters, ".0f"),
+        accuracy_text(report),
+        change_text(report.smoke_test.right, ".0f"),
+        change_text(report.smoke_test.neutral_loss, ".2f"),
+    ]
 
 
 def main() -> None:
@@ -17,9 +38,9 @@ def main() -> None:
     parser.add_argument("file")
     parser.add_argument("--objectives", default=",".join(OBJECTIVES))
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--keep", metavar="FOLDER", help="Keep the runs here, to read their answers.")
     options = parser.parse_args()
-    print("| Objective | Verdict | Reward accuracy | Own ranking | Chosen perplexity | Held-out loss | Seconds |")
-    print("|---|---|---|---|---|---|---|")
+    print(f"| {' | '.join(_HEADER)} |\n{'|---' * len(_HEADER)}|")
     for name in options.objectives.split(","):
         settings = {
             "model": {"name": "HuggingFaceTB/SmolLM2-135M-Instruct"},
@@ -27,21 +48,10 @@ def main() -> None:
             "objective": name,
             "evaluation": {"every": 10**9, "samples": 0},
         }
-        with tempfile.TemporaryDirectory() as folder:
-            report = Report.model_validate(llm_studio.train(load_config(settings, options.set), folder))
-            lines = read_lines(Path(folder, "metrics.jsonl"))
-        likelihood = report.chosen_likelihood
-        assert likelihood is not None
-        cells = [
-            OBJECTIVES[name].label,
-            report.verdict,
-            accuracy_text(report),
-            change_text(report.ranking_accuracy, ".0%") if report.ranking_accuracy else "",
-            f"{likelihood.perplexity_before:.2f} → {likelihood.perplexity_after:.2f}",
-            f"{lines[0]['loss']:.3f} → {lines[-1]['loss']:.3f}",
-            f"{lines[-1]['elapsed']:.0f}",
-        ]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            run = RunFolder(Path(options.keep or scratch, name).resolve())
+            llm_studio.train(load_config(settings, options.set), run.path)
+            print(f"| {' | '.join(row(run))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,9 @@
 import json
 from typing import Literal, get_args, get_origin
 
-from llm_studio.settings.config import OBJECTIVES, SECTIONS, Config, Section
+from llm_studio.settings.config import LARGE_MODEL, OBJECTIVES, SECTIONS, Config
+from llm_studio.settings.evaluating import PromptSettings
+from llm_studio.settings.section import Section
 
 
 def table(prefix: str, kind: type[Section]) -> str:
@@ -28,5 +30,14 @@ for section, settings in SECTIONS.items():
     print(f"\n## {section}\n\n{table(f'{section}.', settings)}")
 print("\n## objective\n\n`objective.name` chooses one; the default is `dpo`.")
 for key, objective in OBJECTIVES.items():
-    rates = f"{objective.default_rate(lora=True):g} with LoRA, {objective.default_rate(lora=False):g} for all weights"
-    print(f"\n### {key}\n\n{objective.advice} Default learning rate: {rates}.\n\n{table('objective.', objective)}")
+    rates = f"{objective.default_rate(lora=True):g} to {objective.default_rate(lora=True, parameters=LARGE_MODEL):g}"
+    rule = f"Default [learning rate](objectives.md#learning-rates): {rates}."
+    print(f"\n### {key}\n\n{objective.advice} {rule}\n\n{table('objective.', objective)}")
+print(f"""
+## In an evaluation
+
+An [evaluation](evaluating.md) takes `generation` and `judge` whole; the `data` settings from `columns` to `threshold`;
+`hardware.device` and `hardware.precision`; `model.quantization` and `model.trust_remote_code`, for a model that is
+not a run; and these.
+
+{table("evaluation.", PromptSettings)}""")

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from llm_studio.comparing.standalone import evaluate
     from llm_studio.data.audit import check
     from llm_studio.errors import InputError, RunError
     from llm_studio.settings.config import Config
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from llm_studio.training.standalone import train
 
 __version__ = "0.1.0"
-__all__ = ["Config", "InputError", "RunError", "Studio", "__version__", "check", "train"]
+__all__ = ["Config", "InputError", "RunError", "Studio", "__version__", "check", "evaluate", "train"]
 
 # Imported on first use, so that `llm-studio --help` loads neither pandas nor torch.
 _HOMES = {
@@ -20,6 +21,7 @@ _HOMES = {
     "RunError": "errors",
     "Studio": "studio",
     "check": "data.audit",
+    "evaluate": "comparing.standalone",
     "train": "training.standalone",
 }
 

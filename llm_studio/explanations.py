@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from llm_studio.errors import DiskFullError, InputError, RunError
 
+JUDGE_KEY, ENDPOINT_KEY = "LLM_STUDIO_JUDGE_KEY", "LLM_STUDIO_ENDPOINT_KEY"
 DISK_FULL = (
     "The disk is full. Earlier results are intact. Free some space (in Settings, or with 'llm-studio free'), "
     "then try again or resume."
@@ -41,7 +42,7 @@ def explain(error: BaseException) -> str:
 
 
 def without_secrets(text: str) -> str:
-    for name in ("HF_TOKEN", "LLM_STUDIO_TOKEN", "WANDB_API_KEY", "COMET_API_KEY"):
+    for name in ("HF_TOKEN", "LLM_STUDIO_TOKEN", "WANDB_API_KEY", "COMET_API_KEY", JUDGE_KEY, ENDPOINT_KEY):
         if len(secret := os.environ.get(name, "")) >= 8:
             text = text.replace(secret, "***")
     return text

@@ -52,6 +52,7 @@ def config(tiny, pairs_file):
             "lora": {"rank": 4, "alpha": 8},
             "training": {"max_steps": 3, "batch_size": 4, "learning_rate": 0.01},
             "evaluation": {"samples": 0},
+            "generation": {"max_tokens": 8},
             "hardware": {"device": "cpu", "precision": "fp32"},
         }
         return with_values(base, changes or {})

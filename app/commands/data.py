@@ -172,7 +172,7 @@ def _encoder(model: str, trust: bool, max_length: int | None, examples: list[Any
 
 def _report(findings: list[Any]) -> None:
     for finding in findings:
-        warn(f"{finding.severity}: {finding.message} Rows: {listed(finding.rows)}.")
+        warn(f"{finding.severity}: {finding.with_rows}")
 
 
 def _show_tokens(encoder: Any, audit: "Audit") -> None:

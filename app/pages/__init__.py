@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from llm_studio.errors import NotFoundError
+from llm_studio.records.run_folder import RunFolder
 
 from ..parts.page import Context, Page
 from .audit import AuditPage
@@ -13,18 +14,29 @@ from .compare import ComparePage
 from .config import ConfigPage
 from .conversations import ConversationsPage
 from .datasets import DatasetsPage
+from .evaluate import EvaluatePage
+from .evaluations import EvaluationsPage
 from .experiments import ExperimentsPage
 from .export import ExportPage
 from .held_out import HeldOutPage
 from .home import HomePage
 from .job import JobPage
+from .judges import EvaluationJudgesPage, JudgesPage
 from .log import LogPage
 from .mapping import MappingPage
 from .queue import QueuePage
-from .results import ResultsPage
+from .results import EvaluationResultsPage, ResultsPage
+from .round import RoundPage
 from .settings import SettingsPage
 from .setup import SetupPage
 from .tokens import TokensPage
+
+
+def _experiment(context: Context, key: str) -> Page:
+    """An experiment opens at its answers, once it has some."""
+    has_answers = RunFolder(context.studio.experiments.get(int(key)).folder).answers_file.exists()
+    return (ResultsPage if has_answers else ChartsPage)(context, key)
+
 
 _ID = r"(\d{1,18})"
 _ROUTES: dict[str, Callable[..., Page]] = {
@@ -37,14 +49,21 @@ _ROUTES: dict[str, Callable[..., Page]] = {
     f"dataset/{_ID}/tokens": TokensPage,
     f"(new|clone|continue)/{_ID}": SetupPage,
     "experiments": ExperimentsPage,
-    f"experiment/{_ID}(?:/charts)?": ChartsPage,
+    f"experiment/{_ID}": _experiment,
+    f"experiment/{_ID}/charts": ChartsPage,
     f"experiment/{_ID}/results": ResultsPage,
+    f"experiment/{_ID}/judges": JudgesPage,
+    f"(experiment|evaluation)/{_ID}/round": RoundPage,
     f"experiment/{_ID}/held-out": HeldOutPage,
     f"experiment/{_ID}/chat": ChatPage,
     f"experiment/{_ID}/export": ExportPage,
     f"experiment/{_ID}/log": LogPage,
     f"experiment/{_ID}/config": ConfigPage,
     r"compare/(\d{1,18}(?:,\d{1,18})*)": ComparePage,
+    "evaluations": EvaluationsPage,
+    f"evaluate(?:/{_ID})?": EvaluatePage,
+    f"evaluation/{_ID}(?:/results)?": EvaluationResultsPage,
+    f"evaluation/{_ID}/judges": EvaluationJudgesPage,
     "queue": QueuePage,
     f"job/{_ID}": JobPage,
     "settings": SettingsPage,

@@ -1,4 +1,4 @@
-"""The starting and the tuned model side by side, openly or blind, and a judge's opinion."""
+"""The starting and the tuned model side by side, openly or blind."""
 
 import random
 from dataclasses import dataclass, field
@@ -6,22 +6,15 @@ from typing import Any
 
 from h2o_wave import ui
 
-from llm_studio.data.examples import Message, text_of
-from llm_studio.data.progress import announce
+from llm_studio.data.examples import Message
 from llm_studio.errors import InputError
-from llm_studio.evaluation.judge import Comparison, Judge
 from llm_studio.studio.chats import Turn
-from llm_studio.wording import counted
 
 from ..parts.experiment_page import NO_WEIGHTS, ExperimentPage
-from ..parts.html import action, answer, card, chip, columns, heading, html, joined, muted, notice, section, text, turn
+from ..parts.html import action, answer, card, chip, columns, html, joined, muted, notice, section, text, turn
 from ..parts.page import Cards, Context
 
 _NAMES = {"start": "Starting model", "tuned": "Tuned model"}
-_JUDGEMENT = (
-    "Of {}, the judge preferred the tuned model in {tuned} and the starting model in {start}; "
-    "ties: {tie}; unreadable replies: {unreadable}."
-)
 
 
 @dataclass
@@ -45,8 +38,7 @@ class ChatPage(ExperimentPage):
     def __init__(self, context: Context, key: str) -> None:
         super().__init__(context, key)
         self.rounds: list[_Round] = []
-        self.blind = self.judging = False
-        self.judgement = ""
+        self.blind = False
 
     def body(self) -> Cards:
         if self.experiment.active or not self.run.weights():
@@ -75,7 +67,6 @@ class ChatPage(ExperimentPage):
             "modes": card("bottom", modes, self._tally()),
             "chat": card("bottom", joined(map(self._round, self.rounds))) if self.rounds else None,
             "composer": card("bottom", ui.inline([box, *buttons])),
-            "judge": self._judge(),
         }
 
     def on_message_go(self) -> None:
@@ -115,22 +106,6 @@ class ChatPage(ExperimentPage):
     def on_keep_votes(self) -> None:
         self.destination = f"dataset/{self.studio.votes.as_dataset(self.id).id}"
 
-    def on_judging(self) -> None:
-        self.judging = True
-
-    def on_ask_judge(self) -> None:
-        comparisons = self._sampled() + [
-            Comparison("\n\n".join(map(text_of, each.conversations["start"])), each.texts["start"], each.texts["tuned"])
-            for each in self.rounds
-            if each.is_whole and each.conversations["start"] == each.conversations["tuned"]
-        ]
-        if not comparisons:
-            raise InputError("There is nothing to judge yet. Send a message first.")
-        url, model, key = (self.typed(f"judge_{name}").strip() for name in ("url", "model", "key"))
-        announce(f"Asking the judge about {counted(len(comparisons), 'pair')} of answers")
-        tally = Judge(url, model, key).tally(comparisons)
-        self.judgement = _JUDGEMENT.format(counted(len(comparisons), "comparison"), **tally)
-
     def _history(self, last: _Round | None, side: str) -> list[Message]:
         if last is None:
             return []
@@ -138,12 +113,6 @@ class ChatPage(ExperimentPage):
         if self.blind:  # Both go on from the better answer, or after a tie from the left one.
             source = last.winner if last.winner in _NAMES else next(iter(last.conversations))
         return [*last.conversations[source], {"role": "assistant", "content": last.texts[source]}]
-
-    def _sampled(self) -> list[Comparison]:
-        """The sample answers of the starting model beside those of the step that was reported on."""
-        samples, report = self.run.samples(), self.run.report()
-        pairs = zip(samples.get(0, []), samples.get(report.step, []) if report else [], strict=False)
-        return [Comparison(before.prompt, before.text, after.text) for before, after in pairs]
 
     def _poll(self) -> bool:
         if not self.rounds or not (pending := (last := self.rounds[-1]).pending):
@@ -181,25 +150,4 @@ class ChatPage(ExperimentPage):
         template = "Your blind votes: tuned <b>{}</b>, starting <b>{}</b>, ties <b>{}</b>. &nbsp; {}"
         return html(
             template, votes["tuned"], votes["start"], votes["tie"], action("Make a dataset of them", "keep_votes")
-        )
-
-    def _judge(self) -> Any:
-        if not self.judging:
-            return card("bottom", action("Ask another model to judge", "judging"))
-        # The key is never sent back to the page, and never stored.
-        boxes = [
-            ui.textbox("judge_url", "Address", "https://…/v1", self.typed("judge_url"), width="36%"),
-            ui.textbox("judge_model", "Model", value=self.typed("judge_model"), width="22%"),
-            ui.textbox("judge_key", "Key, if it needs one", password=True, width="22%"),
-            ui.button("ask_judge", "Ask the judge"),
-        ]
-        about = (
-            "The held-out sample answers and this chat are sent to an OpenAI-compatible endpoint, and judged "
-            "in both orders."
-        )
-        return card(
-            "bottom",
-            heading("A judge", about),
-            ui.inline(boxes, align="end"),
-            notice(self.judgement) if self.judgement else None,
         )

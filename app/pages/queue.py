@@ -11,9 +11,7 @@ from ..parts.page import Cards
 
 _PAGE = 20
 _ENDED = 10
-_ORDER = (
-    "Chats, merges and pushes go ahead of training, but never interrupt it. A job starts once its devices are free."
-)
+_ORDER = "Other work goes ahead of training, but never interrupts it. A job starts once its devices are free."
 
 
 class QueuePage(JobsPage):

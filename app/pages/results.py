@@ -1,41 +1,38 @@
-"""What the verdict rests on, and sample answers from before and after."""
+"""The answers of an experiment or an evaluation, and what they show."""
 
 from typing import Any
 
-from llm_studio.evaluation.measures import measures
-from llm_studio.records.results import Sample
+from llm_studio.records.results import AnyReport, Report, Sample
 
+from ..parts.answers_part import AnswersPart
+from ..parts.evaluation_page import EvaluationPage
 from ..parts.experiment_page import NOT_EVALUATED, ExperimentPage
-from ..parts.html import answer, card, chip, columns, heading, html, joined, muted, nowrap, section, table, text, turn
+from ..parts.html import answer, card, chip, columns, heading, joined, section, text, turn
 from ..parts.page import Cards
 
 
-class ResultsPage(ExperimentPage):
+class EvaluationResultsPage(AnswersPart, EvaluationPage):
+    tab = "results"
+
+    def body(self, report: AnyReport) -> Cards:
+        return self.results_cards(self.judging.folder, report)
+
+
+class ResultsPage(AnswersPart, ExperimentPage):
     tab = "results"
     step: int | None = None
 
     def body(self) -> Cards:
         if not (report := self.run.report()):
             return {"measures": card("bottom", self.nothing("No results", *NOT_EVALUATED))}
-        rows = (
-            [nowrap(name), html('<b class="nowrap">{}</b>', value), muted(meaning)]
-            for name, value, meaning in measures(report)
-        )
-        basis = (
-            f"{report.examples:,} held-out examples with {report.prompts:,} distinct prompts, against "
-            "the starting model. Ranges are 95% intervals."
-        )
-        body = table(["Measure", "Result", "Meaning"], rows)
-        return {
-            "measures": card("bottom", heading("What the verdict rests on", basis), body),
-            "samples": self._samples(report.step),
-        }
+        return {**self.results_cards(self.run, report), "samples": self._samples(report)}
 
-    def _samples(self, reported_step: int) -> Any:
+    def _samples(self, report: Report) -> Any:
+        """Once there are whole answers, these are shown only when a step is picked."""
         samples = self.run.samples()
         if 0 not in samples or not (steps := [step for step in samples if step]):
             return None
-        step = next(each for each in (self.step, reported_step, steps[-1]) if each is not None and each in steps)
+        step = next(each for each in (self.step, report.step, steps[-1]) if each is not None and each in steps)
         pairs = (
             section(
                 turn("Prompt", text(before.prompt)),
@@ -45,8 +42,9 @@ class ResultsPage(ExperimentPage):
             )
             for before, after in zip(samples[0], samples[step], strict=False)
         )
-        picker = joined(chip(f"Step {each:,}", f"step:{each}", each == step) for each in steps[-30:])
-        return card("bottom", heading("Sample answers", picker), joined(pairs))
+        is_open = self.step is not None or not report.answers
+        picker = joined(chip(f"Step {each:,}", f"step:{each}", is_open and each == step) for each in steps[-30:])
+        return card("bottom", heading("Short samples from during training", picker), joined(pairs) if is_open else None)
 
     def on_step(self, step: str) -> None:
         self.step = int(step)

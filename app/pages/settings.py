@@ -1,11 +1,13 @@
-"""Devices, the Hub token and disk use."""
+"""Devices, keys and disk use."""
+
+from typing import Any
 
 from h2o_wave import ui
 
 from llm_studio import __version__
 from llm_studio.models.hardware import summary
 
-from ..parts.html import card, heading, html, muted, stats, table, title
+from ..parts.html import action, card, heading, html, muted, stats, table, title
 from ..parts.page import Cards, Context, Page
 from ..phrases import size
 
@@ -53,6 +55,7 @@ class SettingsPage(Page):
                 ),
                 ui.inline(token),
             ),
+            "endpoint_keys": self._endpoint_keys(),
             "disk": card(
                 "top",
                 html("<h2>Disk</h2>{}", stats({label: size(disk[key]) for key, label in names.items()})),
@@ -64,6 +67,30 @@ class SettingsPage(Page):
                 ui.buttons([ui.button("free", free, disabled=not disk["spare"])]),
             ),
         }
+
+    def _endpoint_keys(self) -> Any:
+        saved = ([place, action("Remove", f"forget_key:{place}")] for place in self.studio.keys.endpoints())
+        boxes = [
+            ui.textbox("endpoint", placeholder="https://…/v1", value=self.typed("endpoint"), width="320px"),
+            ui.textbox(
+                "endpoint_key", placeholder="Its key", value=self.typed("endpoint_key"), password=True, width="320px"
+            ),
+            ui.button("endpoint_key_go", "Save", primary=True),
+        ]
+        about = "For judges and models at an endpoint. Each is sent to its own host alone, and only you can read it."
+        return card(
+            "top",
+            heading("Keys of endpoints", about),
+            table(["A key is saved for", ""], saved) if self.studio.keys.endpoints() else None,
+            ui.inline(boxes),
+        )
+
+    def on_endpoint_key_go(self) -> None:
+        key, self.draft["endpoint_key"] = self.typed("endpoint_key"), ""
+        self.studio.keys.set_endpoint_key(self.typed("endpoint"), key)
+
+    def on_forget_key(self, place: str) -> None:
+        self.studio.keys.set_endpoint_key(place, None)
 
     def on_token_go(self) -> None:
         token, self.draft["token"] = self.typed("token").strip(), ""

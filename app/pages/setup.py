@@ -4,15 +4,17 @@ from typing import Any
 
 from h2o_wave import ui
 
+from llm_studio.data import example
 from llm_studio.errors import InputError, MissingError
 from llm_studio.models.hardware import suggested_models, summary
 from llm_studio.settings import sweeps
 from llm_studio.settings.config import OBJECTIVES, LengthSettings, objectives_for
 from llm_studio.wording import counted
 
+from ..parts.experiment_list import ManagingPage
 from ..parts.form import WEIGHTS, SettingsForm
 from ..parts.html import action, card, chip, html, joined, link, muted, notice, title
-from ..parts.page import Cards, Context, Page
+from ..parts.page import Cards, Context
 from ..parts.token_view import token_cards
 from ..phrases import shortened
 
@@ -24,6 +26,8 @@ _SECTIONS = {
     "data": "Data",
     "training": "Training",
     "evaluation": "Evaluation",
+    "generation": "Generating answers",
+    "judge": "Judge",
     "hardware": "Hardware",
     "tracking": "Tracking",
 }
@@ -36,7 +40,7 @@ _BASICS = (*_IN_VIEW, "name", "model.name")
 _QUARTER, _HALF = "calc(25% - 8px)", "calc(50% - 8px)"
 
 
-class SetupPage(Page):
+class SetupPage(ManagingPage):
     """`new` starts from a dataset; `clone` and `continue` start from an experiment."""
 
     place, title = "experiments", "New experiment"
@@ -45,11 +49,16 @@ class SetupPage(Page):
     def __init__(self, context: Context, mode: str, key: str) -> None:
         super().__init__(context)
         experiments, self.gpus = self.studio.experiments, list(self.studio.gpus())
+        values: dict[str, Any]
         if mode == "new":
             dataset_id, values = int(key), {"model": {"name": suggested_models(self.gpus)[0]}}
+            if self.studio.datasets.get(dataset_id).name == example.NAME:
+                values |= example.RECIPE
         else:
             dataset_id = self._usable_dataset(experiments.get(int(key)).dataset_id)
             values = (experiments.config if mode == "clone" else experiments.continuation)(int(key))
+            if self.studio.run_folder(int(key)).facts().rate_is_default:
+                values["training"]["learning_rate"] = None  # It goes on following the model and objective.
         source = "" if mode == "new" else link(experiments.get(int(key)).name, f"experiment/{key}")
         self.origin, self.continues = html(_ORIGINS[mode], source), mode == "continue"
         self.form = SettingsForm(self.draft, objectives_for(self.studio.datasets.get(dataset_id).kind), values)
@@ -151,19 +160,7 @@ class SetupPage(Page):
         )
 
     def _queue(self, values: dict[str, Any], grid: sweeps.Grid, remark: str = "") -> None:
-        submission = self.studio.submissions.plan(values, self.dataset, grid)
-
-        def queue() -> None:
-            queued = self.studio.submissions.queue(submission)
-            self.destination = f"experiment/{queued[0]}" if len(queued) == 1 else "experiments"
-
-        warnings = [notice(warning, "warning") for warning in submission.warnings]
-        if warnings or remark:
-            self.confirm(
-                "Before you start", joined([remark, *warnings]), "Start anyway" if warnings else "Start", queue
-            )
-        else:
-            queue()
+        self.start_experiments(self.studio.submissions.plan(values, self.dataset, grid), remark)
 
     def _models(self) -> Any:
         if self.continues:

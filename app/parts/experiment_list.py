@@ -5,6 +5,7 @@ from typing import Any
 
 from llm_studio.settings.config import OBJECTIVES
 from llm_studio.studio.descriptions import Experiment
+from llm_studio.studio.submissions import Submission
 
 from ..phrases import progress_share, result_text, shortened, status_text
 from .html import (
@@ -43,20 +44,27 @@ def experiment_table(
         ]
 
     return table(
-        [*[""] * bool(before), "Name", "Status", "Verdict", "Queued", *[""] * bool(after)], map(row, experiments)
+        [*[""] * bool(before), "Name", "Status", "Conclusion", "Queued", *[""] * bool(after)], map(row, experiments)
     )
 
 
 def _result(experiment: Experiment) -> Any:
     if experiment.problem:
         return tag("Files missing", "error")
-    return tag(result, str(experiment.verdict)) if (result := result_text(experiment)) else ""
+    return tag(result, str(experiment.conclusion)) if (result := result_text(experiment)) else ""
 
 
 class ManagingPage(JobsPage):
     """The actions on an experiment, which its own page and the list both offer."""
 
     place = "experiments"
+
+    def start_experiments(self, submission: Submission, remark: str = "") -> None:
+        def queue() -> None:
+            queued = self.studio.submissions.queue(submission)
+            self.destination = f"experiment/{queued[0]}/charts" if len(queued) == 1 else "experiments"
+
+        self.start_after(submission.warnings, queue, remark)
 
     def on_stop(self, key: str) -> None:
         self.studio.experiments.stop(int(key))

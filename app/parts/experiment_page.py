@@ -1,16 +1,20 @@
 """An experiment's header, which all its tabs share."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from h2o_wave import ui
 
 from llm_studio.errors import MissingError, NotFoundError
+from llm_studio.evaluation.remedies import remedy_for
+from llm_studio.records.results import Report
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.records.verification import Verification, describe_verification, verification
-from llm_studio.settings.config import OBJECTIVES
+from llm_studio.settings.config import OBJECTIVES, with_values
 
-from ..phrases import duration, progress_share, size, status_text
+from ..phrases import duration, progress_share, size, status_text, winner_text
+from .answers_part import lead
 from .experiment_list import ManagingPage
 from .html import (
     action,
@@ -31,8 +35,9 @@ from .html import (
 from .page import Cards, Context
 
 _TABS = {
-    "charts": "Charts",
     "results": "Results",
+    "judges": "Judges",
+    "charts": "Charts",
     "held-out": "Held-out examples",
     "chat": "Chat",
     "export": "Export",
@@ -81,6 +86,39 @@ class ExperimentPage(ManagingPage):
         super().delete(experiment_id)
         self.destination = "experiments"
 
+    def on_remedy(self) -> None:
+        experiments, report = self.studio.experiments, self.run.report()
+        if report and (remedy := remedy_for(report, self.run.config())):
+            settings = with_values(experiments.config(self.id), remedy.changes)
+            self.start_experiments(self.studio.submissions.plan(settings, self.experiment.dataset_id, {}))
+
+    def _next_steps(self, report: Report) -> Any:
+        parts: list[Any] = []
+        if remedy := remedy_for(report, self.run.config()):
+            parts.append(html("<p>{} &nbsp; {}</p>", remedy.why, action(remedy.action, "remedy")))
+        links = [link("Read the answers", f"experiment/{self.id}/results")] if self.tab == "charts" else []
+        if report.answers and report.answers.changed and self.tab != "judges":
+            links.append(link("Judge them yourself, or ask a judge", f"experiment/{self.id}/judges"))
+        if report.answers and links:
+            parts.append(html("<p>{}</p>", joined(links, " · ")))
+        if self.tab in ("results", "charts"):
+            parts.append(self._sweep())
+        return joined(parts)
+
+    def _sweep(self) -> Any:
+        runs = []
+        for key in self.run.facts().sweep:
+            with suppress(NotFoundError):
+                runs.append(self.studio.experiments.get(key))
+        if len(runs := [each for each in runs if not each.problem]) < 2:
+            return ""
+        ids, outcome = [each.id for each in runs], ""
+        if not any(each.active for each in runs):
+            winner = self.studio.results.compare(ids)["winner"]
+            outcome = winner_text(winner, next((each.name for each in runs if each.id == winner), ""))
+        compare = link("Compare them", f"compare/{','.join(map(str, ids))}")
+        return html("<p>This is one of a sweep of {} runs. {} {}</p>", len(runs), outcome, compare)
+
     def _body_or_problem(self) -> Cards:
         try:
             return self.body()
@@ -113,6 +151,11 @@ class ExperimentPage(ManagingPage):
                 buttons.append(
                     self.download(f"Download {weights.name}", f"experiments/{key}/download", "download", primary=True)
                 )
+            if self.run.report_file.exists():
+                buttons.append(
+                    self.download("Download the report", f"experiments/{key}/report.html", "download_report")
+                )
+            buttons.append(ui.button(f"#evaluate/{key}", "Evaluate"))
             buttons.append(ui.button(f"#continue/{key}", "Continue from this experiment"))
         buttons += [ui.button(f"resume:{key}", "Resume")] if each.status in ("stopped", "failed") else []
         return card(
@@ -135,7 +178,7 @@ class ExperimentPage(ManagingPage):
             parts.append(html("<p>{}</p>", muted("Resume tries again as it is. To change a setting, press Clone.")))
         if report:
             when = "" if each.status == "finished" else f"At step {report.step:,}. "
-            parts.append(notice(when + report.summary, f"lead {report.verdict}"))
+            parts += [lead(report, when), "" if each.active else self._next_steps(report)]
         elif each.status == "finished":
             parts.append(notice("Finished, with no held-out data to judge it by."))
         if weights and not (check and check.passed):

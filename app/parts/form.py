@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 from llm_studio.settings.config import DATASET_KEYS, OBJECTIVES, SECTIONS, Config, flattened, with_values
 
 WEIGHTS = "weights"  # Not a setting of its own: it stands for `lora: null`.
+_PROSE = ("name", "judge.rubric")  # A comma in these does not divide a sweep's values.
 _OF_THE_DATASET = {f"data.{name}" for name in DATASET_KEYS}
 
 
@@ -22,8 +23,6 @@ class SettingsForm:
             given["objective.name"] if given.get("objective.name") in objectives else objectives[0]
         )
         draft[WEIGHTS] = "all" if values.get("lora", {}) is None else "lora"
-        if given.get("training.learning_rate") == self.default_rate():
-            del given["training.learning_rate"]  # So that it goes on following the objective.
         for key, field in self.fields(all_sections=True).items():
             own = key.startswith("objective.") and given.get("objective.name") != draft["objective.name"]
             draft[key] = _shown(
@@ -55,10 +54,6 @@ class SettingsForm:
                 found[key] = f"{field.title} {value}"
         return found
 
-    def default_rate(self) -> float | None:
-        names = self.chosen("objective.name")
-        return OBJECTIVES[names[0]].default_rate(lora=self.draft[WEIGHTS] == "lora") if len(names) == 1 else None
-
     def follow_objective(self) -> None:
         """Each objective starts from its own defaults. With several, a blank leaves each its own."""
         if not self.chosen("objective.name"):
@@ -89,8 +84,7 @@ class SettingsForm:
         field = self.fields()[key]
         if choices := self._choices(key):
             return self._dropdown(key, str(field.title), str(field.description), choices, width, trigger=False)
-        rate = self.default_rate() if key == "training.learning_rate" else None
-        placeholder = f"{rate:g} (the default)" if rate else str(field.description).partition("Blank: ")[2].rstrip(".")
+        placeholder = str(field.description).partition("Blank: ")[2].rstrip(".")
         return ui.textbox(
             key,
             field.title,
@@ -99,6 +93,7 @@ class SettingsForm:
             tooltip=field.description,
             width=width,
             trigger=self.sweep,
+            multiline=key == "judge.rubric",
             spellcheck=False,
         )
 
@@ -107,7 +102,7 @@ class SettingsForm:
         entries: dict[str, list[Any]] = {"objective.name": self.chosen("objective.name")}
         for key, field in self.fields().items():
             is_list, texts = get_origin(field.annotation) is list, self.chosen(key)
-            if self.sweep and key != "name":
+            if self.sweep and key not in _PROSE:
                 texts = [part for text in texts for part in re.split(";" if is_list else "[;,]", text)]
             if texts := list(dict.fromkeys(text.strip() for text in texts if text.strip())):
                 entries[key] = [re.findall(r"[^\s,]+", text) if is_list else text for text in texts]

@@ -15,6 +15,7 @@ _PLACES = (
     ("home", "Start", "Add"),
     ("datasets", "Datasets", "Database"),
     ("experiments", "Experiments", "TestBeaker"),
+    ("evaluations", "Evaluations", "Compare"),
     ("queue", "Queue", "BulletedList"),
     ("settings", "Settings", "Settings"),
 )

@@ -69,6 +69,18 @@ def chip(label: Any, name: str, on: bool = False) -> Markup:
     return action(label, name, "chip on" if on else "chip")
 
 
+def key_button(label: str, name: str, keys: dict[str, str]) -> Markup:
+    """A button that these keys also press. They are named as the browser names them, each with its sign."""
+    signs = joined(html("<kbd>{}</kbd>", sign) for sign in keys.values())
+    return html(
+        '<button class="key" data-action="{}" data-keys="{}">{} {}</button>', name, " ".join(keys), label, signs
+    )
+
+
+def fold(label: str, body: Any) -> Markup:
+    return html("<details><summary>{}</summary>{}</details>", label, body)
+
+
 def checkbox(label: str, name: str, on: bool) -> Markup:
     template = '<button class="check" role="checkbox" aria-label="{}" aria-checked="{}" data-action="{}">{}</button>'
     return html(template, label, str(on).lower(), name, "✓" if on else "")
@@ -145,6 +157,18 @@ def turns(messages: Sequence[Message]) -> Markup:
     return joined([earlier, *(turn(m["role"].capitalize(), text(text_of(m))) for m in messages[-_MAX_TURNS:])])
 
 
+def context(messages: Sequence[Message], tools: Sequence[dict[str, Any]], images: Sequence[str]) -> Markup:
+    """All that a model is given."""
+    pictures = joined(html('<img src="{}" alt="">', image) for image in images[:4] if len(image) < 2**21)
+    return joined(
+        [
+            turn("Tools", listed(tool["function"]["name"] for tool in tools)) if tools else "",
+            turn("Images", pictures or muted("Too large to show")) if images else "",
+            turns(messages),
+        ]
+    )
+
+
 def section(*parts: Any) -> Markup:
     return html('<div class="example">{}</div>', joined(parts))
 
@@ -162,11 +186,8 @@ def conversation(example: Example, aside: Any = "") -> Markup:
             html('<div class="small">{}</div>', turns(example.rejected_prompt[-1:])) if example.rejected_prompt else ""
         )
         sides.append(answer("Rejected", joined([own, text(text_of(example.rejected))]), "bad"))
-    pictures = joined(html('<img src="{}" alt="">', image) for image in example.images[:4] if len(image) < 2**21)
     return section(
         html('<div class="small">{} &nbsp; {}</div>', muted(rows_label(example.rows)), aside),
-        turn("Tools", listed(tool["function"]["name"] for tool in example.tools)) if example.tools else "",
-        turn("Images", pictures or muted("Too large to show")) if example.images else "",
-        turns(example.prompt),
+        context(example.prompt, example.tools, example.images),
         columns(*sides),
     )

@@ -1,6 +1,6 @@
 """What every page has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ from h2o_wave import ui
 
 from llm_studio.studio import ServedStudio
 
-from .html import block, text
+from .html import block, joined, notice, text
 
 Cards = dict[str, Any]  # By key, in order; None leaves a card out.
 
@@ -63,6 +63,14 @@ class Page:
     def confirm(self, question: str, body: Any, verb: str, then: Callable[[], None]) -> None:
         self._on_confirm = then
         self._open(question, block(body), [ui.button("close", "Cancel"), ui.button("confirm", verb, primary=True)])
+
+    def start_after(self, warnings: Sequence[str], start: Callable[[], None], remark: str = "") -> None:
+        """At once, unless there is something that the user should know first."""
+        if not (warnings or remark):
+            start()
+            return
+        body = joined([remark, *(notice(warning, "warning") for warning in warnings)])
+        self.confirm("Before you start", body, "Start anyway" if warnings else "Start", start)
 
     def ask_name(self, current: str, then: Callable[[str], object]) -> None:
         def rename() -> None:

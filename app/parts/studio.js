@@ -21,6 +21,18 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
+// A key presses the button that lists it, unless the user is typing or a dialog is open.
+document.addEventListener("keydown", (event) => {
+  const isPlain = !(event.ctrlKey || event.metaKey || event.altKey || event.repeat);
+  if (isPlain && !event.target.closest("input, textarea") && !document.querySelector(".ms-Dialog")) {
+    const button = document.querySelector(`[data-keys~="${CSS.escape(event.key)}" i]`);
+    if (button) {
+      event.preventDefault();
+      button.click();
+    }
+  }
+});
+
 // A new page starts at its top.
 window.addEventListener("hashchange", () => {
   for (let box = document.querySelector('[data-test="main"]'); box; box = box.parentElement) {

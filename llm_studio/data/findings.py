@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from llm_studio.data.examples import Example
+from llm_studio.wording import listed
 
 
 class Kind(NamedTuple):
@@ -116,6 +117,10 @@ class Finding:
     @property
     def message(self) -> str:
         return f"{self.title} ({self.count:,}). {self.explanation}"
+
+    @property
+    def with_rows(self) -> str:
+        return f"{self.message} Rows: {listed(self.rows)}."
 
     @property
     def sets_aside(self) -> bool:

@@ -62,6 +62,14 @@ def guess(table: Table, given: Given) -> tuple[str | None, Columns]:
     return None, _fill(table, fixed, ("answer", "rejected_answer", *_CONTEXT))
 
 
+def prompt_columns(table: Table, given: Given) -> Columns | None:
+    """The columns of a prompt and its context. None when another role is given."""
+    fixed = _checked(table, given)
+    return (
+        None if any(names and role not in _CONTEXT for role, names in fixed.items()) else _fill(table, fixed, _CONTEXT)
+    )
+
+
 def resolve(table: Table, given: Given) -> tuple[str, Columns]:
     shape, columns = guess(table, given)
     have = f"The table's columns are: {listed((name[:40] for name in table.columns), 30)}."

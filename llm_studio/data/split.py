@@ -50,6 +50,14 @@ def spread_over_prompts(examples: Sequence[Example], limit: int, seed: int) -> l
     return [examples[index] for index in sorted(sorted(shuffled, key=turns.__getitem__)[:limit])]
 
 
+def unrelated(examples: Sequence[Example], trained: Sequence[Example]) -> list[Example]:
+    """Those whose conversation is no trained one's, and neither goes on from one nor leads up to one."""
+    stages = [_stages(example, context) for example in trained for context, _ in example.sides]
+    passed, ends = {mark for marks in stages for mark in marks}, {marks[-1] for marks in stages}
+    own = ((example, _stages(example, example.prompt)) for example in examples)
+    return [example for example, marks in own if marks[-1] not in passed and ends.isdisjoint(marks)]
+
+
 def _families(examples: Sequence[Example]) -> list[list[int]]:
     """Examples are related when they share a tree or a prompt, or when one's conversation goes on from another's."""
     leader = list(range(len(examples)))

@@ -83,7 +83,7 @@ def is_blank(cell: Any) -> bool:
 
 
 def as_text(cell: Any) -> str:
-    """A cell's text; a number or a list is template_messages as its file would show it."""
+    """A cell's text; a number or a list is spelled as its file would show it."""
     return "" if cell is None else cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
 
 
@@ -134,7 +134,7 @@ def from_grid(grid: Sequence[Sequence[Any]]) -> Table:
         raise InputError("The table is empty. It needs column names and at least one example.")
     header = list(grid[top])
     names = _names(header, f"Row {top + 1}")
-    template_messages = [as_text(cell).strip() for cell in header]
+    titles = [as_text(cell).strip() for cell in header]
 
     def records() -> Iterator[tuple[int, Row]]:
         for number, cells in enumerate(tracked(grid[top + 1 :], "Reading the rows", len(grid)), top + 2):
@@ -145,8 +145,8 @@ def from_grid(grid: Sequence[Sequence[Any]]) -> Table:
                 )
             if [
                 cell.strip() if isinstance(cell, str) else cell for cell in cells
-            ] != template_messages:  # Joined files repeat their header.
-                named = zip(names, template_messages, [*cells, *[None] * len(names)], strict=False)
+            ] != titles:  # Joined files repeat their header.
+                named = zip(names, titles, [*cells, *[None] * len(names)], strict=False)
                 yield number, {name: cell for name, title, cell in named if title or not is_blank(cell)}
 
     table = from_records(records(), "spreadsheet rows")

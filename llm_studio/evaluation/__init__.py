@@ -1,1 +1,1 @@
-"""Held-out results and the verdict. Nothing here needs torch."""
+"""From scores, answers and judgements to the report and its conclusion. Nothing here needs torch."""

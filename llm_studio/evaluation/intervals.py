@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
+from llm_studio.records.results import Verdict
+
 TIE = 1e-3  # Log-probabilities closer than this differ by rounding alone.
 
 
@@ -15,6 +17,12 @@ class Share(NamedTuple):
     value: float
     low: float
     high: float
+
+
+def verdict_of(share: Share) -> Verdict:
+    if share.low > 0.5:
+        return "better"
+    return "worse" if share.high < 0.5 else "no_evidence"
 
 
 def wins(margins: ArrayLike) -> np.ndarray:

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from llm_studio.records.results import Accuracy, Change, Report
+from llm_studio.evaluation.sentences import percent_range
+from llm_studio.records.answers import YOU, TaskScore
+from llm_studio.records.results import CLOSENESS, Accuracy, AnyReport, Change, Report, WinRate
 
 _REWARD = {
     "pairs": "How often training raised the chosen answer's likelihood more than the rejected one's.",
@@ -18,11 +20,45 @@ class Measure(NamedTuple):
 
 
 def accuracy_text(figures: Accuracy) -> str:
-    low, high = figures.reward_accuracy_interval
-    return f"{figures.reward_accuracy:.0%} ({low:.0%} to {high:.0%})"
+    return percent_range(figures.reward_accuracy, figures.reward_accuracy_interval)
 
 
-def measures(report: Report) -> list[Measure]:
+def measures(report: AnyReport) -> list[Measure]:
+    found = [measure for rate in report.win_rates for measure in _win_rate(rate)]
+    if smoke := report.smoke_test:
+        meaning = f"Of {smoke.tasks} model-written sums, facts and formats, those whose right answer is the likeliest."
+        found.append(Measure("Smoke test", change_text(smoke.right, ".0f"), meaning))
+        meaning = "On model-written passages about other things. A rise of 0.69 is a harm."
+        found.append(Measure("Loss on neutral text", change_text(smoke.neutral_loss, ".2f"), meaning))
+    for each in report.tasks:
+        meaning = "From lm-evaluation-harness, with its standard error. It has no part in the conclusion."
+        value = f"{_score(each.before)} → {_score(each.after)}"
+        found.append(Measure(f"{each.after.task}: {each.after.metric}", value, meaning))
+    return found + (_likelihoods(report) if isinstance(report, Report) else [])
+
+
+def _win_rate(rate: WinRate) -> list[Measure]:
+    value = percent_range(rate.win_rate, rate.win_rate_interval) or "none"
+    counts = f"Won {rate.wins:,}, lost {rate.losses:,}, tied {rate.ties:,}; a tie counts half."
+    if rate.judge_id == CLOSENESS:
+        return [Measure("Closer to the chosen answer", value, f"By shared runs of characters (chrF). {counts}")]
+    found = [Measure(f"Win rate, judged by {rate.judge}", value, counts)]
+    if controlled := percent_range(rate.length_controlled_win_rate, rate.length_controlled_interval):
+        who = "you" if rate.judge_id == YOU else "this judge"
+        found.append(Measure("At equal length", controlled, f"What {who} would give if length played no part."))
+    if agreement := rate.agreement:
+        meaning = f"How often this judge prefers the chosen answer in {agreement.pairs:,} of your own pairs."
+        found.append(Measure("Agreement with your labels", percent_range(agreement.share, agreement.interval), meaning))
+    return found
+
+
+def _score(score: TaskScore) -> str:
+    if score.value is None:
+        return "none"
+    return f"{score.value:.3g}" + ("" if score.standard_error is None else f" ± {score.standard_error:.2g}")
+
+
+def _likelihoods(report: Report) -> list[Measure]:
     found = [
         Measure("Reward accuracy", accuracy_text(report), f"{_REWARD[report.kind]} It shows the direction of training.")
     ]
@@ -51,7 +87,9 @@ def measures(report: Report) -> list[Measure]:
     if length := report.generated_length:
         cut = f"; {length.cut} of {2 * length.samples} reached the sample length" if length.cut else ""
         found.append(
-            Measure("Generated length", change_text(length, ".0f"), f"Mean tokens over {length.samples} prompts{cut}.")
+            Measure(
+                "Sample answers' length", change_text(length, ".0f"), f"Mean tokens over {length.samples} prompts{cut}."
+            )
         )
     if report.picked_on_held_out:
         meaning = "The same held-out data also picked this checkpoint, so these figures are a little optimistic."

@@ -1,4 +1,4 @@
-"""Did it get better? Measured the same way for every objective, against the starting model."""
+"""Did it learn? Likelihoods, measured the same way for every objective, against the starting model."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from llm_studio.data.split import MIN_PROMPTS
-from llm_studio.evaluation.intervals import Share, clustered_auc, clustered_share, wins
+from llm_studio.evaluation.conclusion import concluded
+from llm_studio.evaluation.intervals import clustered_auc, clustered_share, verdict_of, wins
+from llm_studio.evaluation.sentences import MIN_OF_EACH_LABEL
 from llm_studio.records.results import (
     Accuracy,
     ByLength,
@@ -18,17 +20,7 @@ from llm_studio.records.results import (
     Likelihood,
     Report,
     Sample,
-    Verdict,
 )
-from llm_studio.wording import counted
-
-_MIN_OF_EACH_LABEL = 5
-_CLAIMS = {
-    "pairs": "training moved the model toward the chosen answer in {} of {} held-out pairs",
-    "labelled": "training favoured a good answer over a bad one in {} of comparisons among {} held-out answers",
-    "answers": "training made {} of {} held-out answers more likely",
-}
-_OPENINGS = {"better": "Better", "worse": "Worse", "no_evidence": "No evidence of a change"}
 
 
 class _Columns:
@@ -62,16 +54,9 @@ def build_report(
     else:
         share = clustered_share(wins(data.margin(data.gain)), data.prompts)
     prompts = len(set(data.prompts))
-    if prompts < MIN_PROMPTS:
-        lack = f"{counted(prompts, 'prompt')} held out, and a verdict needs {MIN_PROMPTS}"
-    elif data.kind == "labelled" and rarer < _MIN_OF_EACH_LABEL:
-        lack = f"a verdict needs {_MIN_OF_EACH_LABEL} held-out answers of each label, and one label has {rarer}"
-    else:
-        lack = None
-    verdict = "too_few_examples" if lack else verdict_of(share)
-    return Report(
-        summary=f"Too few examples to tell: {lack}." if lack else _summary(verdict, data, share),
-        verdict=verdict,
+    is_too_few = prompts < MIN_PROMPTS or (data.kind == "labelled" and rarer < MIN_OF_EACH_LABEL)
+    report = Report(
+        verdict="too_few_examples" if is_too_few else verdict_of(share),
         step=step,
         kind=data.kind,
         examples=len(results),
@@ -85,12 +70,7 @@ def build_report(
         generated_length=_generated_length(first, last),
         picked_on_held_out=picked,
     )
-
-
-def verdict_of(share: Share) -> Verdict:
-    if share.low > 0.5:
-        return "better"
-    return "worse" if share.high < 0.5 else "no_evidence"
+    return concluded(report)
 
 
 def with_statuses(results: Sequence[HeldOutResult]) -> list[HeldOutResult]:
@@ -111,11 +91,6 @@ def with_statuses(results: Sequence[HeldOutResult]) -> list[HeldOutResult]:
         result.with_changes(margin=float(margin), status=str(status))
         for result, margin, status in zip(results, moved, statuses, strict=True)
     ]
-
-
-def _summary(verdict: str, data: _Columns, share: Share) -> str:
-    claim = _CLAIMS[data.kind].format(f"{share.value:.0%}", f"{len(data.prompts):,}")
-    return f"{_OPENINGS[verdict]}: {claim} (95% interval {share.low:.0%} to {share.high:.0%}; chance is 50%)."
 
 
 def _ranking(data: _Columns, where: Any = slice(None)) -> Change | None:

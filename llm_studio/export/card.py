@@ -1,12 +1,16 @@
 """The model card and the settings that travel with an export."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from llm_studio.evaluation.measures import measures
+from llm_studio.evaluation.sentences import summary_of
+from llm_studio.export.formats import FORMATS
+from llm_studio.files import replacing
 from llm_studio.records.facts import RunFacts
 from llm_studio.records.results import Report
 from llm_studio.records.run_folder import RunFolder
@@ -16,6 +20,7 @@ _QUANTIZATION = {
     "nf4": 'load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype="{}"',
     "int8": "load_in_8bit=True",
 }
+_RESULTS, _USE = "## Held-out results\n\n", "\n\n## Use\n"
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
@@ -38,9 +43,7 @@ def write_card(
         f"{'A LoRA adapter for' if is_adapter else 'Tuned from'} {_text(config.model.name)}, trained with "
         f"{objective.label}{citation} for {steps:,} steps on {facts.used_examples or facts.train_examples:,} examples, "
         "in Preference Studio.\n",
-        "## Held-out results\n",
-        *_results(report, steps),
-        "\n## Use\n",
+        f"{_RESULTS}{_results(report, steps)}{_USE}",
         f"```python\n{_snippet(config, facts, auto_class, end_ids, is_adapter)}\n```\n",
         "## Settings\n\n| Setting | Value |\n|---|---|",
         *(f"| {key} | {_text(value)} |" for key, value in flattened(settings).items() if value not in (None, [], {})),
@@ -49,21 +52,35 @@ def write_card(
     (folder / "README.md").write_text("\n".join(lines), "utf-8")
 
 
+def refresh_cards(run: RunFolder) -> None:
+    """Put the run's latest conclusion into the cards of its exports."""
+    results = _results(run.report(), run.facts().trained_steps or 0)
+    for folder in filter(None, [run.weights(), *(each.folder(run) for each in FORMATS.values())]):
+        with suppress(FileNotFoundError):
+            opening, _, rest = (folder / "README.md").read_text("utf-8").partition(_RESULTS)
+            if _USE in rest:  # Otherwise the user has rewritten it.
+                with replacing(folder / "README.md") as file:
+                    file.write(f"{opening}{_RESULTS}{results}{_USE}{rest.partition(_USE)[2]}".encode())
+
+
 def _shareable(config: Config) -> dict[str, Any]:
-    """The settings, without the folders that the user's data lies in."""
+    """The settings, without the folders that the user's data lies in, and without the judge's address and rubric."""
     settings = yaml.safe_load(config.to_yaml())
+    del settings["judge"]
+    settings["evaluation"]["tasks"] = [Path(task).name for task in config.evaluation.tasks]
     for section, key in (("data", "train"), ("data", "validation"), ("model", "adapter")):
         if (value := settings[section][key]) and not value.startswith(HUB_PREFIX):
             settings[section][key] = Path(value).name
     return settings
 
 
-def _results(report: Report | None, steps: int) -> list[str]:
+def _results(report: Report | None, steps: int) -> str:
     if report is None or report.step > steps:  # A resumed run may have gone on, and failed before it saved.
-        return ["These weights were not evaluated on held-out data."]
+        return "These weights were not evaluated on held-out data."
     earlier = "" if report.step == steps else f" Measured at step {report.step}, before the run was stopped."
-    rows = [f"| {name} | {value} | {meaning} |" for name, value, meaning in measures(report)]
-    return [f"{report.summary}{earlier}\n", "| Measure | Result | Meaning |\n|---|---|---|", *rows]
+    paragraphs = [_text(summary_of(report)) + earlier, *map(_text, report.cautions)]
+    rows = [f"| {' | '.join(map(_text, measure))} |" for measure in measures(report)]
+    return "\n\n".join([*paragraphs, "\n".join(["| Measure | Result | Meaning |", "|---|---|---|", *rows])])
 
 
 def _snippet(config: Config, facts: RunFacts, auto_class: str, end_ids: list[int], is_adapter: bool) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from llm_studio.generation.sampling import Draft, KeepGoing, choose
+from llm_studio.generation.drafts import Draft, KeepGoing, choose
 from llm_studio.generation.slots import Slots, in_slots
 from llm_studio.scoring.packing import sort_key
 

@@ -11,7 +11,8 @@ from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.tokens import Tokens, as_ids
 from llm_studio.explanations import is_out_of_memory
 from llm_studio.generation.continuous import write_in_slots
-from llm_studio.generation.sampling import Answer, Draft, Sampling
+from llm_studio.generation.drafts import Draft
+from llm_studio.generation.sampling import Answer, Sampling
 from llm_studio.generation.slots import Slots, in_slots
 from llm_studio.generation.stock import write_in_batches
 from llm_studio.models.adapters import unwrapped
@@ -49,7 +50,10 @@ class Sampler:
         ]
         if drafts := [draft for group in groups for draft in group]:
             self._write(drafts, partial(listen, drafts) if listen else lambda: True)
-        return [[Answer(self.text(draft), len(draft.ids), not draft.ended) for draft in group] for group in groups]
+        return [[self.answer(draft) for draft in group] for group in groups]
+
+    def answer(self, draft: Draft) -> Answer:
+        return Answer(self.text(draft), len(draft.ids), not draft.ended)
 
     def text(self, draft: Draft) -> str:
         return self._chat.tokenizer.decode(draft.ids, skip_special_tokens=True).strip()

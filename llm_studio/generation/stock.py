@@ -9,7 +9,7 @@ from torch import Tensor
 
 from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.model_inputs import prompt_inputs
-from llm_studio.generation.sampling import Draft, KeepGoing, choose
+from llm_studio.generation.drafts import Draft, KeepGoing, choose
 
 
 def write_in_batches(model: Any, chat: ChatFormat, drafts: Sequence[Draft], rows: int, keep_going: KeepGoing) -> None:

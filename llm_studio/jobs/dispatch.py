@@ -1,6 +1,8 @@
 """Queueing a job in a folder of its own, and waiting for one."""
 
 import time
+from collections.abc import Callable
+from pathlib import Path
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -19,10 +21,12 @@ class Dispatcher:
         self.queue, self.supervisor = supervisor.queue, supervisor
         self._workspace = workspace
 
-    def start(self, spec: AnySpec, experiment_id: int | None = None) -> JobRow:
+    def start(
+        self, spec: AnySpec, experiment_id: int | None = None, fill: Callable[[Path], None] | None = None
+    ) -> JobRow:
         """A job on an experiment reads its weights, so the experiment must have ended.
 
-        If the very same work is waiting or under way, that job is returned.
+        If the very same work is waiting or under way, that job is returned. `fill` writes a new job's inputs.
         """
         self.queue.settle_ended()
         with self._workspace.adding() as (session, made):
@@ -32,6 +36,8 @@ class Dispatcher:
                 job_id = self._workspace.new_id(session, JobRow)
                 (folder := self._workspace.folder(JobRow, job_id)).mkdir()
                 made.append(folder)
+                if fill:
+                    fill(folder)
                 job = self.queue.add(session, job_id, spec, folder, experiment_id)
         self.supervisor.ensure_running()
         return job

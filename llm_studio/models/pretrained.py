@@ -59,6 +59,15 @@ class Pretrained:
         model = self.load_weights(precision, device)
         return peft.PeftModel.from_pretrained(model, self.ref.adapter) if self.ref.adapter else model
 
+    def load_classifier(self, precision: str, device: torch.device) -> Any:
+        options = {"dtype": DTYPES[precision], "device_map": {"": device}, **_source(self.ref)}
+        with _explained(self.ref):
+            auto = transformers.AutoModelForSequenceClassification
+            model, loading = auto.from_pretrained(self.ref.base, output_loading_info=True, **options)
+        if loading["missing_keys"]:  # They would be random, and so would its judgements.
+            raise InputError(f"{self.ref.base} has no trained classifier. Choose a reward model or a classifier.")
+        return model
+
     def load_weights(self, precision: str, device: torch.device) -> Any:
         """The base model alone."""
         dtype, options = DTYPES[precision], _source(self.ref)

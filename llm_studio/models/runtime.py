@@ -99,16 +99,24 @@ def start_runtime(hardware: HardwareSettings, **tracking: Any) -> Iterator[Runti
     )
     if device == "cpu":
         _reuse_freed_memory()
-    # cuDNN's attention builds and keeps a graph for each new length, and nearly every length here is new.
+    try:
+        place = torch.device("cpu") if device == "cpu" else accelerator.device
+        with without_cudnn_attention():
+            yield Runtime(accelerator, place, pick_precision(device, hardware.precision))
+        accelerator.end_training()
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)  # It is a singleton, and the next run may differ.
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """It builds and keeps a graph for each new length, and nearly every length here is new."""
     had_cudnn = torch.backends.cuda.cudnn_sdp_enabled()
     torch.backends.cuda.enable_cudnn_sdp(False)
     try:
-        place = torch.device("cpu") if device == "cpu" else accelerator.device
-        yield Runtime(accelerator, place, pick_precision(device, hardware.precision))
-        accelerator.end_training()
+        yield
     finally:
         torch.backends.cuda.enable_cudnn_sdp(had_cudnn)
-        AcceleratorState._reset_state(reset_partial_state=True)  # It is a singleton, and the next run may differ.
 
 
 def _reuse_freed_memory() -> None:

@@ -8,8 +8,8 @@ from llm_studio.files import read_json, read_lines, read_tail, replacing, write_
 from llm_studio.folders import clear_drafts, settled
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.facts import RunFacts
-from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.results import HeldOutResult, MetricsLine, Report, Sample, SamplesLine
+from llm_studio.records.results_folder import ResultsFolder
 from llm_studio.records.verification import Probe
 from llm_studio.settings.config import EARLIER_DEFAULTS, PATH_KEYS, Config, flattened, with_values
 from llm_studio.settings.loading import config_values, load_config
@@ -17,7 +17,7 @@ from llm_studio.settings.loading import config_values, load_config
 _WEIGHTS = ("adapter", "model")
 
 
-class RunFolder(JobFolder):
+class RunFolder(ResultsFolder):
     """An experiment's folder. documentation/api.md lists its entries."""
 
     @property
@@ -35,10 +35,6 @@ class RunFolder(JobFolder):
     @property
     def held_out_file(self) -> Path:
         return self.path / "held_out.jsonl"
-
-    @property
-    def report_file(self) -> Path:
-        return self.path / "report.json"
 
     @property
     def reference_file(self) -> Path:
@@ -160,5 +156,5 @@ class RunFolder(JobFolder):
         for path in (self.metrics_file, self.samples_file):
             write_lines(path, [line for line in read_lines(path) if line["step"] <= step])
         if (report := self.report()) and report.step > step:
-            self.report_file.unlink()
-            self.held_out_file.unlink(missing_ok=True)
+            for path in (self.report_file, self.held_out_file, self.answers_file, self.checks_file):
+                path.unlink(missing_ok=True)

@@ -14,6 +14,7 @@ from llm_studio.models.ref import ModelRef
 from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.record import Record, Value
 from llm_studio.records.run_folder import RunFolder
+from llm_studio.settings.answers import JudgeSettings
 from llm_studio.settings.config import HardwareSettings
 
 
@@ -100,6 +101,33 @@ class PushSpec(Spec):
         return f"Push to {self.repository}"
 
 
+class EvaluateSpec(Spec):
+    """Its folder is an evaluation folder, whose plan says the rest."""
+
+    priority = 1
+
+    kind: Literal["evaluate"] = "evaluate"
+    name: str
+    plan_hash: str
+    group: list[int] = []  # The experiments that are evaluated on the same prompts, to be compared.
+
+    @property
+    def title(self) -> str:
+        return f"Evaluate {self.name}"
+
+
+class JudgeSpec(Spec):
+    priority = 1
+
+    kind: Literal["judge"] = "judge"
+    results: Location
+    judge: JudgeSettings
+
+    @property
+    def title(self) -> str:
+        return f"Ask {self.judge.title} to judge"
+
+
 class ChatSpec(Spec):
     priority, gives_way = 2, True
 
@@ -113,7 +141,7 @@ class ChatSpec(Spec):
         return f"Chat with {Path(next(iter(self.models.values())).base).name}"
 
 
-AnySpec = TrainSpec | ExportSpec | PushSpec | ChatSpec
+AnySpec = TrainSpec | ExportSpec | PushSpec | EvaluateSpec | JudgeSpec | ChatSpec
 JobSpec = Annotated[AnySpec, Field(discriminator="kind")]
 SPECS: TypeAdapter[AnySpec] = TypeAdapter(JobSpec)
 

@@ -1,24 +1,21 @@
 """Typed settings: the one source of the form, its help text, the config file and the settings reference."""
 
 import copy
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
+
+from llm_studio.settings.answers import AnswerSettings, GenerationSettings, JudgeSettings
+from llm_studio.settings.section import Section, setting
 
 HUB_PREFIX = "hf://"
 PATH_KEYS = (("data", "train"), ("data", "validation"), ("model", "adapter"), ("model", "name"))
 # A run's config.yaml lists every setting of its day. One that it lacks had, in effect, the value here.
-EARLIER_DEFAULTS = {"evaluation.max_examples": 0}
-
-
-def setting(default: Any, title: str, help: str, **limits: Any) -> Any:
-    return Field(default, title=title, description=help, **limits)
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+EARLIER_DEFAULTS = {"evaluation.max_examples": 0, "training.warmup_fraction": 0.0}
+SMALL_MODEL, LARGE_MODEL = 150e6, 8e9  # In parameters: the sizes for which an objective states its learning rate.
 
 
 class ModelSettings(Section):
@@ -94,18 +91,23 @@ _STAY_CLOSE = "Higher keeps the model closer to where it started."
 
 
 class Objective(Section):
-    """`advice` says when to choose the objective; `rate` is its learning rate with LoRA."""
+    """`advice` says when to choose the objective; `rates` are for a small and a large model, with LoRA."""
 
     label: ClassVar[str]
     advice: ClassVar[str]
     paper: ClassVar[str | None] = None
-    rate: ClassVar[float] = 2e-4
+    rates: ClassVar[tuple[float, float]] = (2e-4, 2e-5)
     takes: ClassVar[tuple[str, ...]] = ("pairs",)
     needs_reference: ClassVar[bool] = False
 
     @classmethod
-    def default_rate(cls, *, lora: bool) -> float:
-        return cls.rate if lora else round(cls.rate / 20, 12)
+    def default_rate(cls, *, lora: bool, parameters: float = SMALL_MODEL) -> float:
+        """A power law between the two sizes, and level outside them."""
+        size = min(max(parameters, SMALL_MODEL), LARGE_MODEL)
+        way = math.log(size / SMALL_MODEL) / math.log(LARGE_MODEL / SMALL_MODEL)
+        small, large = cls.rates
+        rate = small * (large / small) ** way
+        return float(f"{rate if lora else rate / 20:.2g}")
 
 
 class Smoothed(Objective):
@@ -137,7 +139,7 @@ class IPO(Objective):
 
 
 class CPO(Smoothed):
-    label, paper, rate = "CPO", "2401.08417", 5e-4
+    label, paper, rates = "CPO", "2401.08417", (5e-4, 1e-4)
     advice = "Choose it when the chosen answers are worth imitating, as in translation; it needs no reference pass."
     name: Literal["cpo"] = "cpo"
     beta: float = _beta(0.1, "Scales the gap between the answers' log-probabilities.")
@@ -148,7 +150,7 @@ class CPO(Smoothed):
 
 
 class SimPO(Smoothed):
-    label, paper, rate = "SimPO", "2405.14734", 5e-4
+    label, paper, rates = "SimPO", "2405.14734", (5e-4, 1e-5)
     advice = "Choose it when answers differ much in length: it compares them per token, with no reference pass."
     name: Literal["simpo"] = "simpo"
     beta: float = _beta(2.0, "Scales the gap between the answers' mean log-probabilities.")
@@ -157,7 +159,7 @@ class SimPO(Smoothed):
 
 
 class ORPO(Objective):
-    label, paper, rate = "ORPO", "2403.07691", 5e-4
+    label, paper, rates = "ORPO", "2403.07691", (5e-4, 1e-4)
     advice = "Choose it for a base model: it learns the chosen answers and the preference in one run."
     name: Literal["orpo"] = "orpo"
     beta: float = _beta(0.1, "The weight of the preference beside imitating the chosen answer.")
@@ -173,7 +175,7 @@ class KTO(Objective):
 
 
 class SFT(Objective):
-    label, rate, takes = "SFT", 5e-4, ("pairs", "labelled", "answers")
+    label, rates, takes = "SFT", (5e-4, 1e-4), ("pairs", "labelled", "answers")
     advice = "Choose it to teach a format or style from good answers alone, often before DPO."
     name: Literal["sft"] = "sft"
 
@@ -201,10 +203,10 @@ class TrainingSettings(Section):
     max_steps: int | None = setting(None, "Steps", "Train exactly this many steps. Blank: as the epochs give.", ge=1)
     batch_size: int = setting(8, "Batch size", "Examples for each optimizer step. It does not affect memory.", ge=1)
     learning_rate: float | None = setting(
-        None, "Learning rate", "The size of each update. Blank: the objective's own default.", gt=0
+        None, "Learning rate", "The size of each update. Blank: by objective and model size.", gt=0
     )
     schedule: Literal["linear", "cosine", "constant"] = setting("linear", "Schedule", "How the rate falls.")
-    warmup_fraction: float = setting(0.0, "Warm-up share", "The share of steps over which the rate rises.", ge=0, lt=1)
+    warmup_fraction: float = setting(0.1, "Warm-up share", "The share of steps over which the rate rises.", ge=0, lt=1)
     optimizer: Literal["adamw", "adamw_8bit"] = setting("adamw", "Optimizer", "The 8-bit form uses less memory.")
     weight_decay: float = setting(0.0, "Weight decay", "Pulls trained matrices toward zero.", ge=0)
     max_grad_norm: float = setting(1.0, "Gradient clipping", "The largest gradient norm. 0: no clipping.", ge=0)
@@ -219,7 +221,7 @@ class TrainingSettings(Section):
     keep_checkpoints: int = setting(2, "Checkpoints kept", "Older ones are deleted.", ge=1)
 
 
-class EvaluationSettings(Section):
+class EvaluationSettings(AnswerSettings):
     every: int | None = setting(None, "Steps between evaluations", "Blank: three times a run.", ge=1)
     max_examples: int = setting(
         500,
@@ -235,11 +237,14 @@ class EvaluationSettings(Section):
     sample_tokens: int = setting(48, "Sample length", "The most tokens in a sample answer.", ge=1)
 
 
-class HardwareSettings(Section):
+class DeviceSettings(Section):
     device: Literal["auto", "cpu", "cuda", "mps"] = setting("auto", "Device", "Auto: CUDA, else MPS, else the CPU.")
     precision: Literal["auto", "fp32", "bf16", "fp16"] = setting(
         "auto", "Precision", "Auto: bf16 where the device has instructions for it, fp16 on older GPUs, else fp32."
     )
+
+
+class HardwareSettings(DeviceSettings):
     processes: int = setting(1, "GPUs", "How many GPUs (on a CPU: processes) train together.", ge=1, le=64)
     gpus: list[Annotated[int, Field(ge=0)]] = setting(
         [], "Particular GPUs", "Their numbers, as Settings shows them. Blank: any free ones."
@@ -289,6 +294,8 @@ class Config(Section):
     lora: LoraSettings | None = LoraSettings()
     training: TrainingSettings = TrainingSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    generation: GenerationSettings = GenerationSettings()
+    judge: JudgeSettings = JudgeSettings()
     hardware: HardwareSettings = HardwareSettings()
     tracking: TrackingSettings = TrackingSettings()
 
@@ -297,12 +304,20 @@ class Config(Section):
         if self.lora is None and self.model.quantization != "none":
             raise ValueError("Quantized weights cannot be trained. Use LoRA, or set model.quantization to none")
         judged = self.evaluation.keep_best or self.evaluation.patience or self.evaluation.every
-        if judged and not (self.data.validation or self.data.validation_sheet or self.data.validation_fraction):
+        holds_out = self.data.validation or self.data.validation_sheet or self.data.validation_fraction
+        if judged and not holds_out:
             raise ValueError("evaluation.every, keep_best and patience need held-out data: set a held-out share")
+        if self.needs_answers and not (holds_out and self.evaluation.prompts):
+            raise ValueError("A judge and harness tasks need held-out data, and evaluation.prompts above 0")
         return self
 
     @property
+    def needs_answers(self) -> bool:
+        return self.judge.kind != "none" or bool(self.evaluation.tasks)
+
+    @property
     def learning_rate(self) -> float:
+        """Before a run is stored, `with_learning_rate` settles a blank one by the model's size."""
         return self.training.learning_rate or self.objective.default_rate(lora=self.lora is not None)
 
     def to_yaml(self, changes: Mapping[str, Any] | None = None) -> str:
@@ -317,6 +332,8 @@ SECTIONS: dict[str, type[Section]] = {
     "lora": LoraSettings,
     "training": TrainingSettings,
     "evaluation": EvaluationSettings,
+    "generation": GenerationSettings,
+    "judge": JudgeSettings,
     "hardware": HardwareSettings,
     "tracking": TrackingSettings,
 }

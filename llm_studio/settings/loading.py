@@ -9,6 +9,7 @@ import yaml
 from pydantic import ValidationError
 
 from llm_studio.errors import InputError
+from llm_studio.settings.answers import JudgeSettings, is_task_file
 from llm_studio.settings.config import (
     HUB_PREFIX,
     OBJECTIVES,
@@ -17,9 +18,10 @@ from llm_studio.settings.config import (
     Config,
     ModelSettings,
     Objective,
-    Section,
     with_values,
 )
+from llm_studio.settings.evaluating import EvaluationConfig
+from llm_studio.settings.section import Section
 from llm_studio.wording import nearest
 
 ConfigSource = Config | Mapping[str, Any] | str | Path
@@ -32,6 +34,15 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     if isinstance(objective := values.get("objective"), dict):
         objective.setdefault("name", "dpo")
     return validated(Config, values)
+
+
+def evaluation_config(values: Mapping[str, Any] | None) -> EvaluationConfig:
+    """Its keys may be nested or dotted."""
+    return validated(EvaluationConfig, _absolute(with_values({}, values or {}), Path.cwd()))
+
+
+def judge_settings(values: Mapping[str, Any]) -> JudgeSettings:
+    return evaluation_config({"judge": dict(values)}).judge
 
 
 def model_settings(values: Mapping[str, Any]) -> ModelSettings:
@@ -69,15 +80,15 @@ def validated(kind: Any, values: Mapping[str, Any]) -> Any:
 
 
 def _describe(root: type[Section], error: Mapping[str, Any]) -> str:
-    path, section = [str(part) for part in error["loc"]], root
+    path, section, sections = [str(part) for part in error["loc"]], root, _sections(root)
     if path[:1] == ["objective"] and len(path) > 1:
         section = OBJECTIVES[path.pop(1)]
     elif len(path) > 1:
-        section = SECTIONS.get(path[0], root)
+        section = sections.get(path[0], root)
     key = ".".join(path[:2])
     if error["type"] == "extra_forbidden":
         owner = f" for {section.label}" if issubclass(section, Objective) else ""
-        elsewhere = [f"{name}.{path[-1]}" for name, kind in SECTIONS.items() if path[-1] in kind.model_fields]
+        elsewhere = [f"{name}.{path[-1]}" for name, kind in sections.items() if path[-1] in kind.model_fields]
         hint = f"Did you mean '{elsewhere[0]}'?" if elsewhere and not owner else nearest(path[-1], section.model_fields)
         return f"Unknown setting '{key}'{owner}. {hint}"
     if error["type"] == "union_tag_invalid":
@@ -85,11 +96,19 @@ def _describe(root: type[Section], error: Mapping[str, Any]) -> str:
     if error["type"] == "missing":
         return f"The setting '{ {'model': 'model.name', 'data': 'data.train'}.get(key, key) }' is required."
     if error["type"] == "value_error":
-        return f"{key + ': ' if key else ''}{error['ctx']['error']}."
+        return f"{key + ': ' if key else ''}{str(error['ctx']['error']).removesuffix('.')}."
     field = section.model_fields.get(key.rpartition(".")[2])
     label = f" ({field.title})" if field and field.title else ""
     rule = error["msg"].partition(", unable to ")[0].replace("a valid ", "a ").replace("a integer", "a whole number")
     return f"{key}{label}: {rule.removeprefix('Input ')}, but it is {str(error['input'])[:60]!r}."
+
+
+def _sections(root: type[Section]) -> dict[str, type[Section]]:
+    if root is Config:
+        return SECTIONS
+    return {
+        name: type(field.default) for name, field in root.model_fields.items() if isinstance(field.default, Section)
+    }
 
 
 def _parse_yaml(text: str, what: str) -> Any:
@@ -100,11 +119,18 @@ def _parse_yaml(text: str, what: str) -> Any:
 
 
 def _absolute(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    for section, key in PATH_KEYS:
-        value = values[section].get(key) if isinstance(values.get(section), dict) else None
+    sections = {name: section for name, section in values.items() if isinstance(section, dict)}
+    is_local = sections.get("judge", {}).get("kind") in ("model", "reward_model")
+    for section, key in (*PATH_KEYS, *[("judge", "model")] * is_local):
+        value = sections.get(section, {}).get(key)
         if not isinstance(value, str | Path) or not value or str(value).startswith(HUB_PREFIX):
             continue
         path = folder / Path(value).expanduser()
-        if key != "name" or isinstance(value, Path) or value.startswith((".", "/", "~")) or path.is_dir():
+        may_be_on_the_hub = key in ("name", "model") and isinstance(value, str)
+        if not may_be_on_the_hub or str(value).startswith((".", "/", "~")) or path.is_dir():
             values[section][key] = str(path.resolve())
+    if isinstance(tasks := sections.get("evaluation", {}).get("tasks"), list):
+        values["evaluation"]["tasks"] = [
+            str((folder / Path(task).expanduser()).resolve()) if is_task_file(str(task)) else task for task in tasks
+        ]
     return values

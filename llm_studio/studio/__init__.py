@@ -1,4 +1,4 @@
-"""Studio: datasets, experiments, jobs and exports, for every front end. It never imports torch."""
+"""Studio: datasets, experiments, evaluations, jobs and exports, for every front end. It never imports torch."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +13,8 @@ from llm_studio.store.workspace import Workspace
 from llm_studio.studio.chats import Chats
 from llm_studio.studio.datasets import Datasets
 from llm_studio.studio.disk import Disk
+from llm_studio.studio.evaluation_queue import EvaluationQueue
+from llm_studio.studio.evaluations import Evaluations
 from llm_studio.studio.experiments import Experiments
 from llm_studio.studio.exports import Exports
 from llm_studio.studio.jobs import Jobs
@@ -39,9 +41,11 @@ class Studio:
         self.home = workspace.home
         self.datasets = Datasets(workspace)
         self.experiments = Experiments(workspace, dispatcher, self._submissions)
-        self.results = Results(workspace, self.experiments, self.datasets)
-        self.exports = Exports(workspace, dispatcher)
         self.jobs = Jobs(workspace, dispatcher)
+        self._evaluation_queue = EvaluationQueue(workspace, dispatcher, self.experiments, self.datasets)
+        self.evaluations = Evaluations(self._evaluation_queue, self.jobs)
+        self.results = Results(workspace, self.experiments, self.datasets, self._evaluation_queue, self.jobs)
+        self.exports = Exports(workspace, dispatcher)
         self.disk = Disk(workspace, dispatcher.queue)
         Uploads(workspace).clear_abandoned()
 
@@ -54,6 +58,7 @@ class ServedStudio(Studio):
         workspace, dispatcher = self._workspace, self._dispatcher
         self.gpus = dispatcher.supervisor.gpus = gpus
         self.submissions = self._submissions
+        self.evaluation_queue = self._evaluation_queue
         self.uploads = Uploads(workspace)
         self.chats = Chats(workspace, dispatcher)
         self.votes = Votes(workspace, self.experiments, self.datasets)

@@ -51,6 +51,7 @@ class Experiment:
     progress: dict[str, Any]  # While it runs: phase, step, steps, seconds_left, tokens_per_second, work_saved.
     job_id: int = 0  # Its training.
     problem: str | None = None  # Which of its files are missing or cannot be read.
+    conclusion: str | None = None
 
     @property
     def active(self) -> bool:

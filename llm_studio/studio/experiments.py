@@ -160,6 +160,7 @@ class Experiments:
             verdict=report.verdict if report else None,
             reward_accuracy=report.reward_accuracy if report else None,
             problem=problem,
+            conclusion=report.conclusion if report else None,
         )
 
 

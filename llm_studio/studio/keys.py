@@ -4,7 +4,9 @@ import os
 import secrets
 from contextlib import suppress
 
+from llm_studio.endpoint_keys import save_key, saved_keys
 from llm_studio.errors import InputError
+from llm_studio.settings.answers import checked_address
 from llm_studio.store.workspace import Workspace
 
 
@@ -20,6 +22,15 @@ class Keys:
         with suppress(OSError):  # On a full disk it lasts for this server alone, which must start all the same.
             self._workspace.set_secret("login_token", token)
         return token
+
+    def endpoints(self) -> list[str]:
+        """Those that have a saved key."""
+        return sorted(saved_keys(self._workspace.home))
+
+    def set_endpoint_key(self, url: str, key: str | None) -> None:
+        if key is not None and not key.strip():
+            raise InputError("Paste the endpoint's key first.")
+        save_key(self._workspace.home, checked_address(url), key)
 
     def has_hub_token(self) -> bool:
         return bool(self._workspace.secret("hub_token"))

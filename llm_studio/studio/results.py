@@ -1,21 +1,35 @@
 """What experiments have measured."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from llm_studio.errors import InputError, NotFoundError
 from llm_studio.evaluation.notes import training_notes
+from llm_studio.evaluation.ranking import winner
+from llm_studio.export.report_page import report_page
 from llm_studio.files import read_lines
+from llm_studio.records.results import Report
 from llm_studio.settings.config import flattened
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.curves import curves_of
 from llm_studio.studio.datasets import Datasets
+from llm_studio.studio.descriptions import Job
+from llm_studio.studio.evaluation_queue import EvaluationQueue
 from llm_studio.studio.experiments import Experiments
+from llm_studio.studio.jobs import Jobs
 
 
 class Results:
-    def __init__(self, workspace: Workspace, experiments: Experiments, datasets: Datasets) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        experiments: Experiments,
+        datasets: Datasets,
+        evaluations: EvaluationQueue,
+        jobs: Jobs,
+    ) -> None:
         self._workspace, self._experiments, self._datasets = workspace, experiments, datasets
+        self._evaluations, self._jobs = evaluations, jobs
 
     def metrics(self, experiment_id: int) -> list[dict[str, Any]]:
         """Every line of metrics.jsonl so far."""
@@ -27,9 +41,21 @@ class Results:
         return {split: curves.lines(split, points) for split in ("train", "validation")}
 
     def report(self, experiment_id: int) -> dict[str, Any] | None:
-        """The latest held-out results and verdict."""
+        """The latest held-out results and conclusion."""
         report = self._workspace.run(experiment_id).report()
         return report.plain() if report else None
+
+    def answers(self, experiment_id: int) -> list[dict[str, Any]]:
+        """The lines of answers.jsonl: both models' answers to held-out prompts, and their outcomes."""
+        return self._evaluations.judging_of_experiment(experiment_id).answers()
+
+    def judge(self, experiment_id: int, judge: Mapping[str, Any]) -> Job:
+        """Queue a judge of those answers, given as the `judge` section of a config. It updates the conclusion."""
+        return self._jobs.get(self._evaluations.judging_of_experiment(experiment_id).ask(judge))
+
+    def html(self, experiment_id: int) -> str:
+        """The report as one page that needs nothing else."""
+        return report_page(self._experiments.get(experiment_id).name, self._workspace.run(experiment_id))
 
     def advice(self, experiment_id: int) -> list[str]:
         """Notes on what the curves show, each with something to try."""
@@ -50,11 +76,12 @@ class Results:
 
     def compare(self, experiment_ids: Sequence[int]) -> dict[str, Any]:
         """`boards` ranks runs that share held-out data, `differences` has each differing setting's values, and
-        `warnings` says what is not comparable."""
+        `warnings` says what is not comparable. `winner` is the id of the best by conclusion, if all are comparable."""
         if len(experiment_ids) < 2:
             raise InputError("Choose two experiments or more to compare.")
         boards: dict[str | None, list[dict[str, Any]]] = {}
         settings, warnings, starts = [], [], set()
+        reports: dict[int, Report] = {}
         for experiment in map(self._experiments.get, experiment_ids):
             run = self._workspace.run(experiment.id)
             facts, values = run.facts(), flattened(self._experiments.config(experiment.id))
@@ -64,6 +91,7 @@ class Results:
                     {"id": experiment.id, "name": experiment.name, **report.plain()}
                 )
                 starts.add(facts.model_hash)
+                reports[experiment.id] = report
             else:
                 warnings.append(f"Experiment {experiment.id} has no held-out results, so it is not ranked.")
         if len(boards) > 1:
@@ -72,15 +100,20 @@ class Results:
             )
         if len(starts) > 1:
             warnings.append(
-                "These runs start from different models, and reward accuracy measures each against its own start. "
-                "Compare the models' own rankings instead."
+                "These runs start from different models, and each is measured against its own start, "
+                "so they are not comparable."
             )
+        if len({report.answers.judge_id for report in reports.values() if report.answers}) > 1:
+            warnings.append("These runs' answers did not all have the same judge, and only a judged run can be better.")
+        is_comparable = len(boards) <= 1 and len(starts) <= 1
         keys = dict.fromkeys(key for each in settings for key in each)
         columns = {key: [each.get(key) for each in settings] for key in keys}
         return {
             "boards": [sorted(board, key=lambda entry: -entry["reward_accuracy"]) for board in boards.values()],
             "differences": {key: values for key, values in columns.items() if any(v != values[0] for v in values)},
             "warnings": warnings,
+            "comparable": is_comparable,
+            "winner": winner(reports) if is_comparable else None,
         }
 
     def _dataset_title(self, dataset_id: int) -> str:

@@ -14,12 +14,13 @@ from llm_studio.data.examples import Example
 from llm_studio.data.split import split_examples
 from llm_studio.errors import InputError
 from llm_studio.jobs.dispatch import Dispatcher
+from llm_studio.judges.checks import check_judge
 from llm_studio.models.description import describe_model
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.records.specs import Needs, TrainSpec
 from llm_studio.settings import sweeps
-from llm_studio.settings.config import DATASET_KEYS, Config, ReadingSettings
+from llm_studio.settings.config import DATASET_KEYS, Config, ReadingSettings, flattened
 from llm_studio.settings.loading import ConfigSource, config_values, load_config
 from llm_studio.store.dataset_store import DatasetStore, default_name
 from llm_studio.store.names import MAX_NAME, checked_name
@@ -30,6 +31,7 @@ from llm_studio.training import preflight
 from llm_studio.wording import listed
 
 DatasetChoice = Dataset | int | None
+_RATE = "training.learning_rate"
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Submission:
     data: _Data
     configs: list[Config]
     warnings: list[str]
+    rates_are_default: bool
 
 
 class Submissions:
@@ -66,22 +69,25 @@ class Submissions:
         data = self._read(values) if dataset is None else self._stored(id_of(dataset))
         files = {"train": stored.TRAIN, "validation": data.validation and stored.VALIDATION}  # `queue` adds the folder.
         values["data"] = {key: value for key, value in given.items() if key not in DATASET_KEYS} | files
-        gpus, title = self._supervisor.gpus(), data.title[:120]
+        gpus, title, token = self._supervisor.gpus(), data.title[:120], self._workspace.secret("hub_token")
         configs, warnings, models, splits = [], [], {}, {}
         for each, label in sweeps.expand(values, grid):
             config = preflight.with_adapter_settings(load_config(each))
-            preflight.check_trackers(config)
+            preflight.check_extras(config)
             preflight.check_devices(config, gpus)
             if (model := ModelRef.of(config.model)) not in models:
-                models[model] = describe_model(model, self._workspace.secret("hub_token"))[0]
+                models[model] = describe_model(model, token)[0]
             if (split := config.data.model_dump_json()) not in splits:
                 splits[split] = split_examples(data.examples, data.validation, config.data)
             warnings += preflight.check_model(config, models[model], gpus)
             warnings += preflight.check_data(config, splits[split], models[model])
+            warnings += check_judge(config.judge, token)
+            config = preflight.with_learning_rate(config, models[model])
             name = config.name or (title if "objective.name" in grid else f"{config.objective.label} on {title}")
             name = checked_name((f"{name}: {label}" if label else name)[:MAX_NAME])
             configs.append(config.model_copy(update={"name": name}))
-        return Submission(data, configs, list(dict.fromkeys(warnings)))
+        is_default = _RATE not in grid and flattened(values).get(_RATE) is None
+        return Submission(data, configs, list(dict.fromkeys(warnings)), is_default)
 
     def queue(self, submission: Submission) -> list[int]:
         """All of its experiments, or none. Returns their ids."""
@@ -91,6 +97,8 @@ class Submissions:
         with self._workspace.adding() as (session, made):
             fetch(session, DatasetRow, source)
             ids = [self._enqueue(session, made, source, config) for config in submission.configs]
+            for run in map(self._workspace.run_folder, ids):
+                run.record(rate_is_default=submission.rates_are_default, sweep=ids if len(ids) > 1 else [])
         self._supervisor.ensure_running()
         return ids
 

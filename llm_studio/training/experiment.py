@@ -11,6 +11,7 @@ from llm_studio.records.verification import Probe
 from llm_studio.scoring.scorer import Scorer
 from llm_studio.settings.config import Config
 from llm_studio.training.assembly import assemble
+from llm_studio.training.ending import conclude_run
 from llm_studio.training.journal import Journal, tracking_options
 from llm_studio.training.prepare import Prepared, prepare
 from llm_studio.training.step import require_finite
@@ -21,11 +22,14 @@ def run_experiment(config: Config, run: RunFolder) -> Outcome:
     with start_runtime(config.hardware, **tracking_options(config, run)) as runtime:
         journal = Journal(run, runtime, config)
         journal.progress("loading")
-        outcome, saved = _train(config, prepare(config, journal), runtime, journal)
+        data = prepare(config, journal)
+        outcome, saved = _train(config, data, runtime, journal)
     if saved:
         journal.progress("verifying")
         runtime.accelerator.free_memory()  # The trained model must be gone before its export is loaded.
         verify_weights(run, runtime.device)
+        if outcome.status == "finished" and data.questions and run.report():
+            return conclude_run(config, run, data.questions, outcome)
     return outcome
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import psutil
 
+from llm_studio.comparing.harness import check_tasks
 from llm_studio.data.examples import KIND_NAMES, Example, kind_of
 from llm_studio.data.split import MIN_PROMPTS, Split
 from llm_studio.errors import InputError
@@ -14,6 +15,7 @@ from llm_studio.files import read_json
 from llm_studio.models.hardware import GIB, Gpu, has_mps
 from llm_studio.settings.config import (
     KTO,
+    LARGE_MODEL,
     OBJECTIVES,
     Config,
     DataSettings,
@@ -49,7 +51,15 @@ def with_adapter_settings(config: Config) -> Config:
     return config.model_copy(update={"lora": LoraSettings(**{**config.lora.model_dump(), **own})})
 
 
-def check_trackers(config: Config) -> None:
+def with_learning_rate(config: Config, description: dict[str, Any]) -> Config:
+    """A blank rate follows the model's size. One whose size cannot be told gets the careful rate of a large one."""
+    size = sum(_parameters(description)) or LARGE_MODEL
+    rate = config.training.learning_rate or config.objective.default_rate(lora=config.lora is not None, parameters=size)
+    return config.model_copy(update={"training": config.training.model_copy(update={"learning_rate": rate})})
+
+
+def check_extras(config: Config) -> None:
+    check_tasks(config.evaluation)
     for name in config.tracking.report_to:
         if importlib.util.find_spec(TRACKER_MODULES[name]) is None:
             raise InputError(f"Reporting to {name} needs its extra: run pip install '.[{name}]' in the project folder.")
@@ -135,13 +145,17 @@ def check_data(config: Config, split: Split, description: dict[str, Any]) -> lis
     prompts = len({example.prompt_key for example in split.validation})
     if prompts < MIN_PROMPTS and (config.data.validation_fraction or config.data.validation):
         warnings.append(
-            f"Only {counted(prompts, 'prompt')} will be held out, and a verdict needs {MIN_PROMPTS}. "
+            f"Only {counted(prompts, 'prompt')} will be held out, and a conclusion needs {MIN_PROMPTS}. "
             "Raise the held-out share, or add data."
         )
     if 0 < config.evaluation.max_examples < MIN_PROMPTS <= prompts:
-        warnings.append(f"A verdict needs {MIN_PROMPTS} held-out prompts. Raise evaluation.max_examples.")
-    if not split.validation and (config.evaluation.keep_best or config.evaluation.patience):
-        raise InputError("keep_best and patience need held-out data, and this dataset is too small to hold any out.")
+        warnings.append(f"A conclusion needs {MIN_PROMPTS} held-out prompts. Raise evaluation.max_examples.")
+    if 0 < config.evaluation.prompts < MIN_PROMPTS <= prompts:
+        warnings.append(f"Judging answers takes {MIN_PROMPTS} prompts. Raise evaluation.prompts.")
+    if not split.validation and (config.evaluation.keep_best or config.evaluation.patience or config.needs_answers):
+        raise InputError(
+            "keep_best, patience, a judge and tasks need held-out data, and this dataset is too small to hold any out."
+        )
     return warnings
 
 

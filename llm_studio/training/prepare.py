@@ -7,11 +7,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from llm_studio import __version__
-from llm_studio.data import stored
-from llm_studio.data.audit import audit_sources
+from llm_studio.comparing.questions import questions_of
 from llm_studio.data.examples import Example, kind_of, text_of
-from llm_studio.data.findings import Finding
-from llm_studio.data.split import split_examples, spread_over_prompts
+from llm_studio.data.experiment_data import experiment_data
 from llm_studio.encoding.encoder import Encoder
 from llm_studio.encoding.loading import encoder_for
 from llm_studio.encoding.on_demand import OnDemand
@@ -22,13 +20,13 @@ from llm_studio.models.description import describe_model
 from llm_studio.models.identity import identity
 from llm_studio.models.pretrained import Pretrained
 from llm_studio.models.ref import ModelRef
+from llm_studio.records.answers import Question
 from llm_studio.scoring.units import Unit
-from llm_studio.settings.config import Config, DataSettings, ReadingSettings
+from llm_studio.settings.config import Config
 from llm_studio.training.journal import Journal
 from llm_studio.training.plan import EpochPlan, Plan, ShortPlan
 from llm_studio.training.preflight import check_data
 from llm_studio.training.units import UnitSource, make_units
-from llm_studio.wording import listed
 
 _PROBES = 3
 _PACKAGES = ("torch", "transformers", "peft", "accelerate")
@@ -45,6 +43,7 @@ class Prepared:
     validation: list[Encoded]
     held_out_units: list[Unit]
     sample_prompts: dict[str, str]
+    questions: list[Question]  # The held-out prompts that are answered at the end.
     probes: list[tuple[Example, Encoded]]  # Short examples with which exports are verified.
 
 
@@ -55,15 +54,9 @@ def prepare(config: Config, journal: Journal) -> Prepared:
     description, folder = describe_model(model)
     if not Path(model.base).is_dir():
         model = model.with_changes(revision=folder.name)
-    examples, validation_file, notes = _read(config.data)
-    split = split_examples(examples, validation_file, config.data)
-    notes += check_data(config, split, description)
-    held_out = spread_over_prompts(split.validation, config.evaluation.max_examples, config.data.split_seed)
-    if len(held_out) < len(split.validation):
-        notes.append(
-            f"Each evaluation scores {len(held_out):,} of the {len(split.validation):,} held-out examples. "
-            "Raise evaluation.max_examples for a tighter interval."
-        )
+    data = experiment_data(config)
+    split, held_out = data.split, data.held_out
+    notes = data.notes + check_data(config, split, description)
     everything = [*split.train, *split.validation]
     source = Pretrained.find(model, images=any(example.images for example in everything))
     encoder = encoder_for(source, config.data, everything)
@@ -84,7 +77,7 @@ def prepare(config: Config, journal: Journal) -> Prepared:
     journal.record(
         data_hash=data_hash,
         model_hash=model_hash,
-        held_out_hash=fingerprint(sorted(fingerprint(example.record()) for example in held_out)),
+        held_out_hash=data.held_out_hash,
         revision=model.revision,
         date=encoder.chat.today.isoformat(),
         model_kind=source.kind,
@@ -95,8 +88,8 @@ def prepare(config: Config, journal: Journal) -> Prepared:
         encoding_seconds=round(time.perf_counter() - started, 3),
         versions={"preference-studio": __version__} | {name: version(name) for name in _PACKAGES},
     )
-    notes += map(_described, encoding.findings())
-    notes += (f"In the held-out data: {_described(finding)}" for finding in held_out_cuts)
+    notes += (finding.with_rows for finding in encoding.findings())
+    notes += (f"In the held-out data: {finding.with_rows}" for finding in held_out_cuts)
     for text in [*notes, *encoder.chat.notes]:
         journal.note(text)
     return Prepared(
@@ -107,6 +100,7 @@ def prepare(config: Config, journal: Journal) -> Prepared:
         validation=validation,
         held_out_units=make_units(validation, config.objective, encoder.limits.max_length, config.training.seed),
         sample_prompts=_sample_prompts(held_out, validation, config.evaluation.samples),
+        questions=questions_of(split.validation)[: config.evaluation.prompts],
         probes=_shortest(split.train, train),
     )
 
@@ -119,7 +113,9 @@ def _plan(config: Config, examples: list[Example], encoding: OnDemand, max_lengt
             return plan
     encoding.encode(range(len(examples)))
     if not (kept := encoding.kept()):
-        raise InputError(f"No example is left for this model. {' '.join(map(_described, encoding.findings()))}")
+        raise InputError(
+            f"No example is left for this model. {' '.join(each.with_rows for each in encoding.findings())}"
+        )
     if not (units := make_units(kept, objective, max_length, settings.seed)):
         raise InputError("No good answer is left to train on. Check the labels and data.max_length.")
     return EpochPlan(units, settings)
@@ -139,22 +135,3 @@ def _sample_prompts(examples: list[Example], encoded: list[Encoded], count: int)
 def _shortest(examples: list[Example], encoded: list[Encoded]) -> list[tuple[Example, Encoded]]:
     by_key = {example.key: example for example in examples}
     return [(by_key[each.key], each) for each in sorted(encoded, key=lambda each: len(each.sides[0]))[:_PROBES]]
-
-
-def _read(data: DataSettings) -> tuple[list[Example], list[Example] | None, list[str]]:
-    """The training and validation examples, and remarks on reading them.
-
-    A studio's dataset was audited at import, and pairing may have grown it past the limits on a table.
-    """
-    files = [Path(name) for name in (data.train, data.validation) if name]
-    reading = data.model_dump(include=set(ReadingSettings.model_fields), exclude_defaults=True)
-    if not reading and all(map(stored.holds_examples, files)):
-        train, *validation = map(stored.read_examples, files)
-        return train, next(iter(validation), None), []
-    audit = audit_sources(data.train, data.validation, data)
-    set_aside = (_described(finding) for finding in audit.findings if finding.sets_aside)
-    return audit.examples, audit.validation, [*audit.notes, *set_aside]
-
-
-def _described(finding: Finding) -> str:
-    return f"{finding.message} Rows: {listed(finding.rows)}."

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from llm_studio.cache import Cache
 from llm_studio.encoding.tokens import Tokens
 from llm_studio.explanations import is_out_of_memory
+from llm_studio.generation.drafts import Draft, share_written
 from llm_studio.generation.sampler import Sampler
-from llm_studio.generation.sampling import Answer, Draft, Sampling, share_written
+from llm_studio.generation.sampling import Answer, Sampling
 from llm_studio.records.results import Sample
 from llm_studio.scoring.scorer import Scorer
 from llm_studio.training.journal import Journal

@@ -6,6 +6,7 @@ from typing import Any
 
 from llm_studio.errors import InputError
 from llm_studio.export.formats import FORMATS
+from llm_studio.judges.checks import check_judge
 from llm_studio.models.description import describe_model
 from llm_studio.models.hardware import find_gpus
 from llm_studio.models.ref import ModelRef
@@ -14,15 +15,25 @@ from llm_studio.records.run_folder import RunFolder
 from llm_studio.settings.config import EARLIER_DEFAULTS, Config, flattened, with_values
 from llm_studio.settings.loading import ConfigSource, config_values, load_config
 from llm_studio.training.launch import launch, run_rank
-from llm_studio.training.preflight import check_devices, check_model, check_trackers, with_adapter_settings
+from llm_studio.training.preflight import (
+    check_devices,
+    check_extras,
+    check_model,
+    with_adapter_settings,
+    with_learning_rate,
+)
 from llm_studio.wording import listed
 
 # These may differ when a run is resumed: they do not change what is learnt.
-_FREE_ON_RESUME = ("name", "hardware.", "tracking.", "training.checkpoint_", "training.keep_checkpoints")
+_FREE_ON_RESUME = (
+    *("name", "hardware.", "tracking.", "training.checkpoint_", "training.keep_checkpoints"),
+    *("generation.", "judge.", "evaluation.prompts", "evaluation.task", "evaluation.length_is_wanted"),
+)
 # What a run writes. Its log is only ever added to.
 _RUN_ENTRIES = (
     *("config.yaml", "run.json", "report.json", "outcome.json", "progress.json", "reference.json", "probes.json"),
     *("metrics.jsonl", "samples.jsonl", "held_out.jsonl", "adapter", "model", "checkpoints", "stop", *FORMATS),
+    *("answers.jsonl", "checks.json", "judgements"),
 )
 
 
@@ -33,7 +44,9 @@ def train(config: ConfigSource, folder: str | Path, *, resume: bool = False) -> 
     """
     run = RunFolder(Path(folder).expanduser().resolve())
     settings = with_adapter_settings(load_config(_with_stored_defaults(config, run) if resume else config))
-    check_trackers(settings)
+    check_extras(settings)
+    description, _ = describe_model(ModelRef.of(settings.model))
+    settings = with_learning_rate(settings, description)
     in_torchrun = "RANK" in os.environ
     launched = ("1", os.environ.get("WORLD_SIZE"), os.environ.get("LOCAL_WORLD_SIZE"))
     if in_torchrun and (settings.hardware.gpus or str(settings.hardware.processes) not in launched):
@@ -41,16 +54,16 @@ def train(config: ConfigSource, folder: str | Path, *, resume: bool = False) -> 
     if in_torchrun and os.environ["RANK"] != "0":
         run_rank(settings, run)
     else:
-        _lead(settings, run, resume=resume, in_torchrun=in_torchrun)
+        _lead(settings, description, run, resume=resume, in_torchrun=in_torchrun)
     report = run.report()
     return report.plain() if report else None
 
 
-def _lead(config: Config, run: RunFolder, *, resume: bool, in_torchrun: bool) -> None:
+def _lead(config: Config, description: dict[str, Any], run: RunFolder, *, resume: bool, in_torchrun: bool) -> None:
     gpus = find_gpus()
     if not in_torchrun:
         check_devices(config, gpus)
-    warnings = check_model(config, describe_model(ModelRef.of(config.model))[0], gpus)
+    warnings = check_model(config, description, gpus) + check_judge(config.judge)
     _check_folder(config, run, resume)
     with run.claim():
         run.reset()
@@ -67,8 +80,9 @@ def _with_stored_defaults(config: ConfigSource, run: RunFolder) -> dict[str, Any
     values = config_values(config)
     if not run.facts().data_hash:
         return values
-    stored = flattened(run.config().model_dump())
-    return with_values(values, {key: stored[key] for key in EARLIER_DEFAULTS if key not in flattened(values)})
+    stored, given = flattened(run.config().model_dump()), flattened(values)
+    left_out = [key for key in (*EARLIER_DEFAULTS, "training.learning_rate") if given.get(key) is None]
+    return with_values(values, {key: stored[key] for key in left_out})
 
 
 def _check_folder(config: Config, run: RunFolder, resume: bool) -> None:

@@ -88,7 +88,7 @@ def test_the_measures_are_those_worked_out_by_hand():
     assert (found["chosen_likelihood"]["before"], found["chosen_likelihood"]["after"]) == (-1.6, -1.8)
     assert [each.status for each in with_statuses(results)] == ["same", "fixed", "suspect"]
     assert {name: value for name, value, _ in measures(built)}.items() >= {
-        "Generated length": "4 → 9",
+        "Sample answers' length": "4 → 9",
         "Checkpoint": "step 9",
     }.items()
 

@@ -12,8 +12,9 @@ from llm_studio.encoding.model_inputs import prompt_inputs
 from llm_studio.encoding.tokens import Tokens, as_ids
 from llm_studio.generation import sampler as sampler_module
 from llm_studio.generation import sampling as sampling_module
+from llm_studio.generation.drafts import Draft, choose, share_written
 from llm_studio.generation.sampler import Sampler
-from llm_studio.generation.sampling import Draft, Sampling, choose, share_written
+from llm_studio.generation.sampling import Sampling
 from llm_studio.models.adapters import unwrapped
 from llm_studio.models.pretrained import Pretrained
 from llm_studio.models.ref import ModelRef

@@ -9,7 +9,7 @@ from llm_studio.models.hardware import Gpu, suggested_models, visible
 from llm_studio.settings.config import OBJECTIVES, SECTIONS, with_values
 from llm_studio.settings.loading import load_config
 from llm_studio.settings.sweeps import expand
-from llm_studio.training.preflight import check_devices, check_model
+from llm_studio.training.preflight import check_devices, check_model, with_learning_rate
 
 LEAST = {"model": {"name": "owner/model"}, "data": {"train": "pairs.csv"}}
 
@@ -89,3 +89,17 @@ def test_what_the_hardware_cannot_do_is_said_beforehand():
     with pytest.raises(InputError, match="has 1 GPU"):
         check_devices(load_config(LEAST, ["hardware.processes=2"]), card)
     assert "1.5B" in suggested_models(card)[0]
+
+
+@pytest.mark.parametrize(
+    ("objective", "rates"),
+    [("dpo", [2e-4, 1.2e-4, 2e-5, 2e-5]), ("simpo", [5e-4, 2.1e-4, 1e-5, 1e-5]), ("cpo", [5e-4, 3.5e-4, 1e-4, 1e-4])],
+)
+def test_a_blank_learning_rate_falls_with_the_models_size_and_a_given_one_stands(objective, rates):
+    names = ("hidden_size", "intermediate_size", "num_hidden_layers", "vocab_size")
+    sizes = [(576, 1536, 30, 49152), (960, 2560, 32, 49152), (8192, 28672, 80, 128256), ()]
+    descriptions = [dict(zip(names, size, strict=False)) for size in sizes]
+    config = load_config(LEAST | {"objective": objective})
+    assert [with_learning_rate(config, each).learning_rate for each in descriptions] == rates
+    given = load_config(config, ["training.learning_rate=0.003"])
+    assert with_learning_rate(given, descriptions[2]).learning_rate == 0.003

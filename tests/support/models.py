@@ -109,6 +109,14 @@ def save(family, folder):
     return folder
 
 
+def save_classifier(folder, labels, template=None):
+    torch.manual_seed(0)
+    names = {"id2label": dict(enumerate(labels)), "pad_token_id": 3, "max_position_embeddings": 64}
+    tf.LlamaForSequenceClassification(tf.LlamaConfig(**SIZES | names)).save_pretrained(folder)
+    tokenizer(template).save_pretrained(folder)
+    return str(folder)
+
+
 def _vision(family):
     marks = {"extra_special_tokens": {"image_token": "<image>"}}
     if family == "llava":

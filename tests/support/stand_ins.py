@@ -126,20 +126,37 @@ class FaultyStandIn(StandIn):
         return self.status or 500, {}, {}
 
 
-class JudgeStandIn(StandIn):
-    """`decide` gets the two answers, and returns a verdict or an HTTP status."""
+class EndpointStandIn(StandIn):
+    """`answer` gets a request, and returns a reply's text or an HTTP status."""
 
-    def __init__(self, decide):
-        self.decide, self.keys = decide, []
+    def __init__(self, answer):
+        self.answer, self.requests, self.headers = answer, [], []
 
     def reply(self, method, path, headers, body):
         assert path == "/v1/chat/completions"
-        self.keys.append(headers.get("authorization"))
-        self.headers = str(headers)
-        question = json.loads(body)["messages"][0]["content"]
-        verdict = self.decide(*re.findall(r"<answer_[ab]>\n(.*?)\n</answer_[ab]>", question, re.DOTALL))
-        return (
-            (verdict, {}, {})
-            if isinstance(verdict, int)
-            else (200, {"choices": [{"message": {"content": verdict}}]}, {})
-        )
+        self.requests.append(request := json.loads(body))
+        self.headers.append(headers)
+        if isinstance(reply := self.answer(request), int):
+            return reply, {"error": {"message": f"No: {headers['authorization']}"}}, {"Retry-After-Ms": "1"}
+        return 200, {"choices": [{"message": {"content": reply}, "finish_reason": "stop"}]}, {}
+
+
+class JudgeStandIn(EndpointStandIn):
+    """`decide` gets the two answers in place of the request."""
+
+    def __init__(self, decide):
+        pattern = re.compile(r"<answer_[ab]>\n(.*?)\n</answer_[ab]>", re.DOTALL)
+        super().__init__(lambda request: decide(*pattern.findall(request["messages"][0]["content"])))
+
+    def settings(self, **more):
+        return {"kind": "endpoint", "url": f"{self.url}/v1", "model": "stand-in", **more}
+
+
+def preferring(is_good):
+    """A judge's `decide`, which reasons first."""
+
+    def decide(first, second):
+        verdict = "tie" if is_good(first) == is_good(second) else "A" if is_good(first) > is_good(second) else "B"
+        return f"I weighed both.\nVerdict: {verdict}"
+
+    return decide

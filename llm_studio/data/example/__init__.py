@@ -4,3 +4,5 @@ from pathlib import Path
 
 FILE = Path(__file__).with_name("helpful_replies.csv")
 NAME = "Helpful replies (model-written example)"
+# DPO learns here to avoid insults that the model never wrote, and its answers hardly change. CPO takes on the style.
+RECIPE = {"objective": {"name": "cpo"}}

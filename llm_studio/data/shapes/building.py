@@ -201,7 +201,7 @@ class _Builder:
         for row in self._rows():
             with self._attempt(str(row), row):
                 side = cells.side(row, "answer")
-                # Prompts that differ only in their spaces are one prompt, template_messages as in its first row.
+                # Prompts that differ only in their spaces are one prompt, spelled as in its first row.
                 words = [(message["role"], text_of(message).split()) for message in side.context]
                 pictures = [message["content"] for message in side.context if not isinstance(message["content"], str)]
                 others = [as_text(cells.cell(row, role)).split() for role in ("system", "tools", "images")]

@@ -1,4 +1,4 @@
-"""One row's cells -> its context and answers, whichever way they are template_messages."""
+"""One row's cells -> its context and answers, whichever way they are spelled."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

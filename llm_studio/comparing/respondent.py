@@ -1,0 +1,38 @@
+"""One of the two models, as the comparison uses it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from llm_studio.data.examples import Example
+from llm_studio.generation.sampling import Answer, Sampling
+from llm_studio.records.answers import ModelChecks, Question
+from llm_studio.records.reporter import Reporter
+from llm_studio.settings.answers import AnswerSettings
+
+Likelihoods = dict[str, list[tuple[int, float]]]  # By example: each side's tokens and summed log-probability.
+
+
+class Respondent(ABC):
+    """The defaults are those of a model whose tokens and likelihoods cannot be had."""
+
+    def __init__(self, name: str, reporter: Reporter) -> None:
+        self.name, self.reporter = name, reporter
+
+    def can_answer(self, question: Question) -> bool:
+        return True
+
+    def count_tokens(self, text: str) -> int | None:
+        return None
+
+    @abstractmethod
+    def answer(self, questions: Sequence[Question], sampling: Sampling, phase: str) -> dict[str, Answer]:
+        """By the question's key, without any that it refused. Those from an interrupted call are not drawn again."""
+
+    def check(self, settings: AnswerSettings) -> ModelChecks:
+        return ModelChecks(name=self.name)
+
+    def likelihoods(self, examples: Sequence[Example]) -> Likelihoods:
+        return {}
+
+    def unload(self) -> None:  # noqa: B027
+        """Make room for the other model."""

@@ -1,0 +1,29 @@
+"""A report as one HTML file, with no script and nothing to fetch, to send to a colleague."""
+
+from pathlib import Path
+
+import jinja2
+
+from llm_studio.data.examples import text_of
+from llm_studio.errors import InputError
+from llm_studio.evaluation import display
+from llm_studio.evaluation.measures import measures
+from llm_studio.evaluation.sentences import summary_of, three_questions
+from llm_studio.records.results_folder import ResultsFolder
+
+
+def report_page(title: str, folder: ResultsFolder) -> str:
+    if (report := folder.report()) is None:
+        raise InputError("There is no report yet. It comes with the first results on held-out data.")
+    source = Path(__file__).with_name("report_page.jinja").read_text(encoding="utf-8")
+    return jinja2.Template(source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined).render(
+        title=title,
+        report=report,
+        summary=summary_of(report),
+        questions=three_questions(report),
+        measures=measures(report),
+        lines=display.worst_first(folder.answers()) if report.answers else [],
+        labels=display.group_labels(report),
+        display=display,
+        text_of=text_of,
+    )

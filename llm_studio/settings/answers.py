@@ -1,0 +1,104 @@
+"""How answers are drawn and judged. These sections are the same in an experiment and in an evaluation."""
+
+import re
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from llm_studio.errors import InputError
+from llm_studio.files import fingerprint
+from llm_studio.settings.section import Section, setting
+
+DEFAULT_RUBRIC = "The better answer is more helpful, more correct and more respectful."
+# The settings that each kind of judge takes.
+JUDGE_KEYS = {
+    "none": (),
+    "endpoint": ("url", "model", "rubric", "concurrency", "reply_tokens", "made_labels"),
+    "model": ("model", "rubric", "made_labels"),
+    "reward_model": ("model", "label", "made_labels"),
+}
+
+
+def checked_address(url: str) -> str:
+    """An address is stored and shown, so it must hold no key."""
+    if re.search("[@?#]", url := url.strip()):
+        raise InputError("The address must hold no password and no query. Save the key in Settings instead.")
+    if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/\S*)?", url):
+        raise InputError("The address must start with http:// or https://, and usually ends in /v1.")
+    return url.rstrip("/").removesuffix("/chat/completions")
+
+
+def is_task_file(task: str) -> bool:
+    return task.endswith((".yaml", ".yml"))
+
+
+class GenerationSettings(Section):
+    max_tokens: int = setting(512, "Longest generated answer", "Tokens. An answer is cut there.", ge=1)
+    temperature: float = setting(0.0, "Temperature", "0 always takes the likeliest token. Higher varies more.", ge=0)
+    top_p: float = setting(1.0, "Top-p", "Draw from the likeliest tokens that hold this share.", gt=0, le=1)
+    seed: int = setting(0, "Generation seed", "Fixes the draws when the temperature is above 0.", ge=0, lt=2**31)
+
+
+class JudgeSettings(Section):
+    kind: Literal["none", "endpoint", "model", "reward_model"] = setting(
+        "none", "Judge", "Who reads the answers: an LLM at an endpoint, a local one, or a reward model or classifier."
+    )
+    url: str | None = setting(None, "Judge's address", "An OpenAI-compatible endpoint. It usually ends in /v1.")
+    model: str | None = setting(None, "Judge's model", "Its name at the endpoint; or a Hub name or a local folder.")
+    rubric: str | None = setting(
+        None, "Rubric", "What makes an answer better. Blank: helpful, correct and respectful.", max_length=20_000
+    )
+    label: str | None = setting(None, "Classifier's label", "The label that is wanted, when a classifier has several.")
+    concurrency: int = setting(4, "Requests at once", "How many questions an endpoint gets at a time.", ge=1, le=128)
+    reply_tokens: int = setting(2048, "Longest reply", "The tokens in which an endpoint must reach its verdict.", ge=1)
+    made_labels: bool = setting(
+        False, "Judge made the labels", "It also labelled the training data, so the report warns that it flatters."
+    )
+
+    @field_validator("url")
+    @classmethod
+    def _is_an_address(cls, url: str | None) -> str | None:
+        return url and checked_address(url)
+
+    @model_validator(mode="after")
+    def _suit_the_kind(self) -> Self:
+        takes = JUDGE_KEYS[self.kind]
+        for name in self.model_dump(exclude_defaults=True, exclude={"kind", *takes}):
+            raise ValueError(f"{name} does not apply to the kind '{self.kind}'. Clear it, or change judge.kind")
+        for name in ("url", "model"):
+            if name in takes and not getattr(self, name):
+                raise ValueError(f"The kind '{self.kind}' needs judge.{name}")
+        return self
+
+    @property
+    def id(self) -> str:
+        """Equal for judges whose judgements can stand in for one another."""
+        return fingerprint([self.kind, self.url, self.model, self.rubric, self.label])
+
+    @property
+    def title(self) -> str:
+        """It is shared in reports, so it has no folder and no address."""
+        name = str(self.model)
+        return Path(name).name if Path(name).is_absolute() else name
+
+
+class AnswerSettings(Section):
+    """What the two models are compared on."""
+
+    prompts: int = setting(
+        100, "Prompts answered", "Held-out prompts that both models answer at the end. 0: no answer is read.", ge=0
+    )
+    length_is_wanted: bool = setting(
+        False, "Length is wanted", "Shorter or longer answers are the aim, so a win needs no control for length."
+    )
+    tasks: list[str] = setting(
+        [], "Harness tasks", "Names or YAML files of lm-evaluation-harness tasks to run as well. Blank: none."
+    )
+    task_examples: int | None = setting(None, "Examples of each task", "For a quick trial. Blank: all.", ge=1)
+
+    @model_validator(mode="after")
+    def _tasks_have_a_use(self) -> Self:
+        if self.task_examples and not self.tasks:
+            raise ValueError("task_examples is for harness tasks. Name some in evaluation.tasks, or clear it")
+        return self

@@ -1,0 +1,30 @@
+"""The settings of an evaluation, which compares two models outside any training."""
+
+from typing import Literal
+
+from llm_studio.settings.answers import AnswerSettings, GenerationSettings, JudgeSettings
+from llm_studio.settings.config import DeviceSettings, ReadingSettings
+from llm_studio.settings.section import Section, setting
+
+
+class PlainModelSettings(Section):
+    """For a Hub model or a model folder. A run brings its own."""
+
+    quantization: Literal["none", "nf4", "int8"] = setting("none", "Quantization", "For a model that is not a run.")
+    trust_remote_code: bool = setting(False, "Run the model's own code", "For a model that is not a run.")
+
+
+class PromptSettings(AnswerSettings):
+    prompts: int = setting(500, "Prompts answered", "The most prompts that both models answer.", ge=1)
+    skip_trained: bool = setting(
+        False, "Leave out trained prompts", "Answer only prompts that neither model was trained on here."
+    )
+
+
+class EvaluationConfig(Section):
+    model: PlainModelSettings = PlainModelSettings()
+    data: ReadingSettings = ReadingSettings()
+    evaluation: PromptSettings = PromptSettings()
+    generation: GenerationSettings = GenerationSettings()
+    judge: JudgeSettings = JudgeSettings()
+    hardware: DeviceSettings = DeviceSettings()

@@ -1,0 +1,17 @@
+"""Has a judge read the answers of a run or an evaluation."""
+
+from pathlib import Path
+
+from llm_studio.comparing.concluding import judge_and_conclude
+from llm_studio.records.job_folder import JobFolder
+from llm_studio.records.progress import Outcome
+from llm_studio.records.reporter import Reporter
+from llm_studio.records.results_folder import ResultsFolder
+from llm_studio.records.specs import JudgeSpec
+from llm_studio.settings.config import DeviceSettings
+
+
+def run(spec: JudgeSpec, folder: JobFolder) -> Outcome:
+    hardware = DeviceSettings(device="cpu" if spec.needs.device == "cpu" else "auto")
+    judge_and_conclude(ResultsFolder(Path(spec.results)), spec.judge, hardware, Reporter(folder))
+    return Outcome(status="finished")

@@ -1,0 +1,59 @@
+import pytest
+
+from llm_studio import InputError
+from llm_studio.comparing.questions import questions_of
+from llm_studio.data.prompts import read_prompts
+from llm_studio.data.readers.sources import read_table
+from llm_studio.data.split import unrelated
+from llm_studio.settings.config import ReadingSettings
+from tests.support.tables import assistant, read, system, user, write_jsonl
+
+CHAT = [user("Hi"), assistant("Hello"), user("Tea?")]
+
+
+def questions(path, rows, **reading):
+    examples, notes = read_prompts(read_table(write_jsonl(path / "t.jsonl", rows)), ReadingSettings(**reading))
+    return [(each.prompt, each.chosen, each.rejected) for each in questions_of(examples)], notes
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "expected"),
+    [
+        ([{"prompt": "Tea?"}] * 2, {}, ([user("Tea?")], None, None)),
+        (
+            [{"ask": "Tea?", "system": "Be brief."}],
+            {"prompt": "ask"},
+            ([system("Be brief."), user("Tea?")], None, None),
+        ),
+        ([{"messages": CHAT}], {}, (CHAT, None, None)),
+        ([{"prompt": CHAT}], {"prompt": "prompt"}, (CHAT, None, None)),
+        ([{"messages": [*CHAT, assistant("Yes")]}], {}, (CHAT, "Yes", None)),
+        ([{"prompt": "Tea?", "chosen": "Yes", "rejected": "No"}], {}, ([user("Tea?")], "Yes", "No")),
+        ([{"prompt": "Tea?", "answer": "No", "label": 0}], {}, ([user("Tea?")], None, "No")),
+        ([{"prompt": "Tea?", "answers": ["b", "c", "a"], "scores": [2, 1, 3]}], {}, ([user("Tea?")], "a", "c")),
+    ],
+)
+def test_each_prompt_is_asked_once_with_its_best_and_worst_answer(tmp_path, rows, columns, expected):
+    assert questions(tmp_path, rows, columns=columns)[0] == [expected]
+
+
+def test_blank_rows_and_unused_columns_are_named(tmp_path):
+    _, notes = questions(tmp_path, [{"prompt": "Tea?", "gold": "Yes"}, {"prompt": " ", "gold": "No"}])
+    assert "Row 2 has no prompt in the column 'prompt'" in notes[0] and "Unused columns: gold" in notes[1]
+
+
+@pytest.mark.parametrize(
+    ("rows", "reading", "words"),
+    [([{"line": "Tea?"}], {}, "prompt=COLUMN"), ([{"prompt": "Tea?"}], {"min_gap": 1}, "min_gap does not apply")],
+)
+def test_what_is_unclear_is_refused(tmp_path, rows, reading, words):
+    with pytest.raises(InputError, match=words):
+        questions(tmp_path, rows, **reading)
+
+
+def test_a_prompt_is_seen_when_a_trained_conversation_passes_through_it_or_leads_to_it():
+    def examples(*prompts):
+        return read([{"prompt": prompt, "answer": "a"} for prompt in prompts]).examples
+
+    other, later = [user("Maps?")], [*CHAT, assistant("Yes"), user("More?")]
+    assert [list(e.prompt) for e in unrelated(examples(CHAT[:1], CHAT, later, other), examples(CHAT))] == [other]

@@ -1,0 +1,70 @@
+import threading
+
+import pytest
+
+from llm_studio import InputError, Studio
+from llm_studio.evaluation.win_rates import vote_key
+from tests.support.processes import Server, until
+from tests.support.stand_ins import EndpointStandIn, JudgeStandIn
+
+
+def test_over_http_an_evaluation_is_cancelled_resumed_and_judged_and_outlives_the_database(studio):
+    goes_on = threading.Event()
+
+    def answer(request):
+        if request["model"] == "new":
+            goes_on.wait(60)
+        return request["model"]
+
+    with (
+        Server(studio.home) as server,
+        EndpointStandIn(answer) as models,
+        JudgeStandIn(lambda a, b: "AB"[b == "new"]) as judge,
+    ):
+
+        def call(method, route, **options):
+            return server.client.request(method, f"api/v1/{route}", **options).raise_for_status()
+
+        def wait(job):
+            assert studio.jobs.wait(job.json()["id"], 120).status == "finished"
+
+        rows = [{"prompt": f"Question {n}?"} for n in range(20)]
+        call(
+            "POST",
+            "evaluations",
+            json={"model": f"{models.url}/v1#new", "against": f"{models.url}/v1#old", "rows": rows},
+        )
+        until(lambda: len(models.requests) > 20)
+        assert call("POST", "jobs/1/cancel").json()["status"] == "stopped"
+        assert server.client.post("api/v1/evaluations/1/judge", json=judge.settings()).status_code == 400
+        goes_on.set()
+        wait(call("POST", "evaluations/1/resume"))
+        assert [request["model"] for request in models.requests].count("old") == 20
+        wait(call("POST", "evaluations/1/judge", json=judge.settings()))
+        assert call("GET", "evaluations/1/report").json()["conclusion"] == "better"
+        assert {line["outcome"] for line in call("GET", "evaluations/1/answers").json()} == {"tuned"}
+        assert "attachment" in call("GET", "evaluations/1/report.html").headers["content-disposition"]
+        assert server.client.get("api/v1/evaluations/2/report").status_code == 404
+    (studio.home / "studio.db").unlink()
+    evaluations = Studio(studio.home).evaluations
+    assert [(job.id, job.status) for job in evaluations.list()] == [(1, "finished")]
+    assert evaluations.report(1)["answers"]["judge"] == "stand-in"
+
+
+def test_a_vote_counts_once_and_can_be_taken_back(trained):
+    judging = trained.evaluation_queue.judging_of_experiment(1)
+    key = vote_key(judging.ballot().next)
+    judging.vote(key, 1)
+    judging.vote(key, 0)
+    assert judging.ballot().done == 1 and judging.folder.judgements("you")[key].preference == 1
+    while not judging.ballot().is_between_rounds:
+        judging.vote(vote_key(judging.ballot().next), 0.5)
+    assert trained.results.report(1)["answers"]["judge"] == "you"
+    judging.undo()
+    assert trained.results.report(1)["answers"]["judge"] == "closeness"
+
+
+def test_a_stored_dataset_is_not_read_again(trained):
+    with pytest.raises(InputError, match=r"leave out data\.sheet"):
+        trained.evaluations.start(1, 1, settings={"data.sheet": "two"})
+    assert trained.evaluations.list() == []
