@@ -150,7 +150,7 @@ class CPO(Smoothed):
 
 
 class SimPO(Smoothed):
-    label, paper, rates = "SimPO", "2405.14734", (5e-4, 1e-5)
+    label, paper, rates = "SimPO", "2405.14734", (2e-4, 1e-5)
     advice = "Choose it when answers differ much in length: it compares them per token, with no reference pass."
     name: Literal["simpo"] = "simpo"
     beta: float = _beta(2.0, "Scales the gap between the answers' mean log-probabilities.")

@@ -16,6 +16,7 @@ from llm_studio.files import fingerprint
 from llm_studio.jobs.dispatch import NOT_ENDED, Dispatcher
 from llm_studio.records.evaluation_folder import EvaluationFolder, LocalModel
 from llm_studio.records.specs import EvaluateSpec, Needs
+from llm_studio.settings.config import flattened, with_values
 from llm_studio.settings.evaluating import EvaluationConfig
 from llm_studio.settings.loading import evaluation_config
 from llm_studio.store.tables import JobRow, fetch
@@ -65,7 +66,8 @@ class EvaluationQueue:
     def plan_group(self, experiment_ids: Sequence[int], settings: Mapping[str, Any] | None = None) -> list[Proposal]:
         if len(group := sorted(set(experiment_ids))) < 2:
             raise InputError("Choose two experiments or more to compare.")
-        config = evaluation_config(settings)
+        as_the_first = {"generation": self._workspace.run(group[0]).config().generation.model_dump()}
+        config = evaluation_config(with_values(as_the_first, flattened(settings or {})))
         choices = [self._choose(key, config) for key in group]
         data, start = self._data(None, choices, config), choices[0].start
         assert start is not None

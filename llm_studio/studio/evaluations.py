@@ -31,7 +31,10 @@ class Evaluations:
         return self._jobs.get(self._queue.add(self._queue.plan(model, data, against, settings)))
 
     def compare(self, experiment_ids: Sequence[int], settings: Mapping[str, Any] | None = None) -> builtins.list[Job]:
-        """Queue each experiment against the first one's start, on held-out prompts that none of them trained on."""
+        """Queue each experiment against the first one's start, on held-out prompts that none of them trained on.
+
+        Answers are drawn as the first one's were, except where `settings` differ.
+        """
         return [self._jobs.get(self._queue.add(each)) for each in self._queue.plan_group(experiment_ids, settings)]
 
     def list(self) -> builtins.list[Job]:

@@ -14,6 +14,7 @@ from llm_studio.settings.config import OBJECTIVES, SECTIONS, Config
 from llm_studio.studio.descriptions import Dataset, Experiment, Job
 from llm_studio_app import api, cli
 from tests.support.processes import Server, until
+from tests.support.stand_ins import JudgeStandIn, preferring
 from tests.support.tables import pairs
 
 PINNED = (Path(__file__).parents[1] / "fixtures/public-surface.txt").read_text().splitlines()
@@ -81,7 +82,7 @@ def stored_results(config, folder):
     yield "train()", report
     for name in ("report.json", "run.json", "outcome.json", "progress.json", "adapter/verification.json"):
         yield name, json.loads((folder / name).read_text())
-    for name in ("metrics.jsonl", "held_out.jsonl", "samples.jsonl"):
+    for name in ("metrics.jsonl", "held_out.jsonl", "samples.jsonl", "answers.jsonl"):
         yield name, [json.loads(line) for line in (folder / name).read_text().splitlines()]
 
 
@@ -103,6 +104,7 @@ def http_results(client, studio, table, model):
         "data": {"validation_fraction": 0.3},
         "training": {"max_steps": 120, "batch_size": 2},
         "evaluation": {"samples": 1, "sample_tokens": 2},
+        "generation": {"max_tokens": 4},
     }
     yield "an error", client.get("api/v1/datasets/1").json()
     yield call("POST", "datasets", files={"file": ("t.csv", table.to_csv(index=False))})
@@ -125,7 +127,10 @@ def http_results(client, studio, table, model):
         "disk",
     ):
         yield call("GET", route)
-    for route in ("metrics", "report"):
+    with JudgeStandIn(preferring(len)) as judge:
+        _, job = call("POST", f"{experiment}/judge", json=judge.settings())
+        studio.jobs.wait(job["id"], 120)
+    for route in ("metrics", "report", "answers"):
         yield call("GET", f"{experiment}/{route}")
 
 

@@ -93,7 +93,7 @@ def test_what_the_hardware_cannot_do_is_said_beforehand():
 
 @pytest.mark.parametrize(
     ("objective", "rates"),
-    [("dpo", [2e-4, 1.2e-4, 2e-5, 2e-5]), ("simpo", [5e-4, 2.1e-4, 1e-5, 1e-5]), ("cpo", [5e-4, 3.5e-4, 1e-4, 1e-4])],
+    [("dpo", [2e-4, 1.2e-4, 2e-5, 2e-5]), ("simpo", [2e-4, 1e-4, 1e-5, 1e-5]), ("cpo", [5e-4, 3.5e-4, 1e-4, 1e-4])],
 )
 def test_a_blank_learning_rate_falls_with_the_models_size_and_a_given_one_stands(objective, rates):
     names = ("hidden_size", "intermediate_size", "num_hidden_layers", "vocab_size")

@@ -20,11 +20,12 @@ def test_from_the_upload_to_an_adapter_that_plain_peft_loads(tab, studio, tiny, 
     expect(tab["loss"].locator("canvas")).to_be_visible()
     tab.sees("Work saved by sharing")
     zipfile.ZipFile(tab.download("download")).extractall(tmp_path / "adapter")
-    tab.sees("Better: training moved the model toward the chosen answer")
     tab.sees("Training took")
     sizes = tab.chart_sizes("loss")
     assert len(set(sizes)) >= 3 and sizes == sorted(sizes) and sizes[-1] == 162 + 4
     assert tab.clicks == 4
+    tab.page.get_by_role("link", name="Read the answers").click()
+    tab.sees("Yes: the tuned model moved toward the chosen answer")
 
     model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tiny()), tmp_path / "adapter")
     inputs = AutoTokenizer.from_pretrained(tmp_path / "adapter").apply_chat_template(
@@ -89,6 +90,7 @@ def test_the_form_follows_the_objective_and_queues_a_sweep(tab, studio, tiny):
     tab["model.name"].fill(tiny())
     tab["name"].fill("a\\n\\nb, c")
     tab.click("advanced")
+    expect(tab["objective.name"]).to_contain_text("CPO")
     expect(tab["objective.beta"]).to_have_value("0.1")
     tab.choose("objective.name", "SimPO")
     expect(tab["objective.gamma"]).to_have_value("1")

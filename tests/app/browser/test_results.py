@@ -5,7 +5,6 @@ import psutil
 from playwright.sync_api import expect
 
 from tests.support.processes import job_folder, until
-from tests.support.stand_ins import JudgeStandIn
 
 
 def finished(studio, config, grid):
@@ -13,27 +12,31 @@ def finished(studio, config, grid):
     return [studio.experiments.wait(each.id, 200) for each in studio.experiments.sweep(settings, grid)]
 
 
-def test_the_verdict_comparing_and_going_back_to_the_data(tab, studio, config):
-    finished(studio, config, {"data.split_seed": [0, 1]})
-    tab.go("experiment/1/results")
-    for words in (
-        "Better: ",
-        "Model's own ranking",
-        "Chosen answer is shorter",
-        "'Longer wins'",
-        "Generated length",
-        "Tuned, step 10",
-    ):
+def test_the_conclusion_a_sweeps_winner_the_remedy_and_going_back_to_the_data(tab, studio, config):
+    finished(studio, config, {"training.learning_rate": [2e-3, 1e-12]})
+    tab.go("experiment/1")
+    for words in ("its answers show no gain", "Did it learn?", "Starting model", "Tuned model", "Chosen"):
         tab.sees(words)
+    assert tab["answers"].bounding_box()["y"] < tab["measures"].bounding_box()["y"]
+    expect(tab.page.get_by_text("Model's own ranking")).to_be_hidden()
+    tab.page.get_by_text("The statistics").click()
+    for words in ("Model's own ranking", "Chosen answer is shorter", "'Longer wins'"):
+        tab.sees(words)
+    tab.click("step:10")
+    tab.sees("Tuned, step 10")
+    tab.click("remedy")
+    tab.sees("CPO on pairs.csv")
+    assert studio.experiments.config(3)["objective"]["name"] == "cpo"
+    studio.experiments.stop(3)
+
     tab.go("experiments")
     tab.click("select:1")
     expect(tab["select:1"]).to_be_checked()
     tab.click("select:2")
     expect(tab["select:2"]).to_be_checked()
     tab.click("compare")
-    tab.sees("not comparable")
-    expect(tab["differences"]).to_contain_text("data.split_seed")
-    expect(tab["overlay_0"].locator("canvas")).to_be_visible()
+    expect(tab["leaderboard"]).to_contain_text(re.compile(r"#1 .* flatters"))
+    expect(tab["fair"]).to_have_count(0)
 
     first, second = (each["key"] for each in studio.results.held_out(1)[:2])
     tab.go("experiment/1/held-out")
@@ -46,7 +49,7 @@ def test_the_verdict_comparing_and_going_back_to_the_data(tab, studio, config):
     assert studio.datasets.get(2).change == "Dropped 1 example, Flipped 1 example"
 
 
-def test_chat_votes_a_judge_and_each_export(tab, studio, config, hub, tmp_path):
+def test_chat_votes_and_each_export(tab, studio, config, hub, tmp_path):
     finished(studio, config, {})
     tab.go("experiment/1/chat")
     tab["message"].fill("Hello")
@@ -73,12 +76,6 @@ def test_chat_votes_a_judge_and_each_export(tab, studio, config, hub, tmp_path):
         expect(tab["chat"].locator(".example").last).not_to_contain_text("Tuned model")
         tab.click(f"vote:{vote}")
         expect(tab["chat"].locator(".example").last).to_contain_text("Tuned model")
-    with JudgeStandIn(lambda a, b: "tie") as judge:
-        tab.click("judging")
-        for name, value in {"judge_url": f"{judge.url}/v1", "judge_model": "m", "judge_key": "judge-secret"}.items():
-            tab[name].fill(value)
-        tab.click("ask_judge")
-        tab.sees("ties: 4;")
     tab.click("keep_votes")
     tab.sees("2 pairs from 2 rows")
     assert b"Never answered" not in studio.datasets.export(2)
@@ -94,7 +91,8 @@ def test_chat_votes_a_judge_and_each_export(tab, studio, config, hub, tmp_path):
     tab["repository"].fill("owner/tuned")
     tab.click("push")
     tab.sees(f"Pushed to {hub.url}/owner/tuned")
-    assert hub.private["owner/tuned"] and b"Better: " in hub.files["owner/tuned"]["README.md"]
+    assert hub.private["owner/tuned"]
+    assert studio.results.report(1)["summary"].encode() in hub.files["owner/tuned"]["README.md"]
     tab.click("make:merged")
     assert "model.safetensors" in zipfile.ZipFile(tab.download("download_merged")).namelist()
     expect(tab["merged"]).to_contain_text("Verified")
@@ -112,4 +110,4 @@ def test_chat_votes_a_judge_and_each_export(tab, studio, config, hub, tmp_path):
 
     written = [path.read_bytes() for path in studio.home.glob("*/**/*") if path.is_file()]
     everything = b"".join([*written, *hub.files["owner/tuned"].values(), "".join(tab.received).encode()])
-    assert hub.TOKEN.encode() not in everything and b"judge-secret" not in everything
+    assert hub.TOKEN.encode() not in everything

@@ -3,6 +3,7 @@ from playwright.sync_api import expect
 
 from llm_studio.records.mailbox import ChatReply, Mailbox
 from tests.support.processes import job_folder, until
+from tests.support.stand_ins import EndpointStandIn
 from tests.support.tables import write_csv
 
 EVIL = "=1+1 <img src=x class=evil> <b class=evil>b</b> ![](/evil.png) **bold** {{x}}"
@@ -46,6 +47,13 @@ def test_markup_and_formulas_stay_text_on_every_page(tab, studio, tiny, tmp_path
     studio.experiments.stop(studio.experiments.submit(studio.experiments.config(1), 1).id)
     with (studio.experiments.get(1).folder / "log.txt").open("a") as log:
         log.write(EVIL)
+    with EndpointStandIn(lambda request: f"{EVIL} {request['model']}\nVerdict: A") as served:
+        url = f"{served.url}/v1"
+        judge = {"kind": "endpoint", "url": url, "model": EVIL, "rubric": EVIL}
+        job = studio.evaluations.start(1, against=f"{url}#m", settings={"judge": judge, "generation.max_tokens": 8})
+        assert studio.jobs.wait(job.id, 200).status == "finished"
+    shared = studio.evaluations.html(3)
+    assert "&lt;img src=x class=evil&gt;" in shared and "<img" not in shared and "<b class=evil>" not in shared
 
     pages = {
         "home": "recent",
@@ -61,12 +69,17 @@ def test_markup_and_formulas_stay_text_on_every_page(tab, studio, tiny, tmp_path
         "queue": "ended",
         "job/1": "log",
         "compare/1,2": "leaderboard",
-        "experiment/1": "loss",
+        "experiment/1/charts": "loss",
+        "evaluate/1": "what",
+        "evaluations": "evaluations",
+        "evaluation/3": "answers",
+        "evaluation/3/judges": "judges",
+        "evaluation/3/round": "round",
     }
     pages |= {
         f"experiment/1/{name}": card
         for name, card in (
-            ("results", "samples"),
+            ("results", "answers"),
             ("held-out", "held_out"),
             ("export", "hub"),
             ("log", "log"),

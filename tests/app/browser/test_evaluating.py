@@ -1,0 +1,46 @@
+from playwright.sync_api import expect
+
+from tests.support.tables import pairs, write_csv
+
+
+def test_a_run_is_evaluated_on_a_file_of_prompts_and_the_report_stands_alone(trained, tab, open_tab, tmp_path):
+    tab.go("experiment/1")
+    tab.click("#evaluate/1")
+    tab.choose("data", "A file of prompts…")
+    tab.upload(write_csv(tmp_path / "mine.csv", [{"prompt": f"Tell me of number {n}."} for n in range(21)]))
+    tab.sees("mine.csv")
+    tab["generation.max_tokens"].fill("4")
+    tab.click("start")
+    tab.sees("No judge has read them yet")
+    expect(tab["answers"]).to_contain_text("Cut at 4 tokens")
+    assert len(trained.evaluations.answers(2)) == 21
+
+    saved = tab.download("download_report").rename(tmp_path / "report.html")
+    tab.page.get_by_role("link", name="Judges").click()
+    tab.click("#evaluation/2/round")
+    tab.sees("Pair 1 of")
+    tab.go("evaluations")
+    expect(tab["evaluations"]).to_contain_text("No evidence")
+    with open_tab(saved.as_uri()) as colleague:
+        colleague.sees("Tell me of number 20.")
+        colleague.sees("Did it get worse at anything?")
+        assert colleague.requests == [saved.as_uri()]
+
+
+def test_one_button_compares_runs_on_prompts_that_none_trained_on(studio, tab, config, tmp_path):
+    table = write_csv(tmp_path / "many.csv", pairs(120))
+    settings = config({"data.train": str(table), "data.validation_fraction": 0.5})
+    for each in studio.experiments.sweep(settings, {"data.split_seed": [0, 1]}):
+        studio.experiments.wait(each.id, 200)
+    tab.go("compare/1,2")
+    tab.sees("not comparable")
+    expect(tab["differences"]).to_contain_text("data.split_seed")
+    expect(tab["overlay_0"].locator("canvas")).to_be_visible()
+    tab.click("evaluate")
+    tab.sees("Evaluate them again")
+    expect(tab["fair"].locator("tbody tr")).to_have_count(2)
+    held_out = [{line["key"] for line in studio.results.answers(key)} for key in (1, 2)]
+    for job in studio.evaluations.list():
+        lines = studio.evaluations.answers(job.id)
+        assert {line["key"] for line in lines} == held_out[0] & held_out[1]
+        assert max(line["tuned_extent"]["tokens"] for line in lines) == 8
