@@ -1,6 +1,6 @@
 """Linear and LoRA layers for a few rows at a time and no gradients. Layers of any other kind stay as they are."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -9,9 +9,13 @@ import torch
 from peft.tuners import lora
 from torch import Tensor, nn
 
+from llm_studio.models.runtime import free_memory
 from llm_studio.scoring.fused import unfused
 
 _FEW_ROWS = 128
+_PACKED_SHARE = 0.25  # Of the free memory, at most, for the packed copy of the weights.
+
+Forward = Callable[[Tensor], Tensor]
 
 
 @contextmanager
@@ -20,7 +24,10 @@ def lean_layers(model: nn.Module) -> Iterator[None]:
     with unfused(model):
         # A forward of a module's own is someone's hook.
         modules = [module for module in model.modules() if "forward" not in vars(module)]
-        forwards = {module: forward for module in modules if (forward := _lean_forward(module))}
+        forwards = _linear_forwards([module for module in modules if type(module) is nn.Linear])
+        for layer in filter(_is_plain_lora, modules):
+            if base := forwards.get(layer.get_submodule("base_layer")):
+                forwards[layer] = _lora_forward(layer, base)
         try:
             for module, forward in forwards.items():
                 vars(module)["forward"] = forward
@@ -30,14 +37,20 @@ def lean_layers(model: nn.Module) -> Iterator[None]:
                 vars(module).pop("forward", None)
 
 
-def _lean_forward(module: nn.Module) -> partial[Tensor] | None:
-    if type(module) is nn.Linear:
-        return partial(_linear, module.weight, module.bias)
-    return _lora_forward(module) if _is_plain_lora(module) else None
+def _linear_forwards(layers: list[nn.Linear]) -> dict[nn.Module, Forward]:
+    """In bf16 on a CPU, oneDNN rearranges a weight for every product, and for a few rows that is half of the work."""
+    forwards: dict[nn.Module, Forward] = {layer: partial(_linear, layer.weight, layer.bias) for layer in layers}
+    packable = [layer for layer in layers if layer.weight.is_cpu and layer.weight.dtype == torch.bfloat16]
+    size = sum(layer.weight.nbytes for layer in packable)
+    if size and torch.cpu._is_avx512_bf16_supported() and size <= _PACKED_SHARE * free_memory(torch.device("cpu")):
+        for layer in packable:
+            packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 16)
+            forwards[layer] = partial(_packed_linear, packed, layer.bias)
+    return forwards
 
 
 def _is_plain_lora(module: Any) -> bool:
-    if type(module) is not lora.Linear or type(module.base_layer) is not nn.Linear:
+    if type(module) is not lora.Linear:
         return False
     if module.lora_variant or module.merged or module.disable_adapters or len(module.active_adapters) != 1:
         return False
@@ -45,16 +58,20 @@ def _is_plain_lora(module: Any) -> bool:
     return name in module.lora_B and module.lora_B[name].bias is None
 
 
-def _lora_forward(layer: Any) -> partial[Tensor]:
-    name, base = layer.active_adapters[0], layer.base_layer
-    down = layer.lora_A[name].weight.detach().to(base.weight.dtype)
-    up = (layer.lora_B[name].weight.detach() * layer.scaling[name]).to(base.weight.dtype)
-    return partial(_lora, base.weight, base.bias, down, up)
+def _lora_forward(layer: Any, base: Forward) -> Forward:
+    name, dtype = layer.active_adapters[0], layer.base_layer.weight.dtype
+    down = layer.lora_A[name].weight.detach().to(dtype)
+    up = (layer.lora_B[name].weight.detach() * layer.scaling[name]).to(dtype)
+    return partial(_lora, base, down, up)
 
 
-def _lora(weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor, inputs: Tensor) -> Tensor:
-    rows = inputs.reshape(-1, inputs.shape[-1])
-    return torch.addmm(_linear(weight, bias, rows), rows @ down.T, up.T).view(*inputs.shape[:-1], -1)
+def _lora(base: Forward, down: Tensor, up: Tensor, inputs: Tensor) -> Tensor:
+    rows = inputs.flatten(0, -2)
+    return torch.addmm(base(rows), rows @ down.T, up.T).unflatten(0, inputs.shape[:-1])
+
+
+def _packed_linear(packed: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs.to(packed.dtype), packed, bias, "none", [], "")
 
 
 def _linear(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:

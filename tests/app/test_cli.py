@@ -65,7 +65,9 @@ def test_train_stops_on_ctrl_c_resumes_exports_and_chats(tmp_path, config):
         until(lambda: losses(run))
         process.send_signal(signal.SIGINT)
         assert "Add --resume" in process.communicate()[0] and process.returncode == 0
-    assert "Better: " in cli("train", file, "--output", run.path, "--resume").stdout and len(losses(run)) == 150
+    printed = cli("train", file, "--output", run.path, "--resume").stdout
+    assert run.report().summary.partition(" ")[0] in printed and len(losses(run)) == 150
+    assert run.report().verdict == "better" and run.report().answers
     assert "Verified" in cli("export", run.path, "--format", "adapter", "--output", tmp_path / "a.zip").stderr
     assert "adapter_config.json" in zipfile.ZipFile(tmp_path / "a.zip").namelist()
     assert "already exists" in cli("export", run.path, "--output", tmp_path / "a.zip", status=2).stderr
