@@ -128,7 +128,7 @@ class JudgesPart(JobsPage):
         limits = [boxes.pop(name) for name in ("concurrency", "reply_tokens") if name in boxes]
         if kind == "endpoint":  # The key is never sent back to the page.
             is_saved = origin(self.typed("url").strip()) in self.studio.keys.endpoints()
-            hint = "One is saved for this address" if is_saved else "It is saved for this address"
+            hint = "One is saved for this address" if is_saved else "It will be saved"
             boxes["key"] = ui.textbox("judge_key", "Key, if it needs one", hint, password=True, width="28%")
         rubric = ui.textbox(
             "rubric", "Rubric: what makes an answer better?", DEFAULT_RUBRIC, self.typed("rubric"), multiline=True

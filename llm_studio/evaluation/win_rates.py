@@ -49,7 +49,8 @@ def blind(line: AnswersLine) -> Comparison:
 
 
 def for_you(lines: Sequence[AnswersLine]) -> list[AnswersLine]:
-    return [line for line in lines if line.start != line.tuned]
+    """From the last, since the results show the first few with their sources."""
+    return [line for line in reversed(lines) if line.start != line.tuned]
 
 
 def vote_key(line: AnswersLine) -> str:
@@ -77,7 +78,7 @@ def your_reading(lines: Sequence[AnswersLine], votes: Judgements, *, length_is_w
     if done < len(wanted):
         done -= done % ROUND
         # Equal answers count as far as the rounds have come, which keeps their share.
-        lines = lines[: lines.index(wanted[done - 1]) + 1] if done else []
+        lines = lines[lines.index(wanted[done - 1]) :] if done else []
     if not done:
         return None
 

@@ -126,7 +126,7 @@ def test_the_users_votes_count_by_whole_rounds_with_their_share_of_equal_answers
     assert 20 <= sum(blind(each).first == each.tuned for each in for_you(lines)) <= 40
     assert vote(folder, 19).answers.judge == "closeness"
     answers = vote(folder, 39).answers
-    assert (answers.judge, answers.wins, answers.ties, folder.report().conclusion) == (YOU, 20, 10, "better")
+    assert (answers.judge, answers.wins, answers.ties, folder.report().conclusion) == (YOU, 20, 9, "better")
     judged_by(folder, kindness)
     assert (vote(folder, 60, for_tuned=False).conclusion, folder.report().answers.judged) == ("worse", 90)
 

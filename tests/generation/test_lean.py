@@ -19,7 +19,7 @@ def test_lean_layers_give_the_stock_result_and_pack_only_what_fits(monkeypatch, 
     with torch.no_grad():
         expected = model(inputs)
         with lean.lean_layers(model):
-            found, is_packed = model(inputs), model[2].forward.func is lean._packed_linear
+            found, is_packed = model(inputs), model[2].forward.args[0].is_mkldnn
     tolerance = 1e-5 if dtype == torch.float32 else 2e-2
     torch.testing.assert_close(found, expected, atol=tolerance, rtol=tolerance)
     assert is_packed == (dtype == torch.bfloat16 and free > 0 and torch.cpu._is_avx512_bf16_supported())

@@ -11,7 +11,6 @@ from llm_studio.encoding.loading import encoder_for
 from llm_studio.encoding.model_inputs import prompt_inputs
 from llm_studio.encoding.tokens import Tokens, as_ids
 from llm_studio.generation import sampler as sampler_module
-from llm_studio.generation import sampling as sampling_module
 from llm_studio.generation.drafts import Draft, choose, share_written
 from llm_studio.generation.sampler import Sampler
 from llm_studio.generation.sampling import Sampling
@@ -167,7 +166,7 @@ def test_a_model_that_mixes_tokens_outside_its_attention_fails_the_check(load):
     ],
 )
 def test_tokens_are_drawn_as_often_as_temperature_and_top_p_say(monkeypatch, likeliest, temperature, top_p, expected):
-    monkeypatch.setattr(sampling_module, "_LIKELIEST", likeliest)
+    monkeypatch.setattr("llm_studio.generation.drafts._LIKELIEST", likeliest)
     sampling = Sampling(max_tokens=1, temperature=temperature, top_p=top_p)
     drafts = [Draft(prompts()[0], number, 1, sampling) for number in range(4000)]
     counts = Counter(choose(torch.tensor([0.1, 0.6, 0.0, 0.3]).log().expand(4000, -1), drafts))

@@ -52,6 +52,8 @@ def test_a_queue_of_format_1_keeps_its_order_its_votes_and_its_results(home, tmp
     assert studio.exports.status(2)["merge"]["status"] == "finished"
     assert (studio.exports.save(2, tmp_path / "merged", "merged") / "model.safetensors").is_file()
     assert studio.experiments.config(5)["evaluation"]["max_examples"] == 0
+    stored = yaml.safe_load((home / "experiments/5/config.yaml").read_text())["training"]
+    assert stored.items() <= studio.experiments.config(5)["training"].items() and stored["warmup_fraction"] == 0
 
     studio.experiments.resume(3)
     ended = [studio.experiments.wait(key, 200) for key in (6, 5, 3)]
@@ -68,7 +70,10 @@ def test_a_run_of_format_1_resumes_from_the_users_own_config(home):
     unpack("workspace-format-1-queue", home)
     own = yaml.safe_load((home / "experiments/3/config.yaml").read_text())
     own["model"]["name"], own["data"]["train"] = str(home / "model"), str(home / "datasets/1/examples.jsonl")
+    rate = own["training"].pop("learning_rate")
+    del own["training"]["warmup_fraction"]  # Both defaults have changed since.
     run = train(own, home / "experiments/3", resume=True)
+    assert (run.config().learning_rate, run.config().training.warmup_fraction) == (rate, 0)
     assert (len(losses(run)), run.facts().format, run.config().evaluation.max_examples) == (40, 1, 0)
 
 

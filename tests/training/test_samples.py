@@ -3,7 +3,7 @@ from llm_studio.training.journal import Journal
 from tests.support.engine import chat_with, train
 from tests.support.tables import user
 
-SAMPLES = {"evaluation.samples": 3, "evaluation.sample_tokens": 6, "evaluation.every": 3}
+SAMPLES = {"evaluation.samples": 3, "evaluation.sample_tokens": 6, "evaluation.every": 3, "evaluation.prompts": 0}
 
 
 def test_samples_are_what_the_export_writes_and_the_starting_ones_are_shared(config, tmp_path, monkeypatch):

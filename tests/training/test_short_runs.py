@@ -22,7 +22,7 @@ def test_two_steps_encode_and_score_their_own_examples_and_the_capped_held_out_o
     encoded, real = [], Encoder.attempts
     monkeypatch.setattr(Encoder, "attempts", lambda self, examples: encoded.extend(examples) or real(self, examples))
     table = write_csv(tmp_path / "t.csv", pairs(3000))
-    run = train(config({"data.train": str(table), "training.max_steps": 2}), tmp_path / "run")
+    run = train(config({"data.train": str(table), "training.max_steps": 2, "evaluation.prompts": 0}), tmp_path / "run")
     facts = run.facts()
     assert (len(encoded), scored(run)) == (8 + 500, 2 * (8 + 500))
     assert (facts.train_examples, facts.used_examples, run.report().examples) == (2100, 8, 500)

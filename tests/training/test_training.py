@@ -238,7 +238,7 @@ def test_the_best_weights_are_kept_and_training_stops_early(config, tmp_path):
         tmp_path / "v.csv",
         [{"prompt": r["prompt"] + "!", "chosen": r["rejected"], "rejected": r["chosen"]} for r in pairs(24)],
     )
-    common = {"data.validation": str(flipped), "training.schedule": "constant"}
+    common = {"data.validation": str(flipped), "training.schedule": "constant", "training.warmup_fraction": 0}
     run = train(
         config(
             common

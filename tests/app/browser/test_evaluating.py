@@ -38,7 +38,7 @@ def test_one_button_compares_runs_on_prompts_that_none_trained_on(studio, tab, c
     expect(tab["overlay_0"].locator("canvas")).to_be_visible()
     tab.click("evaluate")
     tab.sees("Evaluate them again")
-    expect(tab["fair"].locator("tbody tr")).to_have_count(2)
+    expect(tab["fair"].locator("tr:has(td)")).to_have_count(2)
     held_out = [{line["key"] for line in studio.results.answers(key)} for key in (1, 2)]
     for job in studio.evaluations.list():
         lines = studio.evaluations.answers(job.id)

@@ -18,7 +18,7 @@ def test_the_conclusion_a_sweeps_winner_the_remedy_and_going_back_to_the_data(ta
     for words in ("its answers show no gain", "Did it learn?", "Starting model", "Tuned model", "Chosen"):
         tab.sees(words)
     assert tab["answers"].bounding_box()["y"] < tab["measures"].bounding_box()["y"]
-    expect(tab.page.get_by_text("Model's own ranking")).to_be_hidden()
+    expect(tab.page.get_by_text("Model's own ranking", exact=True)).to_be_hidden()
     tab.page.get_by_text("The statistics").click()
     for words in ("Model's own ranking", "Chosen answer is shorter", "'Longer wins'"):
         tab.sees(words)
