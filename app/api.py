@@ -184,10 +184,10 @@ def merge_experiment(studio: Studio, experiment_id: int) -> dict[str, Any]:
 def download_weights(
     studio: Studio, experiment_id: int, format: Annotated[str, Query(pattern=_FORMAT_NAMES)] = TRAINED
 ) -> Response:
-    headers = _attachment(studio.experiments.get(experiment_id).name, f"-{format}.zip")
-    return StreamingResponse(
-        studio.exports.stream(experiment_id, format), media_type="application/zip", headers=headers
-    )
+    pieces = studio.exports.stream(experiment_id, format)
+    content = studio.run_folder(experiment_id).require_weights().name if format == TRAINED else format
+    headers = _attachment(studio.experiments.get(experiment_id).name, f"-{content}.zip")
+    return StreamingResponse(pieces, media_type="application/zip", headers=headers)
 
 
 @router.delete("/experiments/{experiment_id}", status_code=204)

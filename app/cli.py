@@ -11,6 +11,7 @@ import typer
 from llm_studio import __version__
 from llm_studio.errors import InputError, RunError
 from llm_studio.explanations import explain
+from llm_studio.side_process import start_quickly
 
 from .commands import chat, data, doctor, evaluate, export, queue, serve, train
 from .commands.terminal import warn
@@ -53,6 +54,7 @@ def _options(
 
 
 def main() -> None:
+    start_quickly()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For a terminal that cannot show every letter.

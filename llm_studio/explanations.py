@@ -37,7 +37,7 @@ def explain(error: BaseException) -> str:
     if is_disk_full(error):
         return DISK_FULL
     if any(map(is_out_of_memory, causes(error))):
-        return "The device ran out of memory. Choose a smaller model, or set model.quantization to nf4."
+        return "The device ran out of memory. Choose a smaller model, or free some. The form says which settings fit."
     return without_secrets(f"Unexpected {type(error).__name__}: {str(error)[:600]}")
 
 

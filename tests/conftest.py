@@ -6,7 +6,9 @@ os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 import functools
+import runpy
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,6 +17,10 @@ from llm_studio.settings.config import with_values
 from llm_studio.studio import ServedStudio
 from tests.support import tables
 from tests.support.stand_ins import HubStandIn
+
+STARTUP = Path(__file__).with_name("support") / "startup"
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
+runpy.run_path(str(STARTUP / "sitecustomize.py"))
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -34,6 +40,14 @@ def tiny(tmp_path_factory):
     from tests.support import models
 
     return functools.cache(lambda family="llama": str(models.save(family, tmp_path_factory.mktemp(family))))
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """The folder of a tiny random checkpoint of a current family, with its real chat template."""
+    from tests.support import families
+
+    return functools.cache(lambda name: str(families.save(name, tmp_path_factory.mktemp(name))))
 
 
 @pytest.fixture(scope="session")
@@ -58,6 +72,13 @@ def config(tiny, pairs_file):
         return with_values(base, changes or {})
 
     return make
+
+
+@pytest.fixture(scope="session")
+def settings_for(config, checkpoint):
+    """Like `config`, for a checkpoint of a current family."""
+    quick = {"evaluation.prompts": 2, "evaluation.max_examples": 4, "data.max_length": 2048}
+    return lambda name, changes=None: config({"model.name": checkpoint(name), **quick, **(changes or {})})
 
 
 @pytest.fixture

@@ -18,12 +18,13 @@ def export(
     run: Annotated[str, typer.Argument(metavar="FOLDER_OR_ID", help="A run folder, or an experiment's id.")],
     output: Annotated[Path, typer.Option(metavar="PATH", help="A new folder, or a file that ends in .zip.")],
     format: Annotated[
-        str, typer.Option(help="adapter: the LoRA adapter. merged: a whole model with it merged in.")
+        str, typer.Option(help="adapter: the trained weights. merged: a whole model with it merged in.")
     ] = "adapter",
 ) -> None:
     """Export a run's verified weights."""
     from llm_studio.export import archive
     from llm_studio.export.formats import FORMATS, is_to_be_made, verified_folder
+    from llm_studio.export.upkeep import bring_up_to_date
     from llm_studio.records.verification import describe_verification, verification
 
     if folder := run_folder_at(run):
@@ -32,6 +33,7 @@ def export(
         archive.check_target(output)
         if is_to_be_made(folder, format):
             FORMATS[format].make(folder, folder.config().hardware.device)
+        bring_up_to_date(folder)
         archive.save(verified_folder(folder, format), output)
     elif run.isdecimal():
         studio = open_studio()

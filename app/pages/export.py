@@ -6,6 +6,7 @@ from typing import Any
 from h2o_wave import ui
 
 from llm_studio.export.formats import FORMATS, TRAINED, Format
+from llm_studio.export.upkeep import TEXT_ONLY_KEYS, has_text_only_keys
 from llm_studio.records.verification import describe_verification, verification
 
 from ..parts.experiment_page import NO_WEIGHTS, ExperimentPage
@@ -77,7 +78,9 @@ class ExportPage(ExperimentPage):
         passed = bool(check and check.passed)
         button = self.download("Download zip", f"experiments/{self.id}/download?format={format}", f"download_{format}")
         return [
-            notice(describe_verification(check), "good" if passed else "error"),
+            notice(TEXT_ONLY_KEYS, "warning")
+            if format == TRAINED and has_text_only_keys(self.run)
+            else notice(describe_verification(check), "good" if passed else "error"),
             ui.buttons([button]) if passed else None,
         ]
 

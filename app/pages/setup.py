@@ -8,12 +8,14 @@ from llm_studio.data import example
 from llm_studio.errors import InputError, MissingError
 from llm_studio.models.hardware import suggested_models, summary
 from llm_studio.settings import sweeps
-from llm_studio.settings.config import OBJECTIVES, LengthSettings, objectives_for
+from llm_studio.settings.config import OBJECTIVES, LengthSettings, objectives_for, with_values
+from llm_studio.settings.loading import load_config
 from llm_studio.wording import counted
 
 from ..parts.experiment_list import ManagingPage
 from ..parts.form import WEIGHTS, SettingsForm
-from ..parts.html import action, card, chip, html, joined, link, muted, notice, title
+from ..parts.html import action, card, chip, heading, html, joined, link, muted, notice, title
+from ..parts.model_facts import ModelFacts
 from ..parts.page import Cards, Context
 from ..parts.token_view import token_cards
 from ..phrases import shortened
@@ -63,7 +65,7 @@ class SetupPage(ManagingPage):
         self.origin, self.continues = html(_ORIGINS[mode], source), mode == "continue"
         self.form = SettingsForm(self.draft, objectives_for(self.studio.datasets.get(dataset_id).kind), values)
         self._use_dataset(dataset_id)
-        self.advanced = False
+        self.advanced, self.facts = False, ModelFacts(self.studio.models, self.gpus)
 
     def cards(self) -> Cards:
         form, dataset = self.form, self.dataset
@@ -105,6 +107,7 @@ class SetupPage(ManagingPage):
             "basics": basics,
             "advanced_settings": self._advanced() if self.advanced else None,
             "launch": self._launch(),
+            "model_facts": self._model_facts(),
         }
         return cards | (token_cards(self.seen) if self.seen else {})
 
@@ -167,6 +170,18 @@ class SetupPage(ManagingPage):
             return muted("The earlier weights fit this model alone.")
         chips = (chip(name.split("/")[-1], f"model:{name}") for name in suggested_models(self.gpus))
         return html("{}<br>{}", muted(f"{summary(self.gpus)}. These suit it:"), joined(chips))
+
+    def _model_facts(self) -> Any:
+        """Below the buttons, so that they do not move when the facts arrive. Of a sweep, it is about the first run."""
+        try:
+            values = sweeps.expand(*self.form.read())[0][0]
+            config = load_config(with_values(values, {"data.train": "any"}))
+        except InputError:  # Start says what is wrong.
+            self.refresh = None
+            return None
+        facts = self.facts.about(config, self.dataset.id)
+        self.refresh = 0.5 if self.facts.is_waiting else None
+        return card("top", heading("About this model", config.model.name), facts)
 
     def _advanced(self) -> Any:
         keys = [key for key in self.form.fields() if key not in _BASICS]

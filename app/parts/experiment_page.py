@@ -8,6 +8,7 @@ from h2o_wave import ui
 
 from llm_studio.errors import MissingError, NotFoundError
 from llm_studio.evaluation.remedies import remedy_for
+from llm_studio.records.lineage import lineage
 from llm_studio.records.results import Report
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.records.verification import Verification, describe_verification, verification
@@ -132,13 +133,20 @@ class ExperimentPage(ManagingPage):
             return "a deleted dataset"
         return link(dataset.title, f"dataset/{dataset.id}")
 
+    def _parent(self) -> Any:
+        if not (ancestors := lineage(self.run)):
+            return ""
+        name, key = ancestors[-1].name, ancestors[-1].experiment
+        return html(", continued from {}", link(f"#{key} {name}", f"experiment/{key}") if key else name)
+
     def _header(self, weights: Path | None, check: Verification | None) -> Any:
         each, key = self.experiment, self.id
         subtitle = html(
-            "{} on {} with {} &nbsp; {}",
+            "{} on {} with {}{} &nbsp; {}",
             OBJECTIVES[each.objective].label,
             self._dataset(),
             each.model,
+            self._parent(),
             joined([action("Rename", f"rename:{key}"), action("Delete", f"delete:{key}")]),
         )
         buttons = []
@@ -167,7 +175,8 @@ class ExperimentPage(ManagingPage):
 
     def _state(self, weights: Path | None, check: Verification | None) -> Any:
         each, facts, report = self.experiment, self.run.facts(), self.run.report()
-        progress, parts = self.run.progress(), []
+        progress = self.run.progress()
+        parts: list[Any] = []
         if each.status == "queued":
             parts.append(html("<b>{}</b> &nbsp; {}", status_text(each), link("See the queue", "queue")))
         elif each.active:

@@ -9,6 +9,8 @@ from pydantic.fields import FieldInfo
 
 from llm_studio.settings.config import DATASET_KEYS, OBJECTIVES, SECTIONS, Config, flattened, with_values
 
+from .model_facts import FOLLOWED
+
 WEIGHTS = "weights"  # Not a setting of its own: it stands for `lora: null`.
 _PROSE = ("name", "judge.rubric")  # A comma in these does not divide a sweep's values.
 _OF_THE_DATASET = {f"data.{name}" for name in DATASET_KEYS}
@@ -81,9 +83,9 @@ class SettingsForm:
             return ui.dropdown(
                 key, "What to train", value=self.draft[key], choices=options, tooltip=help, width=width, trigger=True
             )
-        field = self.fields()[key]
+        field, is_followed = self.fields()[key], key.startswith(FOLLOWED)
         if choices := self._choices(key):
-            return self._dropdown(key, str(field.title), str(field.description), choices, width, trigger=False)
+            return self._dropdown(key, str(field.title), str(field.description), choices, width, trigger=is_followed)
         placeholder = str(field.description).partition("Blank: ")[2].rstrip(".")
         return ui.textbox(
             key,
@@ -92,7 +94,7 @@ class SettingsForm:
             self.draft[key],
             tooltip=field.description,
             width=width,
-            trigger=self.sweep,
+            trigger=self.sweep or is_followed,
             multiline=key == "judge.rubric",
             spellcheck=False,
         )

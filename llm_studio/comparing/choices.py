@@ -7,7 +7,7 @@ from llm_studio.errors import InputError, NotFoundError
 from llm_studio.files import read_json
 from llm_studio.models.description import describe_model
 from llm_studio.models.identity import identity
-from llm_studio.models.ref import ModelRef
+from llm_studio.models.ref import ModelRef, public_name
 from llm_studio.records.evaluation_folder import Contender, LocalModel, ServedModel
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.settings.answers import checked_address
@@ -50,9 +50,9 @@ def choose(name: str | Path | int, home: Path, plain: PlainModelSettings, token:
     if (adapter := read_json(folder / "adapter_config.json")) and not (folder / "config.json").is_file():
         tokenizer = ref.base if (folder / "tokenizer_config.json").is_file() else None
         base = ref.with_changes(base=adapter["base_model_name_or_path"], revision=adapter.get("revision"))
-        start = local_model(_shared_name(base), base.with_changes(tokenizer=tokenizer), token)
+        start = local_model(public_name(base.base), base.with_changes(tokenizer=tokenizer), token)
         return Choice(local_model(folder.name, start.ref.with_changes(adapter=ref.base), token), start)
-    return Choice(local_model(_shared_name(ref), ref, token))
+    return Choice(local_model(public_name(ref.base), ref, token))
 
 
 def _of_run(run: RunFolder, name: str, token: str | None) -> Choice:
@@ -67,7 +67,3 @@ def _served(text: str) -> ServedModel:
     if not model:
         raise InputError("Name the endpoint's model after its address, as in http://localhost:8000/v1#MODEL.")
     return ServedModel(name=model, url=checked_address(url))
-
-
-def _shared_name(ref: ModelRef) -> str:
-    return Path(ref.base).name if Path(ref.base).is_absolute() else ref.base

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from llm_studio.data.examples import Example, text_of
+from llm_studio.data.examples import Example
 from llm_studio.data.prompts import NO_ANSWER
+from llm_studio.data.reasoning import whole_text
 from llm_studio.records.answers import Question
 
 
@@ -23,9 +24,9 @@ def as_example(question: Question) -> Example:
 
 def _question(examples: list[Example]) -> Question:
     """Of several answers, the chosen one is the best and the rejected one the worst."""
-    good = [text_of(each.answer) for each in examples if each.label is not False and each.answer != NO_ANSWER]
-    bad = [text_of(each.answer) for each in examples if each.label is False]
-    bad += [text_of(each.rejected) for each in examples if each.rejected and not each.rejected_prompt]
+    good = [whole_text(each.answer) for each in examples if each.label is not False and each.answer != NO_ANSWER]
+    bad = [whole_text(each.answer) for each in examples if each.label is False]
+    bad += [whole_text(each.rejected) for each in examples if each.rejected and not each.rejected_prompt]
     first = examples[0]
     return Question(
         key=first.prompt_key,

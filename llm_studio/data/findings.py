@@ -66,12 +66,31 @@ KINDS = {
     ),
     "cut": Kind("warning", "Cut to fit", "Raise the longest example to keep them whole.", "Remove them"),
     "identical_when_cut": _aside("warning", "Identical once cut", "Set aside: the sides differ only past the limit."),
-    "too_long": _aside("warning", "Images too long", "Set aside: image tokens are never cut."),
+    "too_long": _aside(
+        "warning",
+        "Too long to cut",
+        "Set aside: images, tools and the template's own text are never cut. Raise the longest example or prompt.",
+    ),
     "template_error": _aside("error", "Refused by the chat template", "Set aside for this model."),
     "template_mismatch": Kind(
         "warning",
         "Training differs from inference",
         "The template renders the prompt differently once the answer follows, so training starts where they part.",
+        "Remove them",
+    ),
+    "reasoning_lost": Kind(
+        "warning", "Reasoning is not trained", "To train it, set model.thinking to on.", "Remove them"
+    ),
+    "no_reasoning": Kind(
+        "warning",
+        "Answers with no reasoning, while thinking is on",
+        "They teach the model to skip its thinking. Set model.thinking to off, or give them reasoning.",
+        "Remove them",
+    ),
+    "text_dropped": Kind(
+        "warning",
+        "The template changes the answer",
+        "What it leaves out is not trained. Preview the tokens.",
         "Remove them",
     ),
     "template_adapted": Kind(

@@ -107,6 +107,8 @@ def _message(item: Any) -> Message:
     message: Message = {"role": SPEAKERS[_speaker(item)], "content": _content(content)}
     if calls:
         message["tool_calls"] = [_call(call) for call in (calls if isinstance(calls, list) else [calls])]
+    if thinking := item.get("thinking") or item.get("reasoning"):
+        message["thinking"] = as_text(thinking)
     return message | {key: item[key] for key in ("name", "tool_call_id", "reasoning_content") if item.get(key)}
 
 

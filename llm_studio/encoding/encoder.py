@@ -10,8 +10,17 @@ import numpy as np
 from llm_studio.data.examples import Conversation, Example, Message, text_of
 from llm_studio.data.findings import Finding
 from llm_studio.encoding.chat_format import ChatFormat, TemplateError, Tools
+from llm_studio.encoding.rendering import Rendered, render_answer
 from llm_studio.encoding.tokens import Encoded, Ids, Pictures, Tokens, as_ids, common_prefix
-from llm_studio.encoding.truncation import answer_room, cut_prompt, prompt_room, round_starts, without_rounds
+from llm_studio.encoding.truncation import (
+    answer_room,
+    cut_prompt,
+    prompt_room,
+    round_starts,
+    text_places,
+    without_rounds,
+)
+from llm_studio.encoding.turn_ends import Ending
 from llm_studio.settings.config import LengthSettings
 
 _BATCH = 128
@@ -47,8 +56,7 @@ class Encoder:
         for start in range(0, len(examples), _BATCH):
             batch = examples[start : start + _BATCH]
             rendered = [self._try_render(example) for example in batch]
-            texts = list({text for sides in rendered if isinstance(sides, list) for side in sides for text in side})
-            ids = dict(zip(texts, self.chat.tokenize(texts), strict=True))
+            ids = self._ids_of([side for sides in rendered if isinstance(sides, list) for side in sides])
             for example, sides in zip(batch, rendered, strict=True):
                 try:
                     if isinstance(sides, TemplateError):
@@ -65,30 +73,46 @@ class Encoder:
         pictures = Pictures(text, images)
         return Tokens(as_ids(self.chat.with_images(pictures)["input_ids"][0].tolist()), as_ids([]), pictures)
 
-    def _try_render(self, example: Example) -> list[tuple[str, str]] | TemplateError:
+    def _try_render(self, example: Example) -> list[Rendered] | TemplateError:
         try:
             return self._render(example, 0)
         except TemplateError as error:
             return error
 
-    def _render(self, example: Example, dropped_rounds: int) -> list[tuple[str, str]]:
-        """For each side: the prompt as inference sends it, and the prompt with its answer."""
+    def _render(self, example: Example, dropped_rounds: int) -> list[Rendered]:
         if self.chat.is_prefix_model and not example.images:
             raise TemplateError("this model needs an image in every example")
-        sides: list[tuple[str, str]] = []
+        sides: list[Rendered] = []
         for context, answer in example.sides:
             context = without_rounds(context, dropped_rounds)
             is_known = sides and not example.rejected_prompt
-            prompt = sides[0][0] if is_known else self.chat.render(context, example.tools, open_turn=True)
-            separate = self.chat.answer_is_separate
-            sides.append(
-                (prompt, prompt if separate else self.chat.render([*context, answer], example.tools, open_turn=False))
-            )
+            prompt = sides[0].prompt if is_known else self.chat.render(context, example.tools, open_turn=True)
+            if self.chat.answer_is_separate:
+                sides.append(Rendered(prompt, prompt))
+            else:
+                sides.append(self._render_answer(context, example.tools, prompt, answer))
         return sides
 
-    def _attempt(self, example: Example, texts: list[tuple[str, str]], ids: dict[str, Ids]) -> Attempt:
-        whole, matches_inference = self._tokens(example, texts, ids)
-        remarks = {} if matches_inference else {"template_mismatch": ""}
+    def _render_answer(self, context: Conversation, tools: Tools, prompt: str, answer: Message) -> Rendered:
+        return render_answer(self.chat, context, tools, prompt, answer)
+
+    def _ids_of(self, sides: Sequence[Rendered]) -> dict[str, Ids]:
+        texts = list({text for side in sides for text in (side.prompt, side.whole)})
+        return dict(zip(texts, self.chat.tokenize(texts), strict=True))
+
+    def _whole_ids(self, side: Rendered, ids: dict[str, Ids]) -> Ids:
+        """Where a token would span the prompt's end, the answer is tokenised alone, as the model must write it."""
+        prompt, whole = ids[side.prompt], ids[side.whole]
+        if common_prefix(prompt, whole) == len(prompt) or not side.whole.startswith(side.prompt):
+            return whole
+        apart = np.concatenate([prompt, self.chat.plain_ids(side.whole.removeprefix(side.prompt))])
+        return apart if self.chat.tokenizer.decode(apart) == self.chat.tokenizer.decode(whole) else whole
+
+    def _attempt(self, example: Example, texts: list[Rendered], ids: dict[str, Ids]) -> Attempt:
+        whole, unsent = self._tokens(example, texts, ids)
+        remarks = {side.remark: "" for side in texts if side.remark}
+        if unsent:
+            remarks["template_mismatch"] = f"Inference ends the prompt of row {example.rows[0]} with {unsent[-60:]!r}."
         words = (text_of(message) for context, answer in example.sides for message in (*context, answer))
         if special := next(filter(None, map(self.chat.special_text.search, words)), None):
             remarks["special_tokens"] = f"Row {example.rows[0]} has {special[0]}."
@@ -101,13 +125,15 @@ class Encoder:
             remarks["cut"] = f"The limit is {self.limits.max_length:,} tokens."
         return Attempt(example, whole, kept, remarks)
 
-    def _tokens(
-        self, example: Example, texts: list[tuple[str, str]], ids: dict[str, Ids]
-    ) -> tuple[tuple[Tokens, ...], bool]:
-        """The answer starts where the two renderings part. Sides with one prompt part at the same token."""
+    def _tokens(self, example: Example, texts: list[Rendered], ids: dict[str, Ids]) -> tuple[tuple[Tokens, ...], str]:
+        """The sides, and any end of the prompt that they lack: an answer starts where the two renderings part.
+
+        Sides with one prompt part at the same token.
+        """
+        wholes = [(side.prompt, self._whole_ids(side, ids)) for side in texts]
         starts: dict[str, int] = {}
-        for prompt, full in texts:
-            starts[prompt] = min(common_prefix(ids[prompt], ids[full]), starts.get(prompt, len(ids[prompt])))
+        for prompt, whole in wholes:
+            starts[prompt] = min(common_prefix(ids[prompt], whole), starts.get(prompt, len(ids[prompt])))
         if not all(starts.values()):
             raise TemplateError("the prompt has no tokens in common with the whole conversation")
         prompts = {}
@@ -116,23 +142,27 @@ class Encoder:
             sent = as_ids(self.chat.with_images(pictures)["input_ids"][0].tolist()) if pictures else ids[text]
             prompts[text] = (sent[: len(sent) - (len(ids[text]) - start)], pictures)
         sides = tuple(
-            Tokens(prompts[prompt][0], self._answer(answer, ids[full][starts[prompt] :]), prompts[prompt][1])
-            for (prompt, full), (_, answer) in zip(texts, example.sides, strict=True)
+            Tokens(prompts[prompt][0], self._answer(answer, whole[starts[prompt] :]), prompts[prompt][1])
+            for (prompt, whole), (_, answer) in zip(wholes, example.sides, strict=True)
         )
-        return sides, all(start == len(ids[text]) for text, start in starts.items())
+        unsent = [ids[text][start:] for text, start in starts.items() if start < len(ids[text])]
+        return sides, self.chat.tokenizer.decode(unsent[0]) if unsent else ""
 
     def _answer(self, message: Message, rest: Ids) -> Ids:
         """The answer with its one end-of-turn token, and nothing after it."""
         if self.chat.answer_is_separate:
             return self.chat.separate_answer(message)
-        end, trailer = self.chat.turn_end
-        if end is None:
-            return np.append(rest, as_ids([self.chat.tokenizer.eos_token_id]))
+        end, trailer = self._ending(message)
+        if trailer is None:
+            return np.append(rest, as_ids([end]))
         if len(rest) > len(trailer) > 0 and np.array_equal(rest[-len(trailer) :], trailer):
             rest = rest[: -len(trailer)]
         if not len(rest):
             raise TemplateError("the template leaves the answer out")
         return rest.copy()  # A view would keep the whole rendering alive.
+
+    def _ending(self, answer: Message) -> Ending:
+        return self.chat.ends.of_call if "tool_calls" in answer else self.chat.ends.of_text
 
     def _fit(self, example: Example, whole: tuple[Tokens, ...]) -> tuple[Tokens, ...]:
         limits, longest = self.limits, max(len(side.prompt) for side in whole)
@@ -142,27 +172,34 @@ class Encoder:
             if longest >= limits.max_length or longest > (limits.max_prompt_length or longest):
                 return ()
         elif longest > room:
-            sides = self._drop_rounds(example, whole, room)
-            head = int(sides[0].prompt[0] == self.chat.tokenizer.bos_token_id)
-            tail = self.chat.opener_length
-            sides = tuple(
-                replace(s, prompt=cut_prompt(s.prompt, room, limits.truncation, head=head, tail=tail)) for s in sides
-            )
+            dropped, sides = self._drop_rounds(example, whole, room)
+            cut = []
+            for side, (context, _) in zip(sides, example.sides, strict=True):
+                if (prompt := self._cut(side.prompt, without_rounds(context, dropped), example.tools, room)) is None:
+                    return ()
+                cut.append(replace(side, prompt=prompt))
+            sides = tuple(cut)
         return tuple(replace(side, answer=side.answer[: answer_room(len(side.prompt), limits)]) for side in sides)
 
-    def _drop_rounds(self, example: Example, whole: tuple[Tokens, ...], room: int) -> tuple[Tokens, ...]:
+    def _cut(self, prompt: Ids, context: Conversation, tools: Tools, room: int) -> Ids | None:
+        if len(prompt) <= room:
+            return prompt
+        return cut_prompt(prompt, text_places(self.chat, context, tools, prompt), room, self.limits)
+
+    def _drop_rounds(self, example: Example, whole: tuple[Tokens, ...], room: int) -> tuple[int, tuple[Tokens, ...]]:
+        """How many must go, and the sides without them."""
+
         def without(count: int) -> tuple[Tokens, ...]:
             texts = self._render(example, count)
-            flat = [text for side in texts for text in side]
-            return self._tokens(example, texts, dict(zip(flat, self.chat.tokenize(flat), strict=True)))[0]
+            return self._tokens(example, texts, self._ids_of(texts))[0]
 
         droppable = max(len(round_starts(context)) for context, _ in example.sides) - 1
         if droppable < 1:
-            return whole
+            return 0, whole
         fits = bisect.bisect_left(
             range(1, droppable), True, key=lambda n: all(len(s.prompt) <= room for s in without(n))
         )
-        return without(fits + 1)
+        return fits + 1, without(fits + 1)
 
 
 class Account:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from llm_studio.data.examples import Example
+from llm_studio.encoding.adapting import adapt
 from llm_studio.encoding.chat_format import ChatFormat
+from llm_studio.encoding.earlier import EarlierEncoder
 from llm_studio.encoding.encoder import Encoder
 from llm_studio.errors import InputError
 from llm_studio.models.pretrained import Pretrained
@@ -14,12 +16,12 @@ from llm_studio.settings.config import LengthSettings
 def encoder_for(model: Pretrained, limits: LengthSettings, examples: Sequence[Example]) -> Encoder:
     if model.kind != "vision" and any(example.images for example in examples):
         raise InputError(f"{model.ref.base} reads no images. Choose a vision-language model.")
-    chat = ChatFormat(model.load_processor(), model.kind)
-    chat.adapt_to(examples, model.ref.split_images)
+    chat = ChatFormat(model.load_processor(), model.kind, model.stop_ids())
+    adapt(chat, model.ref, examples, has_towers=model.has_towers)
     if model.positions and limits.max_length > model.positions:
         chat.notes.append(f"The model has {model.positions:,} positions, so that is the longest example.")
         limits = limits.model_copy(update={"max_length": model.positions})
-    return Encoder(chat, limits)
+    return (EarlierEncoder if model.ref.earlier_rules else Encoder)(chat, limits)
 
 
 def load_encoder(model: ModelRef, limits: LengthSettings, examples: Sequence[Example]) -> Encoder:

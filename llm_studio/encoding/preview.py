@@ -1,6 +1,5 @@
 """A dataset as one model will see it. The studio runs this module as a side process, since it imports torch."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from difflib import SequenceMatcher
@@ -17,8 +16,6 @@ from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.encoder import Account, Attempt, Encoder
 from llm_studio.encoding.loading import load_encoder
 from llm_studio.encoding.tokens import Ids, Tokens, common_prefix
-from llm_studio.explanations import explain
-from llm_studio.files import read_json, write_json
 from llm_studio.models.ref import ModelRef
 from llm_studio.settings.config import LengthSettings
 
@@ -83,17 +80,7 @@ def _prompt_states(whole: Ids, kept: Ids) -> list[str]:
     return states
 
 
-def _serve(request_file: Path) -> None:
-    request = read_json(request_file)
-    try:
-        parts = [read_examples(Path(file)) for file in request["files"]]
-        examples = [example for part in parts for example in part]
-        encoder = load_encoder(ModelRef(**request["model"]), LengthSettings(**request["limits"]), examples)
-        reply = inspect(encoder, *parts)
-    except Exception as error:
-        reply = {"error": explain(error)}
-    write_json(request_file.with_name("reply.json"), reply, durable=False)
-
-
-if __name__ == "__main__":
-    _serve(Path(sys.argv[1]))
+def handle(request: dict[str, Any]) -> dict[str, Any]:
+    parts = [read_examples(Path(file)) for file in request["files"]]
+    examples = [example for part in parts for example in part]
+    return inspect(load_encoder(ModelRef(**request["model"]), LengthSettings(**request["limits"]), examples), *parts)

@@ -1,12 +1,17 @@
-"""The arithmetic of fitting an example into its limit."""
+"""Fitting an example into its limit."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from llm_studio.data.examples import Conversation
-from llm_studio.encoding.tokens import Ids
+from llm_studio.data.examples import Conversation, Message
+from llm_studio.encoding.chat_format import ChatFormat, Tools
+from llm_studio.encoding.marks import MARK
+from llm_studio.encoding.tokens import Ids, common_prefix
 from llm_studio.settings.config import LengthSettings
+
+_OPEN, _CLOSE = f"{MARK}open", f"{MARK}close"
 
 
 def prompt_room(answers: Sequence[int], limits: LengthSettings) -> int:
@@ -39,9 +44,37 @@ def without_rounds(context: Conversation, count: int) -> Conversation:
     return (*(message for message in context[:start] if message["role"] == "system"), *context[start:])
 
 
-def cut_prompt(prompt: Ids, room: int, keep: str, *, head: int, tail: int) -> Ids:
-    """Cut from the middle, sparing the `head` (a BOS) and the `tail` (the tokens that open the answer)."""
-    if len(prompt) <= room:
+def text_places(chat: ChatFormat, context: Conversation, tools: Tools, prompt: Ids) -> list[int]:
+    """Those of the prompt's tokens that spell what was said. The rest is the template's frame."""
+    marked = chat.render([_marked(message) for message in context], tools, open_turn=True)
+    pieces = re.split(f"({_OPEN}|{_CLOSE})", marked)
+    places: list[int] = []
+    text, start = pieces[0], None
+    for mark, piece in zip(pieces[1::2], pieces[2::2], strict=True):
+        so_far = chat.tokenize([text])[0]
+        if mark == _OPEN:
+            start = len(so_far)
+        elif start is not None:
+            places += range(start, common_prefix(so_far, prompt))
+            start = None
+        text += piece
+    return places
+
+
+def cut_prompt(prompt: Ids, places: Sequence[int], room: int, limits: LengthSettings) -> Ids | None:
+    """Without enough of the text at `places` to fit. None when the frame alone leaves no room for text."""
+    frame = len(prompt) - len(places)
+    wanted = max(room, frame + max(1, limits.max_length // 8))  # A long frame takes its room from the answer.
+    size = min(wanted, limits.max_prompt_length or wanted, limits.max_length - 1)
+    if (excess := len(prompt) - size) <= 0:
         return prompt
-    front = head if keep == "keep_end" else room - min(tail, room - 1)
-    return np.concatenate([prompt[:front], prompt[len(prompt) - (room - front) :]])
+    if size <= frame:
+        return None
+    return np.delete(prompt, places[:excess] if limits.truncation == "keep_end" else places[-excess:])
+
+
+def _marked(message: Message) -> Message:
+    """Inside its outer spaces, which a template may trim."""
+    if not (text := message["content"].strip()):
+        return message
+    return message | {"content": message["content"].replace(text, f"{_OPEN}{text}{_CLOSE}", 1)}

@@ -2,6 +2,7 @@
 
 from sacrebleu.metrics import CHRF
 
+from llm_studio.data.reasoning import split_tags
 from llm_studio.records.answers import AnswersLine
 
 _CHRF = CHRF(beta=1)  # The default of 2 weighs recall, and so rewards long answers.
@@ -9,7 +10,8 @@ _TIE = 1.0  # Points of 100.
 
 
 def closeness(text: str, chosen: str) -> float:
-    return _CHRF.sentence_score(text, [chosen]).score
+    """Of the answers themselves, without the reasoning before them."""
+    return _CHRF.sentence_score(split_tags(text)[1], [split_tags(chosen)[1]]).score
 
 
 def closer(line: AnswersLine) -> float | None:

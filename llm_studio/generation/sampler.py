@@ -1,6 +1,7 @@
 """The one way to draw answers from a loaded model: seeded, batched, and within the device's memory."""
 
 import gc
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from llm_studio.generation.sampling import Answer, Sampling
 from llm_studio.generation.slots import Slots, in_slots
 from llm_studio.generation.stock import write_in_batches
 from llm_studio.models.adapters import unwrapped
+from llm_studio.models.parts import rope_switch
 from llm_studio.models.runtime import free_memory
 from llm_studio.scoring.fast_paths import obstacle_to_sharing
 
@@ -35,7 +37,7 @@ class Sampler:
         base = unwrapped(model)
         self._device = base.device
         self._positions = getattr(base.config.get_text_config(), "max_position_embeddings", None)
-        self._bytes_per_token = 0
+        self._bytes_per_token, self._rope_switch = 0, rope_switch(base.config)
         self.obstacle = obstacle_to_sharing(model, chat.kind) or self._check_slots()
 
     @torch.no_grad()
@@ -48,20 +50,28 @@ class Sampler:
             [Draft(prompt, number, self._room(prompt, sampling), sampling) for number in range(sampling.answers)]
             for prompt in bare
         ]
-        if drafts := [draft for group in groups for draft in group]:
-            self._write(drafts, partial(listen, drafts) if listen else lambda: True)
+        drafts = [draft for group in groups for draft in group]
+        keep_going = partial(listen, drafts) if listen else lambda: True
+        # An answer that may outgrow the model's first rotary frequencies would switch them for its neighbours too.
+        alone = [draft for draft in drafts if len(draft.prompt) + draft.room > (self._rope_switch or math.inf)]
+        if not (together := [draft for draft in drafts if draft not in alone]) or self._write(together, keep_going):
+            write_in_batches(self._model, self._chat, alone, 1, keep_going)
         return [[self.answer(draft) for draft in group] for group in groups]
 
     def answer(self, draft: Draft) -> Answer:
         return Answer(self.text(draft), len(draft.ids), not draft.ended)
 
     def text(self, draft: Draft) -> str:
-        return self._chat.tokenizer.decode(draft.ids, skip_special_tokens=True).strip()
+        return self._chat.written_text(draft.ids)
 
-    def _write(self, drafts: list[Draft], keep_going: Callable[[], bool]) -> None:
-        """When memory runs out, the unfinished answers begin again, half as many at a time, with the same dice."""
+    def _write(self, drafts: list[Draft], keep_going: Callable[[], bool]) -> bool:
+        """Returns whether all are done.
+
+        When memory runs out, the unfinished answers begin again, half as many at a time, with the same dice.
+        """
         rows, prompt_tokens = min(len(drafts), self._rows_that_fit(drafts)), _PROMPT_TOKENS[self._device.type]
-        while drafts := [draft for draft in drafts if not draft.done]:
+        while True:
+            drafts = [draft for draft in drafts if not draft.done]
             for draft in drafts:
                 draft.ids.clear()
             try:
@@ -69,7 +79,7 @@ class Sampler:
                     write_in_batches(self._model, self._chat, drafts, rows, keep_going)
                 else:
                     write_in_slots(self._model, drafts, self._chat.end_ids, rows, prompt_tokens, keep_going)
-                return
+                return all(draft.done for draft in drafts)
             except (RuntimeError, MemoryError) as error:
                 if rows == 1 or not is_out_of_memory(error):
                     raise

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -14,6 +13,7 @@ import psutil
 from llm_studio.errors import RunError
 from llm_studio.jobs.slots import CPU
 from llm_studio.records.job_folder import JobFolder
+from llm_studio.side_process import module_command
 from llm_studio.store.workspace import Workspace
 
 _MARK = "LLM_STUDIO_JOB"  # Every process of a job inherits it, whatever becomes of its parent.
@@ -23,10 +23,6 @@ def environment(workspace: Workspace) -> dict[str, str]:
     values = {name: value for name, value in os.environ.items() if name not in ("LLM_STUDIO_TOKEN", "RANK", _MARK)}
     token = workspace.secret("hub_token")
     return values | {"LLM_STUDIO_HOME": str(workspace.home)} | ({"HF_TOKEN": token} if token else {})
-
-
-def module_command(module: str, *arguments: str | Path) -> list[str]:
-    return [sys.executable, "-P", "-m", module, *map(str, arguments)]  # -P: never import from the working folder.
 
 
 def start(workspace: Workspace, folder: JobFolder, devices: list[str]) -> None:

@@ -13,6 +13,7 @@ from llm_studio.jobs import processes
 from llm_studio.jobs.queue import Queue
 from llm_studio.jobs.watchdog import Watchdog
 from llm_studio.models.hardware import Gpu, find_gpus
+from llm_studio.side_process import module_command
 from llm_studio.store.workspace import Workspace
 
 _PAUSE = 0.3
@@ -58,7 +59,7 @@ class Supervisor:
         if self.queue.has_work() and self._elected():
             self._lock.release(force=True)
             self._last_spawned = time.monotonic()
-            command = processes.module_command(__name__, self.workspace.home)
+            command = module_command(__name__, self.workspace.home)
             processes.spawn(command, self.workspace.home / "supervisor.log", processes.environment(self.workspace))
 
     def _elected(self) -> bool:

@@ -22,7 +22,7 @@ _MAX_TOKENS = 16_384
 
 
 def judge(settings: JudgeSettings, comparisons: Sequence[Comparison], place: Place) -> Iterator[Judgement]:
-    source = Pretrained.find(ModelRef(base=str(settings.model)))
+    source = Pretrained.find(ModelRef(base=str(settings.model), thinking="off"))
     encoder = encoder_for(source, LengthSettings(max_length=_MAX_TOKENS), [])
     limit = encoder.limits.max_length
     attempts = list(encoder.attempts([_letters(each, settings.rubric) for each in comparisons]))

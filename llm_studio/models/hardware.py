@@ -10,6 +10,14 @@ import psutil
 import pynvml
 
 GIB = 2**30
+_SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_BY_MEMORY = {  # By the least GiB of a card, for weights in 16 bits.
+    70: ["Qwen/Qwen3-8B", "Qwen/Qwen3.5-27B", "openai/gpt-oss-20b", "google/gemma-4-E4B-it"],
+    23: ["Qwen/Qwen3-4B-Instruct-2507", "Qwen/Qwen3-8B", "Qwen/Qwen3.5-4B", "google/gemma-4-E4B-it"],
+    14: ["Qwen/Qwen3-4B-Instruct-2507", "Qwen/Qwen3.5-4B", "HuggingFaceTB/SmolLM3-3B"],
+    7: ["Qwen/Qwen3-1.7B", "Qwen/Qwen3.5-2B", "Qwen/Qwen3-0.6B"],
+    0: ["Qwen/Qwen3-0.6B", "Qwen/Qwen3.5-0.8B"],
+}
 
 
 @dataclass(frozen=True)
@@ -76,12 +84,8 @@ def summary(gpus: list[Gpu]) -> str:
 
 
 def suggested_models(gpus: list[Gpu]) -> list[str]:
-    """Ungated, Apache-2.0 chat models that train with LoRA on this machine; the first is the default."""
+    """Apache-2.0 chat models that train with LoRA on this machine. The first is the default, and shares prompts."""
     memory = min((gpu.memory for gpu in gpus), default=0) / GIB
-    small = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct", "Qwen/Qwen2.5-0.5B-Instruct"]
-    if memory >= 20:
-        larger = ["Qwen/Qwen2.5-7B-Instruct"] if memory >= 30 else []
-        return ["Qwen/Qwen3-4B-Instruct-2507", *larger, "Qwen/Qwen2.5-1.5B-Instruct", small[0]]
-    if memory >= 7:
-        return ["Qwen/Qwen2.5-1.5B-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct", small[2], small[0]]
-    return small[::-1] if gpus or has_mps() else small
+    if not gpus and not has_mps():
+        return [_SMALLEST, "HuggingFaceTB/SmolLM2-360M-Instruct", "Qwen/Qwen3-0.6B"]
+    return [*next(names for least, names in _BY_MEMORY.items() if memory >= least), _SMALLEST]

@@ -10,6 +10,7 @@ import torch
 from llm_studio.models.pretrained import Pretrained
 from llm_studio.models.ref import ModelRef
 from llm_studio.models.runtime import pick_device, pick_precision
+from llm_studio.models.saved_adapters import with_adapter
 
 
 class LoadedModels:
@@ -21,10 +22,8 @@ class LoadedModels:
             base, adapter = source.ref.base_weights(), source.ref.adapter
             if base not in self._models:
                 self._models[base] = source.load_weights(pick_precision(place.type, precision), place)
-            if adapter and isinstance(self._models[base], peft.PeftModel):
-                self._models[base].load_adapter(adapter, adapter_name=_adapter_name(name))
-            elif adapter:
-                self._models[base] = peft.PeftModel.from_pretrained(self._models[base], adapter, _adapter_name(name))
+            if adapter:
+                self._models[base] = with_adapter(self._models[base], adapter, _adapter_name(name))
 
     @contextmanager
     def using(self, name: str) -> Iterator[Any]:

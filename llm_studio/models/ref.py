@@ -1,11 +1,12 @@
 """A model by name: all that a job needs in order to load it, wherever it came from."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from llm_studio.locations import Location
-from llm_studio.settings.config import ModelSettings
+from llm_studio.settings.config import ModelSettings, ThinkingSetting
 
 ModelKind = Literal["decoder", "seq2seq", "vision"]
 
@@ -21,6 +22,9 @@ class ModelRef(BaseModel):
     kind: ModelKind | None = None  # None: as the model's config and the data decide.
     tokenizer: Location | None = None  # A folder whose tokenizer and chat template take the place of the base's.
     split_images: bool = False
+    chat_template: Location | None = None
+    thinking: ThinkingSetting = "auto"
+    earlier_rules: bool = False  # For a run that began before format 3: its class, targets and tokens must not change.
 
     @classmethod
     def of(cls, settings: ModelSettings) -> "ModelRef":
@@ -31,4 +35,9 @@ class ModelRef(BaseModel):
 
     def base_weights(self) -> "ModelRef":
         """Equal for models that can share one copy of their weights."""
-        return self.with_changes(adapter=None, tokenizer=None)
+        return self.with_changes(adapter=None, tokenizer=None, chat_template=None, thinking="auto")
+
+
+def public_name(name: str) -> str:
+    """A Hub name as it is, and a path without the folders above it."""
+    return Path(name).name if Path(name).is_absolute() else name

@@ -1,22 +1,37 @@
 """What a run was made from, and how it ran."""
 
 from llm_studio.models.ref import ModelKind
-from llm_studio.records.record import Record
+from llm_studio.records.record import Record, Value
+
+
+class Ancestor(Value):
+    """A run in the history of some weights. It is shared, so it holds no path."""
+
+    name: str
+    model: str | None = None  # The model that it began with. This and the rest are unknown for a stranger's adapter.
+    objective: str | None = None
+    steps: int | None = None
+    examples: int | None = None
+    experiment: int | None = None  # Its id, while it lies in the same workspace.
 
 
 class RunFacts(Record):
     """run.json. A run fills it in as it goes, and keeps the format that it began in.
 
     A run of format 1 encodes all its examples, however few it trains on: its data hash and its steps rest on that.
+    One of format 1 or 2 keeps `ModelRef.earlier_rules`.
     """
 
-    format: int = 2
+    format: int = 3
     rate_is_default: bool = False  # The learning rate was left blank, so a clone's follows its own model.
     sweep: list[int] = []  # The experiments that were queued with it, itself too.
     data_hash: str | None = None  # None until the run has begun.
     model_hash: str | None = None
     held_out_hash: str | None = None
     revision: str | None = None
+    reference_hash: str | None = None  # Of a reference model other than the start.
+    reference_revision: str | None = None
+    lineage: list[Ancestor] | None = None  # The runs that it goes on from, oldest first, as they were when it began.
     date: str | None = None  # For chat templates that print it.
     model_kind: ModelKind | None = None
     data_kind: str | None = None
@@ -35,3 +50,7 @@ class RunFacts(Record):
     expected_memory: int | None = None
     expected_seconds: int | None = None
     trained_steps: int | None = None  # Of the saved weights.
+
+    @property
+    def has_earlier_rules(self) -> bool:
+        return self.format < 3

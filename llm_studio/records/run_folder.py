@@ -14,6 +14,7 @@ from llm_studio.records.verification import Probe
 from llm_studio.settings.config import EARLIER_DEFAULTS, PATH_KEYS, Config, flattened, with_values
 from llm_studio.settings.loading import config_values, load_config
 
+ENTRY_FILE = "entry.json"
 _WEIGHTS = ("adapter", "model")
 
 
@@ -71,13 +72,17 @@ class RunFolder(ResultsFolder):
 
     def write_config(self, config: Config, home: Path | None = None) -> None:
         """Paths inside `home` are written as relative ones, so that a workspace can be moved."""
-        paths = {f"{section}.{key}": getattr(getattr(config, section), key) for section, key in PATH_KEYS}
+        paths = {key: value for key, value in flattened(config.model_dump()).items() if key in PATH_KEYS}
         inside = {key: path for key, path in paths.items() if home and path and Path(path).is_relative_to(home)}
         relative = {
             key: f"./{os.path.relpath(path, self.path)}".replace("./..", "..", 1) for key, path in inside.items()
         }
         with replacing(self.config_file) as file:
             file.write(config.to_yaml(relative).encode())
+
+    def name(self) -> str | None:
+        """A workspace keeps an experiment's latest name beside its run."""
+        return (read_json(self.path / ENTRY_FILE) or {}).get("name") or self.config().name
 
     def facts(self) -> RunFacts:
         return RunFacts.read(self.path / "run.json") or RunFacts()
@@ -110,9 +115,8 @@ class RunFolder(ResultsFolder):
         facts, weights = self.facts(), self.weights()
         if not facts.data_hash:
             raise MissingError(f"{self.path / 'run.json'} is missing, so the run's starting model is not known.")
-        return ModelRef.of(self.config().model).with_changes(
-            revision=facts.revision, kind=facts.model_kind, tokenizer=weights and str(weights)
-        )
+        start = ModelRef.of(self.config().model).with_changes(revision=facts.revision, kind=facts.model_kind)
+        return start.with_changes(tokenizer=str(weights), chat_template=None, thinking="auto") if weights else start
 
     def tuned_model(self, export: Path | None = None) -> ModelRef:
         """The trained weights, or another export of them, as any other program would load it."""

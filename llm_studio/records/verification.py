@@ -20,6 +20,7 @@ class Probe(Value):
     answer_ids: list[int]
     score: float
     date: str | None = None
+    effect: float | None = None  # What the adapter added to the score. None: all weights, or an earlier release.
 
 
 class Verification(Record):
@@ -28,6 +29,7 @@ class Verification(Record):
     score_difference: float | None
     tolerance: float
     examples: int
+    faults: list[str] = []  # Any besides the token ids and the scores.
 
 
 def verification(folder: Path) -> Verification | None:
@@ -42,7 +44,7 @@ def describe_verification(result: Verification | None) -> str:
     return (
         f"{'Verified' if result.passed else 'Verification failed'}: reloaded with plain transformers and peft, it "
         f"gives {ids} token ids, and its scores differ from the studio's by {difference} per token "
-        f"(tolerance {result.tolerance:g})."
+        f"(tolerance {result.tolerance:g}).{''.join(f' {fault}' for fault in result.faults)}"
     )
 
 

@@ -28,6 +28,10 @@ class Window:
 
     size: int
 
+    def __getitem__(self, _: object) -> "Window":
+        """Some models slice their mask to the queries that they keep. Here they keep all."""
+        return self
+
 
 def window_of(*, local_size: int | None = None, **_: Any) -> Window | None:
     return Window(local_size) if local_size else None

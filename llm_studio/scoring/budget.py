@@ -111,7 +111,8 @@ class Budget:
         sample = replace(
             sample, prompt=sample.prompt if sample.pictures else sample.prompt[-26:], answer=sample.answer[:13]
         )
-        return self._trial(self.take([sample], alone), backward=False)
+        # Checkpointed layers that hand states to one another form a cycle, which only a backward pass frees.
+        return self._trial(self.take([sample], alone), backward=self.checkpointing)
 
     def _trial(self, batch: list[Tokens], *, backward: bool = True) -> _Trial:
         """A pass that changes nothing: bytes held and seconds of training, a token."""
@@ -153,10 +154,14 @@ class Budget:
             self._note("The device ran out of memory, so activation checkpointing is now on. The result is the same.")
         else:
             rows = f" The longest is in row {listed(self._largest.rows)}." if self._largest else ""
-            checkpointing = "" if self.checkpointing else "turn on hardware.activation_checkpointing, "
+            remedies = ["Lower data.max_length"]
+            if not self.checkpointing:
+                remedies.append("turn on hardware.activation_checkpointing")
+            if not getattr(unwrapped(self._scorer.model), "is_loaded_in_4bit", False):
+                remedies.append("use LoRA with model.quantization nf4")
             raise RunError(
-                f"One example of {tokens:,} tokens does not fit in the device's memory.{rows} Lower data.max_length, "
-                f"{checkpointing}use LoRA with model.quantization nf4, or choose a smaller model."
+                f"One example of {tokens:,} tokens does not fit in the device's memory.{rows} "
+                f"{', '.join(remedies)}, or choose a smaller model."
             )
 
     def _enable_checkpointing(self) -> bool:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.model_inputs import padded_inputs
 from llm_studio.encoding.tokens import Tokens
 from llm_studio.models.adapters import unwrapped
+from llm_studio.models.parts import rope_switch
 from llm_studio.scoring import attention
 from llm_studio.scoring.head import Head, score_logits
 from llm_studio.scoring.layouts import PADDED, SHARED, Layout
@@ -32,7 +33,11 @@ class Scorer(nn.Module):
     """Starts as the model's stock forward pass; `enable_fast_paths` turns on each one that proves equal to it."""
 
     def __init__(
-        self, model: Any, chat: ChatFormat, autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
+        self,
+        model: Any,
+        chat: ChatFormat,
+        autocast: Callable[[], AbstractContextManager[Any]] = nullcontext,
+        router_weight: float | Literal["model"] = 0.0,
     ) -> None:
         super().__init__()
         self.model, self.chat, self.autocast = model, chat, autocast
@@ -42,8 +47,10 @@ class Scorer(nn.Module):
         self.device = base.device
         self._stock_attention = base.config._attn_implementation
         self._balance = getattr(sys.modules[type(base).__module__], "load_balancing_loss_func", None)
-        has_router = self._balance is not None and hasattr(base, "num_experts_per_tok")
-        self.aux_weight: float = getattr(base, "router_aux_loss_coef", 0.0) if has_router else 0.0
+        self.can_balance = self._balance is not None and hasattr(base, "num_experts_per_tok")
+        weight = getattr(base, "router_aux_loss_coef", 0.0) if router_weight == "model" else router_weight
+        self.aux_weight: float = weight if self.can_balance else 0.0
+        self._rope_switch = rope_switch(base.config)
         self._dropouts = [module.lora_dropout for module in model.modules() if isinstance(module, LoraLayer)]
 
     def use_head(self, head: Head | None) -> None:
@@ -74,16 +81,25 @@ class Scorer(nn.Module):
         if not batch:
             zero = 0 * torch.stack([w.view(-1)[0] for w in self.parameters() if w.requires_grad]).sum()[None]
             return Scores(zero, zero.detach(), zero.detach())
+        score, groups = self._shared if self.layout is SHARED else self._padded, self._passes(batch)
         with self.autocast():
-            if self.layout is SHARED:
-                return self._shared(batch)
-            if any(tokens.pictures for tokens in batch):  # Pixels of different shapes do not stack.
-                each = [self._padded([tokens]) for tokens in batch]
-                return Scores(*(torch.cat(field) for field in zip(*each, strict=True)))
-            return self._padded(batch)
+            parts = [score([batch[place] for place in group]) for group in groups]
+        if len(parts) == 1:
+            return parts[0]
+        order = as_tensor(np.argsort(np.concatenate(groups)), self.device)
+        return Scores(*(torch.cat(field)[order] for field in zip(*parts, strict=True)))
+
+    def _passes(self, batch: Sequence[Tokens]) -> list[list[int]]:
+        """The places of the sequences that can share a forward pass."""
+        places = range(len(batch))
+        if any(tokens.pictures for tokens in batch):  # Pixels of different shapes do not stack.
+            return [[place] for place in places]
+        is_long = [len(tokens) > (self._rope_switch or len(tokens)) for tokens in batch]
+        return [[place for place in places if is_long[place] == side] for side in sorted(set(is_long))]
 
     def _shared(self, batch: Sequence[Tokens]) -> Scores:
-        packed = pack(batch, self.device, feed_last=bool(self.aux_weight))
+        # The last token counts toward the routers' loads, and toward the length at which the frequencies switch.
+        packed = pack(batch, self.device, feed_last=bool(self.aux_weight or self._rope_switch))
         inputs = {"input_ids": packed.ids, "position_ids": packed.positions, "tree": packed.tree}
         # Without a mask, transformers would read the positions as separate sequences.
         inputs["attention_mask"] = torch.ones_like(packed.ids)

@@ -9,6 +9,7 @@ from llm_studio.encoding.tokens import Tokens, as_ids
 from llm_studio.errors import InputError
 from llm_studio.explanations import is_out_of_memory
 from llm_studio.models.adapters import unwrapped
+from llm_studio.models.parts import is_expert
 from llm_studio.scoring.fast_paths import FAST_PATHS, SHARED_PROMPTS, FastPath
 from llm_studio.scoring.layouts import PADDED, SHARED
 from llm_studio.scoring.packing import sort_key
@@ -82,7 +83,8 @@ def _leaks(scorer: Scorer, batch: list[Tokens], before: Tensor) -> bool:
     if getattr(unwrapped(scorer.model), "is_loaded_in_8bit", False):
         limit = 0.25  # 8-bit layers pick their outliers over the whole row.
     else:
-        limit = 0.05 if scorer.aux_weight else 1e-3  # Experts round by how many tokens they get.
+        has_experts = any(is_expert(name) for name, _ in scorer.model.named_parameters())
+        limit = 0.05 if has_experts else 1e-3  # Experts round by how many tokens they get.
     index = min((0, 1), key=lambda index: sort_key(batch[index].ids))
     answer = batch[index].answer.copy()
     answer[1] = batch[index].prompt[0]

@@ -77,5 +77,4 @@ def figures(
     if aux_weight:
         balance = [table[tokens.digest].aux for tokens in sequences_of(units, trained)]
         found["aux_loss"] = sum(balance) / len(balance)
-        found["loss"] += aux_weight * found["aux_loss"]
     return found

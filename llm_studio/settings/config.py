@@ -6,16 +6,37 @@ from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import yaml
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
 from llm_studio.settings.answers import AnswerSettings, GenerationSettings, JudgeSettings
 from llm_studio.settings.section import Section, setting
 
 HUB_PREFIX = "hf://"
-PATH_KEYS = (("data", "train"), ("data", "validation"), ("model", "adapter"), ("model", "name"))
+PATH_KEYS = (
+    "data.train",
+    "data.validation",
+    "model.adapter",
+    "model.name",
+    "model.chat_template",
+    "objective.reference",
+)
+BUILT_IN_TEMPLATES = ("plain", "continue")
+SET_A_TEMPLATE = f"Set model.chat_template to a Jinja file, or to {' or '.join(BUILT_IN_TEMPLATES)}."
 # A run's config.yaml lists every setting of its day. One that it lacks had, in effect, the value here.
-EARLIER_DEFAULTS = {"evaluation.max_examples": 0, "training.warmup_fraction": 0.0}
+EARLIER_DEFAULTS = {
+    "evaluation.max_examples": 0,
+    "training.warmup_fraction": 0.0,
+    "training.router_loss_weight": "model",
+}
 SMALL_MODEL, LARGE_MODEL = 150e6, 8e9  # In parameters: the sizes for which an objective states its learning rate.
+
+
+def _as_switch(value: Any) -> Any:
+    """YAML reads a bare on or off as a boolean."""
+    return ("on" if value else "off") if isinstance(value, bool) else value
+
+
+ThinkingSetting = Annotated[Literal["auto", "on", "off"], BeforeValidator(_as_switch)]
 
 
 class ModelSettings(Section):
@@ -26,6 +47,14 @@ class ModelSettings(Section):
     )
     quantization: Literal["none", "nf4", "int8"] = setting(
         "none", "Quantization", "Hold the frozen weights in 4 or 8 bits (QLoRA), so that a larger model fits."
+    )
+    thinking: ThinkingSetting = setting(
+        "auto", "Thinking", "Whether it reasons before it answers. Auto: as most of the data's answers do."
+    )
+    chat_template: str | None = setting(
+        None,
+        "Chat template",
+        "A Jinja file; plain ('User: / Assistant:'); or continue (no roles at all). Blank: the model's own.",
     )
     split_images: bool = setting(
         False, "Split images", "Let a SmolVLM or Idefics processor cut images into tiles: sharper, but far slower."
@@ -87,6 +116,11 @@ def _nll_weight(default: float) -> Any:
     return setting(default, "NLL weight", "How much to also imitate the chosen answer, which keeps it likely.", ge=0)
 
 
+def _reference() -> Any:
+    about = "The model to stay near: a Hub name, or the folder of a model, an adapter or a run."
+    return setting(None, "Reference model", f"{about} Blank: the starting model.")
+
+
 _STAY_CLOSE = "Higher keeps the model closer to where it started."
 
 
@@ -129,6 +163,7 @@ class DPO(Smoothed):
     beta: float = _beta(0.1, _STAY_CLOSE)
     loss: Literal["sigmoid", "hinge"] = setting("sigmoid", "Loss", "Hinge stops pushing a pair once it is learnt.")
     alpha: float = _nll_weight(0.0)
+    reference: str | None = _reference()
 
 
 class IPO(Objective):
@@ -136,6 +171,7 @@ class IPO(Objective):
     advice = "Choose it when DPO overfits: it aims for a fixed margin per token, rather than an ever larger one."
     name: Literal["ipo"] = "ipo"
     beta: float = _beta(0.1, "The margin aimed for is 1 / (2 beta) per token, so higher changes the model less.")
+    reference: str | None = _reference()
 
 
 class CPO(Smoothed):
@@ -172,6 +208,7 @@ class KTO(Objective):
     beta: float = _beta(0.1, _STAY_CLOSE)
     desirable_weight: float = setting(1.0, "Weight of good answers", "Raise it when good answers are few.", gt=0)
     undesirable_weight: float = setting(1.0, "Weight of bad answers", "Raise it when bad answers are few.", gt=0)
+    reference: str | None = _reference()
 
 
 class SFT(Objective):
@@ -196,6 +233,15 @@ class LoraSettings(Section):
     targets: list[str] = setting([], "LoRA targets", "Layers to adapt, such as q_proj. Blank: every linear layer.")
     rslora: bool = setting(False, "rsLoRA", "Scale by alpha / sqrt(rank), which suits high ranks.")
     dora: bool = setting(False, "DoRA", "Also learn each weight's magnitude. Slower; can help at low ranks.")
+    experts: bool = setting(
+        False, "Adapt the experts", "For a mixture of experts: adapt each expert too, which makes a far larger adapter."
+    )
+
+    @model_validator(mode="after")
+    def _experts_take_plain_lora(self) -> Self:
+        if self.experts and (self.dropout or self.dora):
+            raise ValueError("peft adapts experts with neither dropout nor DoRA. Turn those off, or lora.experts")
+        return self
 
 
 class TrainingSettings(Section):
@@ -209,6 +255,11 @@ class TrainingSettings(Section):
     warmup_fraction: float = setting(0.1, "Warm-up share", "The share of steps over which the rate rises.", ge=0, lt=1)
     optimizer: Literal["adamw", "adamw_8bit"] = setting("adamw", "Optimizer", "The 8-bit form uses less memory.")
     weight_decay: float = setting(0.0, "Weight decay", "Pulls trained matrices toward zero.", ge=0)
+    router_loss_weight: NonNegativeFloat | Literal["model"] = setting(
+        0.001,
+        "Router loss weight",
+        "For a mixture of experts: how much to keep their loads even. 'model': its config's.",
+    )
     max_grad_norm: float = setting(1.0, "Gradient clipping", "The largest gradient norm. 0: no clipping.", ge=0)
     group_by_prompt: bool = setting(
         True,
@@ -310,6 +361,10 @@ class Config(Section):
         if self.needs_answers and not (holds_out and self.evaluation.prompts):
             raise ValueError("A judge and harness tasks need held-out data, and evaluation.prompts above 0")
         return self
+
+    @property
+    def reference(self) -> str | None:
+        return getattr(self.objective, "reference", None)
 
     @property
     def needs_answers(self) -> bool:

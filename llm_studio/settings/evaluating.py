@@ -3,7 +3,7 @@
 from typing import Literal
 
 from llm_studio.settings.answers import AnswerSettings, GenerationSettings, JudgeSettings
-from llm_studio.settings.config import DeviceSettings, ReadingSettings
+from llm_studio.settings.config import DeviceSettings, ReadingSettings, ThinkingSetting
 from llm_studio.settings.section import Section, setting
 
 
@@ -11,6 +11,10 @@ class PlainModelSettings(Section):
     """For a Hub model or a model folder. A run brings its own."""
 
     quantization: Literal["none", "nf4", "int8"] = setting("none", "Quantization", "For a model that is not a run.")
+    thinking: ThinkingSetting = setting(
+        "auto", "Thinking", "For a model that is not a run. Auto: as its template says."
+    )
+    chat_template: str | None = setting(None, "Chat template", "For a model that is not a run. Blank: its own.")
     trust_remote_code: bool = setting(False, "Run the model's own code", "For a model that is not a run.")
 
 

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from llm_studio.errors import InputError
 from llm_studio.settings.answers import JudgeSettings, is_task_file
 from llm_studio.settings.config import (
+    BUILT_IN_TEMPLATES,
     HUB_PREFIX,
     OBJECTIVES,
     PATH_KEYS,
@@ -121,12 +122,14 @@ def _parse_yaml(text: str, what: str) -> Any:
 def _absolute(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     sections = {name: section for name, section in values.items() if isinstance(section, dict)}
     is_local = sections.get("judge", {}).get("kind") in ("model", "reward_model")
-    for section, key in (*PATH_KEYS, *[("judge", "model")] * is_local):
+    for section, key in (dotted.split(".") for dotted in (*PATH_KEYS, *["judge.model"] * is_local)):
         value = sections.get(section, {}).get(key)
         if not isinstance(value, str | Path) or not value or str(value).startswith(HUB_PREFIX):
             continue
+        if key == "chat_template" and value in BUILT_IN_TEMPLATES:
+            continue
         path = folder / Path(value).expanduser()
-        may_be_on_the_hub = key in ("name", "model") and isinstance(value, str)
+        may_be_on_the_hub = key in ("name", "model", "reference") and isinstance(value, str)
         if not may_be_on_the_hub or str(value).startswith((".", "/", "~")) or path.is_dir():
             values[section][key] = str(path.resolve())
     if isinstance(tasks := sections.get("evaluation", {}).get("tasks"), list):

@@ -9,11 +9,9 @@ from sqlalchemy.orm import Session
 from llm_studio.data.dataset_folder import DatasetFolder
 from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.record import Record
-from llm_studio.records.run_folder import RunFolder
+from llm_studio.records.run_folder import ENTRY_FILE, RunFolder
 from llm_studio.records.specs import JOB_FILE, SPECS, AnySpec, JobEntry
 from llm_studio.store.tables import Base, DatasetRow, ExperimentRow, JobRow, now
-
-ENTRY_FILE = "entry.json"
 
 
 class DatasetEntry(Record):

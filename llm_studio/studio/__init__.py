@@ -19,6 +19,7 @@ from llm_studio.studio.experiments import Experiments
 from llm_studio.studio.exports import Exports
 from llm_studio.studio.jobs import Jobs
 from llm_studio.studio.keys import Keys
+from llm_studio.studio.models import Models
 from llm_studio.studio.preferences import Preferences
 from llm_studio.studio.results import Results
 from llm_studio.studio.submissions import Submissions
@@ -59,6 +60,7 @@ class ServedStudio(Studio):
         self.gpus = dispatcher.supervisor.gpus = gpus
         self.submissions = self._submissions
         self.evaluation_queue = self._evaluation_queue
+        self.models = Models(workspace)
         self.uploads = Uploads(workspace)
         self.chats = Chats(workspace, dispatcher)
         self.votes = Votes(workspace, self.experiments, self.datasets)

@@ -1,11 +1,8 @@
 """Importing, auditing and fixing datasets. A fix never changes a dataset: it makes a new version."""
 
 import builtins
-import subprocess
-import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import select
@@ -17,13 +14,13 @@ from llm_studio.data.findings import KINDS
 from llm_studio.data.progress import announce
 from llm_studio.data.readers.sources import Source
 from llm_studio.errors import InputError, RunError
-from llm_studio.files import read_json, write_json
 from llm_studio.folders import remove_folder
 from llm_studio.jobs import processes
 from llm_studio.models.description import describe_model
 from llm_studio.models.ref import ModelRef
 from llm_studio.settings.config import LengthSettings, ReadingSettings
 from llm_studio.settings.loading import model_settings, validated
+from llm_studio.side_process import call_aside
 from llm_studio.store.dataset_store import DatasetStore, default_name
 from llm_studio.store.names import MAX_NAME, checked_name
 from llm_studio.store.tables import ACTIVE, DatasetRow, ExperimentRow, fetch
@@ -104,16 +101,11 @@ class Datasets:
             "model": ref.model_dump(),
             "limits": validated(LengthSettings, limits).model_dump(),
         }
-        with tempfile.TemporaryDirectory() as folder:
-            write_json(Path(folder, "request.json"), request, durable=False)
-            command = processes.module_command("llm_studio.encoding.preview", Path(folder, "request.json"))
-            subprocess.run(command, env=processes.environment(self._workspace), capture_output=True, check=False)
-            reply = read_json(Path(folder, "reply.json"))
-        if reply is None:
-            raise RunError("The process that tokenises the data ended early, perhaps for lack of memory.")
-        if "error" in reply:
-            raise InputError(reply["error"])
-        return reply
+        try:
+            environment = processes.environment(self._workspace)
+            return call_aside("llm_studio.encoding.preview", request, "tokenises the data", environment)
+        except RunError as error:
+            raise InputError(str(error)) from None
 
     def export(self, dataset_id: int, format: str = "jsonl") -> bytes:
         """The cleaned training examples, as `jsonl` or `xlsx`."""

@@ -2,12 +2,14 @@
 
 import builtins
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
 from llm_studio.errors import InputError, MissingError
+from llm_studio.export.card import refresh_cards
 from llm_studio.jobs.dispatch import Dispatcher
 from llm_studio.settings import sweeps
 from llm_studio.settings.config import DATASET_KEYS, objectives_for, with_values
@@ -85,7 +87,7 @@ class Experiments:
         values, tuned = self.config(experiment_id), run.tuned_model()
         start = {"model.adapter": tuned.adapter, "model.revision": tuned.revision}
         if not tuned.adapter:
-            start["model.name"] = tuned.base
+            start |= {"model.name": tuned.base, "model.chat_template": None}  # Its folder has the template.
         objective = {"name": objectives_for(run.facts().data_kind or "pairs")[0]}
         return with_values(values, {**start, "objective": objective, "training.learning_rate": None})
 
@@ -119,6 +121,8 @@ class Experiments:
             row = fetch(session, ExperimentRow, experiment_id)
             row.name = checked_name(name)
             self._workspace.save_entry(row)
+        with suppress(InputError):  # One whose files are missing can be renamed too.
+            refresh_cards(self._workspace.run(experiment_id))
         return self.get(experiment_id)
 
     def delete(self, experiment_id: int) -> None:

@@ -12,6 +12,8 @@ from llm_studio.errors import InputError, RunError
 from llm_studio.export import archive
 from llm_studio.export.formats import FORMATS, TRAINED, is_to_be_made, verified_folder
 from llm_studio.export.hub import NEEDS_TOKEN
+from llm_studio.export.upkeep import bring_up_to_date
+from llm_studio.jobs import processes
 from llm_studio.jobs.dispatch import NOT_ENDED, Dispatcher
 from llm_studio.records.progress import PHASES
 from llm_studio.records.specs import AnySpec, ExportSpec, Needs, PushSpec
@@ -76,7 +78,8 @@ class Exports:
     def _folder(self, experiment_id: int, format: str) -> Path:
         if self._training(experiment_id).status in ACTIVE:
             raise InputError(NOT_ENDED)
-        return verified_folder(self._workspace.run(experiment_id), format)
+        bring_up_to_date(run := self._workspace.run(experiment_id), processes.environment(self._workspace))
+        return verified_folder(run, format)
 
     def _start(self, spec: AnySpec, experiment_id: int, wait: bool) -> int:
         job = self._dispatcher.start(spec, experiment_id)

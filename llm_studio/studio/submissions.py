@@ -13,10 +13,12 @@ from llm_studio.data.dataset_folder import Recipe
 from llm_studio.data.examples import Example
 from llm_studio.data.split import split_examples
 from llm_studio.errors import InputError
+from llm_studio.jobs import processes
 from llm_studio.jobs.dispatch import Dispatcher
 from llm_studio.judges.checks import check_judge
 from llm_studio.models.description import describe_model
 from llm_studio.models.ref import ModelRef
+from llm_studio.records.lineage import trace
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.records.specs import Needs, TrainSpec
 from llm_studio.settings import sweeps
@@ -28,6 +30,7 @@ from llm_studio.store.tables import DatasetRow, ExperimentRow, JobRow, fetch
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.descriptions import Dataset, describe_dataset
 from llm_studio.training import preflight
+from llm_studio.training.survey import survey_model
 from llm_studio.wording import listed
 
 DatasetChoice = Dataset | int | None
@@ -70,7 +73,9 @@ class Submissions:
         files = {"train": stored.TRAIN, "validation": data.validation and stored.VALIDATION}  # `queue` adds the folder.
         values["data"] = {key: value for key, value in given.items() if key not in DATASET_KEYS} | files
         gpus, title, token = self._supervisor.gpus(), data.title[:120], self._workspace.secret("hub_token")
-        configs, warnings, models, splits = [], [], {}, {}
+        home, environment = self._workspace.home, processes.environment(self._workspace)
+        images = any(example.images for example in data.examples)
+        configs, warnings, models, surveys, splits = [], [], {}, {}, {}
         for each, label in sweeps.expand(values, grid):
             config = preflight.with_adapter_settings(load_config(each))
             preflight.check_extras(config)
@@ -79,10 +84,15 @@ class Submissions:
                 models[model] = describe_model(model, token)[0]
             if (split := config.data.model_dump_json()) not in splits:
                 splits[split] = split_examples(data.examples, data.validation, config.data)
-            warnings += preflight.check_model(config, models[model], gpus)
-            warnings += preflight.check_data(config, splits[split], models[model])
+            preflight.check_description(config, models[model])
+            about_data = preflight.check_data(config, splits[split], models[model])
+            if model not in surveys:
+                surveys[model] = survey_model(model, images=images, home=home, environment=environment)
+            warnings += preflight.check_model(config, models[model], surveys[model], gpus) + about_data
+            if config.reference:
+                preflight.reference_model(config, home, token)
             warnings += check_judge(config.judge, token)
-            config = preflight.with_learning_rate(config, models[model])
+            config = preflight.with_learning_rate(config, surveys[model].parameters)
             name = config.name or (title if "objective.name" in grid else f"{config.objective.label} on {title}")
             name = checked_name((f"{name}: {label}" if label else name)[:MAX_NAME])
             configs.append(config.model_copy(update={"name": name}))
@@ -126,6 +136,7 @@ class Submissions:
         weights = {key: self._own_copy(config, key, run) for key in ("name", "adapter")}
         own = {"data": config.data.model_copy(update=files), "model": config.model.model_copy(update=weights)}
         run.write_config(config.model_copy(update=own), self._workspace.home)
+        run.record(lineage=trace(config.model, run))
         spec, job_id = TrainSpec(needs=Needs.of(config.hardware)), self._workspace.new_id(session, JobRow)
         row = ExperimentRow(
             id=experiment_id,

@@ -1,20 +1,16 @@
 """An experiment from end to end, in one run folder."""
 
-import torch
-
-from llm_studio.export.verify import make_probe
-from llm_studio.export.weights import save_weights, verify_weights
+from llm_studio.export.verify import verify
+from llm_studio.export.weights import save_weights
 from llm_studio.models.runtime import Runtime, start_runtime
 from llm_studio.records.progress import Outcome
 from llm_studio.records.run_folder import RunFolder
-from llm_studio.records.verification import Probe
-from llm_studio.scoring.scorer import Scorer
 from llm_studio.settings.config import Config
 from llm_studio.training.assembly import assemble
 from llm_studio.training.ending import conclude_run
 from llm_studio.training.journal import Journal, tracking_options
 from llm_studio.training.prepare import Prepared, prepare
-from llm_studio.training.step import require_finite
+from llm_studio.training.probes import make_probes
 
 
 def run_experiment(config: Config, run: RunFolder) -> Outcome:
@@ -27,7 +23,7 @@ def run_experiment(config: Config, run: RunFolder) -> Outcome:
     if saved:
         journal.progress("verifying")
         runtime.accelerator.free_memory()  # The trained model must be gone before its export is loaded.
-        verify_weights(run, runtime.device)
+        verify(run, run.require_weights(), runtime.device)
         if outcome.status == "finished" and data.questions and run.report():
             return conclude_run(config, run, data.questions, outcome)
     return outcome
@@ -43,15 +39,5 @@ def _train(config: Config, data: Prepared, runtime: Runtime, journal: Journal) -
     journal.progress("saving")
     scorer = loop.stepper.scorer
     steps = loop.at.best["step"] if loop.at.best and outcome.status == "finished" else loop.at.step
-    save_weights(journal.run, scorer.model, data.encoder.chat, steps, _probes(data, scorer))
+    save_weights(journal.run, data.source, scorer.model, data.encoder.chat, steps, make_probes(data, scorer))
     return outcome, True
-
-
-@torch.no_grad()
-def _probes(data: Prepared, scorer: Scorer) -> list[Probe]:
-    probes = []
-    for example, encoded in data.probes:
-        score = scorer([encoded.sides[0]]).logp.item()
-        require_finite({"score": score}, "in the last step")
-        probes.append(make_probe(data.encoder, example, encoded.sides[0], score))
-    return probes

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from llm_studio.encoding.tokens import Tokens
 from llm_studio.evaluation.report import build_report, with_statuses
 from llm_studio.generation.sampling import Sampling
 from llm_studio.records.results import HeldOutResult
@@ -16,33 +17,44 @@ from llm_studio.training.samples import Samples
 from llm_studio.training.step import require_finite
 
 
+def held_out_sequences(data: Prepared) -> list[Tokens]:
+    if not data.held_out_units:
+        return []
+    return [side for example in data.validation for side in example.sides] + sequences_of(data.held_out_units, scored)
+
+
 class HeldOut:
     def __init__(
-        self, config: Config, engine: Engine, journal: Journal, data: Prepared, conditions: Sequence[object]
+        self,
+        config: Config,
+        engine: Engine,
+        journal: Journal,
+        data: Prepared,
+        conditions: Sequence[object],
+        start: ScoreTable,
     ) -> None:
-        self.config, self.engine, self.journal = config, engine, journal
-        self.examples, self.units = data.validation, data.held_out_units
+        """The report compares with the `start`, whichever model the objective has as its reference."""
+        self.config, self.engine, self.journal, self.start = config, engine, journal, start
+        self.examples, self.units, self.sequences = data.validation, data.held_out_units, held_out_sequences(data)
         sampling = Sampling(max_tokens=config.evaluation.sample_tokens)
         self.samples = Samples(engine.scorer, journal, data, sampling, conditions)
-        self.sequences = [side for example in self.examples for side in example.sides]
-        self.sequences += sequences_of(self.units, scored)
 
     def scores(self) -> ScoreTable:
         return self.engine.score_all(self.sequences)
 
     def evaluate(self, step: int, reference: ScoreTable) -> tuple[float, ScoreTable]:
-        """The held-out loss and the scores. Before step 1 the model is the reference, so nothing is scored again."""
+        """The held-out loss and the scores. Before step 1 the model is the start, so nothing is scored again."""
         self.journal.progress("evaluating")
-        table = self.scores() if step else {t.digest: reference[t.digest] for t in self.sequences}
+        table = self.scores() if step else {t.digest: self.start[t.digest] for t in self.sequences}
         found = figures(self.config.objective, self.units, table, reference, self.engine.scorer.aux_weight)
         require_finite(found, f"in the evaluation after step {step}")
         self.journal.metrics(step, "validation", found)
         self.samples.write(step)
         if step:
-            self.report(step, table, reference, picked=False)
+            self.report(step, table, picked=False)
         return found["loss"], table
 
-    def report(self, step: int, table: ScoreTable, reference: ScoreTable, *, picked: bool) -> None:
+    def report(self, step: int, table: ScoreTable, *, picked: bool) -> None:
         if not self.journal.writes:
             return
         results = [
@@ -52,7 +64,7 @@ class HeldOut:
                 prompt=example.prompt_key,
                 label=example.label,
                 tokens=[len(side.answer) for side in example.sides],
-                before=[reference[side.digest].logp for side in example.sides],
+                before=[self.start[side.digest].logp for side in example.sides],
                 after=[table[side.digest].logp for side in example.sides],
             )
             for example in self.examples

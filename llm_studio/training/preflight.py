@@ -5,23 +5,29 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import psutil
-
+from llm_studio.comparing.choices import choose
 from llm_studio.comparing.harness import check_tasks
 from llm_studio.data.examples import KIND_NAMES, Example, kind_of
 from llm_studio.data.split import MIN_PROMPTS, Split
 from llm_studio.errors import InputError
 from llm_studio.files import read_json
-from llm_studio.models.hardware import GIB, Gpu, has_mps
+from llm_studio.models.hardware import Gpu, has_mps
+from llm_studio.models.quantization import require_trainable
+from llm_studio.models.ref import ModelRef
+from llm_studio.records.evaluation_folder import LocalModel
+from llm_studio.records.survey import ModelSurvey
 from llm_studio.settings.config import (
+    BUILT_IN_TEMPLATES,
     KTO,
-    LARGE_MODEL,
     OBJECTIVES,
+    SET_A_TEMPLATE,
     Config,
     DataSettings,
     LoraSettings,
     objectives_for,
 )
+from llm_studio.settings.evaluating import PlainModelSettings
+from llm_studio.training.fit import fit
 from llm_studio.wording import counted, listed
 
 TRACKER_MODULES = {"tensorboard": "tensorboard", "wandb": "wandb", "comet": "comet_ml", "mlflow": "mlflow"}
@@ -38,6 +44,7 @@ def with_adapter_settings(config: Config) -> Config:
     if config.lora is None:
         return config
     own = {name: saved.get(key, False) for name, key in _ADAPTER_KEYS.items()}
+    own["experts"] = any("experts" in name for name in saved.get("target_parameters") or ())
     targets = saved["target_modules"]
     if config.lora.targets and isinstance(targets, list):
         own["targets"] = sorted({target.rsplit(".", 1)[-1] for target in targets})
@@ -51,9 +58,8 @@ def with_adapter_settings(config: Config) -> Config:
     return config.model_copy(update={"lora": LoraSettings(**{**config.lora.model_dump(), **own})})
 
 
-def with_learning_rate(config: Config, description: dict[str, Any]) -> Config:
-    """A blank rate follows the model's size. One whose size cannot be told gets the careful rate of a large one."""
-    size = sum(_parameters(description)) or LARGE_MODEL
+def with_learning_rate(config: Config, size: float) -> Config:
+    """A blank rate follows the model's size, in parameters."""
     rate = config.training.learning_rate or config.objective.default_rate(lora=config.lora is not None, parameters=size)
     return config.model_copy(update={"training": config.training.model_copy(update={"learning_rate": rate})})
 
@@ -80,48 +86,39 @@ def check_devices(config: Config, gpus: Sequence[Gpu]) -> None:
         )
 
 
-def check_model(config: Config, description: dict[str, Any], gpus: Sequence[Gpu]) -> list[str]:
-    """Refuse what cannot work, and return warnings."""
+def check_description(config: Config, description: dict[str, Any]) -> None:
+    """Refuse what the model's config.json shows cannot work."""
     name = config.model.name
     architectures = description.get("architectures") or []
     if architectures and all(kind.endswith(("MaskedLM", "Classification", "BertModel")) for kind in architectures):
         raise InputError(f"{name} is a {architectures[0]}, which does not write text. Choose a generative model.")
     if config.hardware.layout == "shared" and description.get("is_encoder_decoder"):
         raise InputError("The shared layout does not suit encoder-decoders. Set hardware.layout to auto.")
-    warnings = []
+    if (template := config.model.chat_template) not in (None, *BUILT_IN_TEMPLATES) and not Path(template).is_file():
+        raise InputError(f"There is no chat template {template}. {SET_A_TEMPLATE}")
+    require_trainable(ModelRef.of(config.model), description, lora=config.lora is not None)
+
+
+def check_model(config: Config, description: dict[str, Any], survey: ModelSurvey, gpus: Sequence[Gpu]) -> list[str]:
+    """Refuse what cannot work, and return warnings."""
+    name, warnings = config.model.name, []
+    if config.lora and config.lora.experts and not survey.in_experts:
+        raise InputError(f"{name} is no mixture of experts. Turn lora.experts off.")
     if description.get("auto_map") and not config.model.trust_remote_code:
-        warnings.append(f"{name} ships code of its own, which is off. It loads only if transformers knows its kind.")
-    on_gpu = gpus and config.hardware.device != "cpu"
-    memory = min(gpu.memory for gpu in gpus) if on_gpu else psutil.virtual_memory().total
-    half = config.hardware.precision in ("bf16", "fp16") or (on_gpu and config.hardware.precision == "auto")
-    # Training all weights holds fp32 weights, gradients and two moments.
-    size = {"nf4": 0.6, "int8": 1.1}.get(config.model.quantization, 2 if half else 4) if config.lora else 16
-    dense, experts = _parameters(description)
-    expert_size = size
-    if experts and config.model.quantization != "none":
-        expert_size = 2 if half else 4
+        warnings.append(f"{name} ships code of its own, which is off. The code of transformers is used instead.")
+    if config.model.quantization != "none" and survey.in_experts > survey.quantizable:
         warnings.append(f"bitsandbytes does not quantize the experts of {name}, so quantization saves little memory.")
-    if (needed := size * dense + expert_size * experts) > 0.9 * memory:
-        warnings.append(
-            f"The weights alone need about {needed / GIB:.0f} GiB, and the device has {memory / GIB:.0f} GiB. "
-            "Use LoRA with nf4 quantization, or a smaller model."
-        )
+    if not (found := fit(config, survey, description, gpus)).fits:
+        warnings.append(found.words)
     return warnings
 
 
-def _parameters(description: dict[str, Any]) -> tuple[float, float]:
-    """Those outside and inside experts. An estimate from the layer sizes, which costs no download."""
-    text = description.get("text_config") or description
-
-    def size(*keys: str) -> int:
-        return next((text[key] for key in keys if isinstance(text.get(key), int)), 0)
-
-    width = size("hidden_size", "n_embd", "d_model")
-    inner = size("moe_intermediate_size", "intermediate_size", "d_ff") or 8 * width / 3
-    experts = size("num_local_experts", "num_experts", "n_routed_experts")
-    layers = size("num_hidden_layers", "n_layer", "num_layers") + size("num_decoder_layers")
-    feed_forward, rest = layers * 3 * width * inner, layers * 3 * width**2 + width * size("vocab_size")
-    return (rest, feed_forward * experts) if experts else (rest + feed_forward, 0)
+def reference_model(config: Config, home: Path, token: str | None = None) -> LocalModel:
+    """The one that objective.reference names. A plain model is quantized as the start is."""
+    plain = PlainModelSettings(**config.model.model_dump(include={"quantization", "trust_remote_code"}))
+    if not isinstance(model := choose(str(config.reference), home, plain, token).model, LocalModel):
+        raise InputError("An endpoint gives no likelihoods. Set objective.reference to a model on this machine.")
+    return model
 
 
 def check_data(config: Config, split: Split, description: dict[str, Any]) -> list[str]:

@@ -21,6 +21,7 @@ from llm_studio.models.identity import identity
 from llm_studio.models.pretrained import Pretrained
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.answers import Question
+from llm_studio.records.lineage import trace
 from llm_studio.scoring.units import Unit
 from llm_studio.settings.config import Config
 from llm_studio.training.journal import Journal
@@ -51,6 +52,7 @@ def prepare(config: Config, journal: Journal) -> Prepared:
     earlier = journal.run.facts()
     # A resumed run keeps the revision that it began with, even if the Hub has moved on.
     model = ModelRef.of(config.model).with_changes(revision=earlier.revision or config.model.revision)
+    model = model.with_changes(kind=earlier.model_kind, earlier_rules=earlier.has_earlier_rules)
     description, folder = describe_model(model)
     if not Path(model.base).is_dir():
         model = model.with_changes(revision=folder.name)
@@ -81,6 +83,7 @@ def prepare(config: Config, journal: Journal) -> Prepared:
         revision=model.revision,
         date=encoder.chat.today.isoformat(),
         model_kind=source.kind,
+        lineage=trace(config.model, journal.run) if earlier.lineage is None else earlier.lineage,
         data_kind=kind_of(split.train[0]),
         train_examples=len(split.train) - encoding.set_aside(),
         used_examples=len({unit.key for unit in plan.used_units()}) if is_partial else None,

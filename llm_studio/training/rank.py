@@ -12,6 +12,7 @@ import psutil
 from llm_studio.errors import InputError, RunError
 from llm_studio.records.job_log import job_log
 from llm_studio.records.run_folder import RunFolder
+from llm_studio.side_process import start_quickly
 from llm_studio.training.launch import LAUNCHER, run_rank
 
 
@@ -39,6 +40,7 @@ def _watch_launcher() -> None:
 
 
 if __name__ == "__main__":
+    start_quickly()
     try:
         main(RunFolder(Path(sys.argv[1])))
     except (InputError, RunError):

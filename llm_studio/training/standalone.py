@@ -12,16 +12,19 @@ from llm_studio.models.hardware import find_gpus
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.job_log import job_log, log
 from llm_studio.records.run_folder import RunFolder
+from llm_studio.records.survey import ModelSurvey
 from llm_studio.settings.config import EARLIER_DEFAULTS, Config, flattened, with_values
 from llm_studio.settings.loading import ConfigSource, config_values, load_config
 from llm_studio.training.launch import launch, run_rank
 from llm_studio.training.preflight import (
+    check_description,
     check_devices,
     check_extras,
     check_model,
     with_adapter_settings,
     with_learning_rate,
 )
+from llm_studio.training.survey import survey_model
 from llm_studio.wording import listed
 
 # These may differ when a run is resumed: they do not change what is learnt.
@@ -46,7 +49,9 @@ def train(config: ConfigSource, folder: str | Path, *, resume: bool = False) -> 
     settings = with_adapter_settings(load_config(_with_stored_defaults(config, run) if resume else config))
     check_extras(settings)
     description, _ = describe_model(ModelRef.of(settings.model))
-    settings = with_learning_rate(settings, description)
+    check_description(settings, description)
+    survey = survey_model(ModelRef.of(settings.model))
+    settings = with_learning_rate(settings, survey.parameters)
     in_torchrun = "RANK" in os.environ
     launched = ("1", os.environ.get("WORLD_SIZE"), os.environ.get("LOCAL_WORLD_SIZE"))
     if in_torchrun and (settings.hardware.gpus or str(settings.hardware.processes) not in launched):
@@ -54,16 +59,18 @@ def train(config: ConfigSource, folder: str | Path, *, resume: bool = False) -> 
     if in_torchrun and os.environ["RANK"] != "0":
         run_rank(settings, run)
     else:
-        _lead(settings, description, run, resume=resume, in_torchrun=in_torchrun)
+        _lead(settings, description, survey, run, resume=resume, in_torchrun=in_torchrun)
     report = run.report()
     return report.plain() if report else None
 
 
-def _lead(config: Config, description: dict[str, Any], run: RunFolder, *, resume: bool, in_torchrun: bool) -> None:
+def _lead(
+    config: Config, description: dict[str, Any], survey: ModelSurvey, run: RunFolder, *, resume: bool, in_torchrun: bool
+) -> None:
     gpus = find_gpus()
     if not in_torchrun:
         check_devices(config, gpus)
-    warnings = check_model(config, description, gpus) + check_judge(config.judge)
+    warnings = check_model(config, description, survey, gpus) + check_judge(config.judge)
     _check_folder(config, run, resume)
     with run.claim():
         run.reset()

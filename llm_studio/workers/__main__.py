@@ -10,6 +10,7 @@ from llm_studio.network import limit_hub_waits_for_good
 from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.job_log import job_log
 from llm_studio.records.specs import JOB_FILE, JobEntry
+from llm_studio.side_process import start_quickly
 
 
 def main(folder: JobFolder) -> None:
@@ -22,6 +23,7 @@ def main(folder: JobFolder) -> None:
 
 
 if __name__ == "__main__":
+    start_quickly()
     try:
         main(JobFolder(Path(sys.argv[1])))
     except (InputError, RunError):

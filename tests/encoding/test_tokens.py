@@ -1,9 +1,11 @@
 import functools
+import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from llm_studio.encoding.adapting import adapt
 from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.encoder import Encoder
 from llm_studio.encoding.loading import load_encoder
@@ -25,7 +27,7 @@ class Case:
         )
         self.tokenizer.chat_template = template
         self.encoder = Encoder(ChatFormat(self.tokenizer, "decoder"), LengthSettings(**limits))
-        self.encoder.chat.adapt_to(self.examples)
+        adapt(self.encoder.chat, ModelRef(base="tiny"), self.examples)
         encoded, findings = self.encoder.encode(self.examples)
         self.sides, self.findings = encoded[0].sides if encoded else (), [finding.kind for finding in findings]
         self.prompts = [self.tokenizer.decode(side.prompt) for side in self.sides]
@@ -85,12 +87,19 @@ def test_a_template_with_no_system_role_gets_the_text_in_the_first_turn_and_the_
     assert "first user turn" in inspect(case.encoder, case.examples)["findings"][0]["detail"]
 
 
-def test_a_template_that_opens_a_thought_still_gives_the_full_rendering():
+def test_a_template_that_opens_a_thought_is_trained_from_where_inference_leaves_off():
     case = Case(
         {"prompt": "a", "chosen": "<think>hm</think>yes"}, models.CHATML + "{{ '<think>' if add_generation_prompt }}"
     )
-    assert case.prompts == ["<|start|>user\na<|end|>\n<|start|>assistant\n"] * 2
-    assert (case.answers, case.findings) == (["<think>hm</think>yes<|end|>", "no<|end|>"], ["template_mismatch"])
+    assert case.prompts == ["<|start|>user\na<|end|>\n<|start|>assistant\n<think>"] * 2
+    assert (case.answers, case.findings) == (["hm</think>yes<|end|>", "</think>no<|end|>"], ["no_reasoning"])
+
+
+def test_where_the_answer_cannot_be_moved_behind_the_prompt_the_audit_says_what_differs():
+    template = "{% for m in messages %}{{ m.role }} {{ m.content | length }}: {{ m.content }}<|end|>{% endfor %}"
+    case = Case({"prompt": "a"}, template + "{{ 'assistant says:' if add_generation_prompt }}")
+    (finding,) = inspect(case.encoder, case.examples)["findings"]
+    assert finding["kind"] == "template_mismatch" and "says:'" in finding["detail"]
 
 
 @pytest.mark.parametrize("template", [models.CHATML, NO_SYSTEM, None])
@@ -127,6 +136,7 @@ def test_the_answer_survives_a_long_prompt():
     row = {"prompt": "first " + "word " * 600 + "last"}
     end, start = (Case(row, max_length=128, truncation=keep) for keep in ("keep_end", "keep_start"))
     assert end.answers == start.answers == ["yes<|end|>", "no<|end|>"]
+    assert end.prompts[0].startswith("<|start|>user\n")
     assert end.prompts[0].endswith("last<|end|>\n<|start|>assistant\n") and "first" not in end.prompts[0]
     assert start.prompts[0].startswith("<|start|>user\nfirst") and start.prompts[0].endswith(
         "word<|end|>\n<|start|>assistant\n"
@@ -191,7 +201,12 @@ def test_any_cut_fits_keeps_one_context_and_leaves_a_prefix_of_each_answer(
         max_answer_length=answer_most,
         truncation="keep_end" if end else "keep_start",
     )
-    assert case.prompts[0] == case.prompts[1] != ""
+    frame = len(case.tokenizer.apply_chat_template([user("")], add_generation_prompt=True)["input_ids"])
+    if min(most - 1, prompt_most or most) <= frame:
+        assert (case.sides, case.findings) == ((), ["too_long"])
+        return
+    assert case.prompts[0] == case.prompts[1]
+    assert re.fullmatch(r"(<\|start\|>(user|assistant)\n[\w ]+<\|end\|>\n)+<\|start\|>assistant\n", case.prompts[0])
     for side, answer, name in zip(case.sides, case.answers, ("chosen", "rejected"), strict=True):
         assert (
             len(side) <= most

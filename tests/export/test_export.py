@@ -3,18 +3,19 @@ import re
 import shutil
 import zipfile
 from datetime import date
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from llm_studio import InputError
 from llm_studio.encoding import chat_format
-from llm_studio.export import archive, weights
+from llm_studio.export import archive
 from llm_studio.export.formats import FORMATS
+from llm_studio.export.verify import verify
 from llm_studio.files import read_lines
-from llm_studio.records.verification import describe_verification, require_verified, verification
+from llm_studio.records.verification import describe_verification, verification
 from tests.support.engine import chat_with, train
 from tests.support.models import SMOL
 from tests.support.tables import user, write_csv
@@ -42,6 +43,7 @@ def test_the_cards_snippet_answers_as_the_studios_chat_does(config, tmp_path, mo
     monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: False)
     run = train(config(changes, family), tmp_path / "run")
     zipfile.ZipFile(io.BytesIO(b"".join(archive.zip_stream(run.weights())))).extractall(tmp_path / "out")
+    (tmp_path / "out" / Path(base := run.config().model.name).name).symlink_to(base)  # The card has its name alone.
     capsys.readouterr()
     run_snippet(tmp_path / "out", monkeypatch)
     assert (
@@ -54,7 +56,7 @@ def test_the_card_has_the_method_and_results_and_keeps_names_as_text_and_folders
     card = (run.weights() / "README.md").read_text()
     assert "arXiv:2305.18290" in card and run.report().summary in card and "| lora.rank | 4 |" in card
     assert "<b>" not in card and "![" not in card
-    assert str(pairs_file.parent) not in card + (run.weights() / "training_config.yaml").read_text()
+    assert str(pairs_file.parents[1]) not in card + (run.weights() / "training_config.yaml").read_text()
 
 
 @pytest.mark.parametrize(
@@ -71,22 +73,6 @@ def test_a_merged_model_is_verified_and_serves_as_a_base_model(config, tmp_path,
     again = train(config({"model.name": str(merged(run))}), tmp_path / "again")
     expected = read_lines(run.metrics_file)[-1]["nll_loss"]
     assert read_lines(again.metrics_file)[0]["nll_loss"] == pytest.approx(expected, abs=0.02 if quantized else 1e-4)
-
-
-@pytest.mark.parametrize("damage", ["template", "weights"])
-def test_an_export_that_behaves_differently_is_not_offered(config, tmp_path, damage):
-    run = train(config(), tmp_path / "run")
-    folder = run.weights()
-    if damage == "template":
-        (folder / "chat_template.jinja").write_text("x" + (folder / "chat_template.jinja").read_text())
-    else:
-        save_file(
-            {name: 0 * w for name, w in load_file(folder / "adapter_model.safetensors").items()},
-            folder / "adapter_model.safetensors",
-        )
-    weights.verify_weights(run, CPU)
-    with pytest.raises(InputError, match="Verification failed"):
-        require_verified(folder)
 
 
 def test_a_template_that_prints_the_date_resumes_and_verifies_on_a_later_day(config, tiny, tmp_path, monkeypatch):
@@ -110,7 +96,7 @@ def test_one_word_answers_verify_in_bf16_on_a_real_model_and_a_lost_adapter_does
     file = run.weights() / "adapter_model.safetensors"
     save_file({name: 0 * weight for name, weight in load_file(file).items()}, tmp_path / "zeros")
     (tmp_path / "zeros").replace(file)
-    weights.verify_weights(run, CPU)
+    verify(run, run.weights(), CPU)
     assert not verification(run.weights()).passed
 
 

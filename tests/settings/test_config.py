@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from llm_studio import InputError
-from llm_studio.models.hardware import Gpu, suggested_models, visible
+from llm_studio.models.hardware import Gpu, visible
 from llm_studio.settings.config import OBJECTIVES, SECTIONS, with_values
 from llm_studio.settings.loading import load_config
 from llm_studio.settings.sweeps import expand
-from llm_studio.training.preflight import check_devices, check_model, with_learning_rate
+from llm_studio.training.preflight import check_devices, with_learning_rate
 
 LEAST = {"model": {"name": "owner/model"}, "data": {"train": "pairs.csv"}}
 
@@ -81,25 +81,20 @@ def test_visible_devices_are_read_as_cuda_reads_them(selection, places):
     assert visible(["GPU-aa", "GPU-bb", "GPU-cc"], selection) == places
 
 
-def test_what_the_hardware_cannot_do_is_said_beforehand():
-    card = [Gpu(0, "GPU-a", "card", 12 * 2**30)]
-    seven_billion = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "vocab_size": 32000}
-    assert "The weights alone need about 14 GiB" in check_model(load_config(LEAST), seven_billion, card)[0]
-    assert check_model(load_config(LEAST, ["model.quantization=nf4"]), seven_billion, card) == []
+def test_too_few_gpus_are_refused():
     with pytest.raises(InputError, match="has 1 GPU"):
-        check_devices(load_config(LEAST, ["hardware.processes=2"]), card)
-    assert "1.5B" in suggested_models(card)[0]
+        check_devices(load_config(LEAST, ["hardware.processes=2"]), [Gpu(0, "GPU-a", "card", 12 * 2**30)])
 
 
 @pytest.mark.parametrize(
     ("objective", "rates"),
-    [("dpo", [2e-4, 1.2e-4, 2e-5, 2e-5]), ("simpo", [2e-4, 1e-4, 1e-5, 1e-5]), ("cpo", [5e-4, 3.5e-4, 1e-4, 1e-4])],
+    [("dpo", [2e-4, 1.2e-4, 2e-5]), ("simpo", [2e-4, 1e-4, 1e-5]), ("cpo", [5e-4, 3.5e-4, 1e-4])],
 )
 def test_a_blank_learning_rate_falls_with_the_models_size_and_a_given_one_stands(objective, rates):
-    names = ("hidden_size", "intermediate_size", "num_hidden_layers", "vocab_size")
-    sizes = [(576, 1536, 30, 49152), (960, 2560, 32, 49152), (8192, 28672, 80, 128256), ()]
-    descriptions = [dict(zip(names, size, strict=False)) for size in sizes]
     config = load_config(LEAST | {"objective": objective})
-    assert [with_learning_rate(config, each).learning_rate for each in descriptions] == rates
-    given = load_config(config, ["training.learning_rate=0.003"])
-    assert with_learning_rate(given, descriptions[2]).learning_rate == 0.003
+    assert [with_learning_rate(config, size).learning_rate for size in (135e6, 362e6, 70e9)] == rates
+    assert with_learning_rate(load_config(config, ["training.learning_rate=0.003"]), 70e9).learning_rate == 0.003
+
+
+def test_thinking_is_on_or_off_although_yaml_reads_those_as_booleans():
+    assert [load_config(LEAST, [f"model.thinking={each}"]).model.thinking for each in ("on", "off")] == ["on", "off"]

@@ -4,7 +4,7 @@ import pytest
 import llm_studio
 from llm_studio import InputError, Studio
 from llm_studio.data.readers import sources
-from tests.support.processes import until
+from tests.support.processes import Server, until
 from tests.support.tables import image_bytes, pairs, user
 
 
@@ -97,6 +97,9 @@ def test_continuing_a_whole_model_keeps_its_settings_and_it_saves_under_the_user
     assert (model["name"], model["trust_remote_code"]) == (str(first.folder / "model"), True)
     monkeypatch.setenv("HOME", str(tmp_path))
     assert studio.exports.save(first.id, "~/out") == tmp_path / "out"
+    with Server(studio.home) as server:
+        download = server.client.get("api/v1/experiments/1/download")
+    assert download.headers["content-disposition"].endswith('-model.zip"')
 
 
 def test_a_dataset_trains_when_it_has_grown_past_the_limit_on_a_table(

@@ -56,6 +56,9 @@ CONFIGS = {
     ),
     "hybrid": lambda: tf.Lfm2Config(**SIZES, layer_types=["conv", "full_attention"]),
     "mamba": lambda: tf.MambaConfig(vocab_size=VOCABULARY, hidden_size=16, state_size=4, num_hidden_layers=1),
+    "falcon_h1": lambda: tf.FalconH1Config(
+        **SIZES, mamba_d_ssm=32, mamba_n_heads=4, mamba_d_head=8, mamba_d_state=4, mamba_chunk_size=16
+    ),
     "wide": lambda: tf.LlamaConfig(**SIZES | {"hidden_size": 64, "intermediate_size": 128, "initializer_range": 0.08}),
     "t5": lambda: tf.T5Config(
         vocab_size=VOCABULARY,

@@ -10,6 +10,7 @@ from llm_studio.data.examples import Example, Message, text_of
 from llm_studio.data.images import place_images
 from llm_studio.data.mapping import Columns, cell_format
 from llm_studio.data.messages import parse_history, parse_messages, parse_tools, parse_transcript, structured
+from llm_studio.data.reasoning import FIELDS
 from llm_studio.data.table import CellError, Row, Table, as_text, is_blank
 
 _SPOKEN = ("prompt", "rejected_prompt", "answer", "rejected_answer", "answer_a", "answer_b")
@@ -89,7 +90,7 @@ class CellReader:
         chain = [*(earlier or []), rows[0]]
         rounds = [self.side(row, "answer") for row in chain[:-1]]
         before = [message for side in rounds for message in (*side.context, side.answer)]
-        contexts = [self._with_system(chain[0], before + side.context) for side in sides]
+        contexts = [self._with_system(chain[0], _without_thinking(before + side.context)) for side in sides]
         sources = [image for row in chain for image in _listed(self.cell(row, "images"))]
         with self.reading(rows[0], self.name("images") or self.name("prompt") or self.name("answer")):
             distinct = contexts[:1] if contexts[0] == contexts[-1] else contexts
@@ -166,8 +167,13 @@ def _with_last_prompt(context: list[Message], prompt: list[Message]) -> list[Mes
     return [*context[:last], *prompt, *context[last + 1 :]]
 
 
+def _without_thinking(context: list[Message]) -> list[Message]:
+    """Earlier turns' reasoning is not trained, and must not change which prompts are held out."""
+    return [{key: value for key, value in message.items() if key != "thinking"} for message in context]
+
+
 def _same(first: Message, second: Message) -> bool:
-    reasoning = first.get("reasoning_content") == second.get("reasoning_content")
+    reasoning = all(first.get(name) == second.get(name) for name in FIELDS)
     return reasoning and text_of(first).strip() == text_of(second).strip()
 
 

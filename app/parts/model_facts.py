@@ -1,0 +1,82 @@
+"""What was found out about the model in the form: its size, whether it fits, and how it will be trained."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from llm_studio.errors import InputError
+from llm_studio.explanations import explain
+from llm_studio.models.hardware import Gpu
+from llm_studio.models.quantization import EXPANDED, stored_as
+from llm_studio.models.ref import ModelRef
+from llm_studio.records.survey import ModelSurvey
+from llm_studio.settings.config import Config
+from llm_studio.studio.models import Models, Surveyed
+from llm_studio.training import preflight
+from llm_studio.training.fit import fit, trained_parameters
+
+from .html import html, joined, muted, notice, tag
+
+# The form sends these as they are typed, since the facts follow them.
+FOLLOWED = (
+    *("model.", "lora.rank", "lora.targets", "lora.experts", "data.max_length"),
+    *("hardware.device", "hardware.precision", "hardware.layout"),
+)
+_THINKS = {
+    "never": "It answers at once, with no reasoning.",
+    "by_default": "It reasons before it answers, unless that is turned off.",
+    "on_request": "It can reason before it answers, when that is turned on.",
+    "always": "It may reason before it answers, and its template has no switch for that.",
+}
+_THINKING = {"auto": "Training follows most of your answers.", "on": "Here it is on.", "off": "Here it is off."}
+
+
+class ModelFacts:
+    def __init__(self, models: Models, gpus: Sequence[Gpu]) -> None:
+        self._models, self._gpus = models, gpus
+        self._asked: tuple[ModelRef, int] | None = None
+        self._found: Future[Surveyed] | None = None
+        self.is_waiting = False
+
+    def about(self, config: Config, dataset_id: int) -> Any:
+        """One survey at a time, however fast a name is typed."""
+        wanted = (ModelRef.of(config.model).with_changes(quantization="none", thinking="auto"), dataset_id)
+        if self._found is None or (wanted != self._asked and self._found.done()):
+            self._asked, self._found = wanted, self._models.survey(*wanted)
+        self.is_waiting = wanted != self._asked or not self._found.done()
+        if self.is_waiting:
+            return muted("Looking at the model. You need not wait for it.")
+        if error := self._found.exception():
+            return notice(explain(error), "warning")
+        description, survey = self._found.result()
+        try:
+            preflight.check_description(config, description)
+            preflight.check_model(config, description, survey, self._gpus)
+        except InputError as refusal:
+            return notice(str(refusal), "error")
+        rows = (html("<dt>{}</dt><dd>{}</dd>", *row) for row in self._rows(config, description, survey))
+        return html('<dl class="facts">{}</dl>', joined(rows))
+
+    def _rows(self, config: Config, description: dict[str, Any], survey: ModelSurvey) -> Iterator[tuple[str, Any]]:
+        experts = f", {_count(survey.in_experts)} of them in experts" if survey.in_experts else ""
+        trained = _count(trained_parameters(config, survey)) if config.lora else "All"
+        yield "Size", f"{_count(survey.parameters)} parameters{experts}. {trained} are trained."
+        memory, stored = fit(config, survey, description, self._gpus), stored_as(description)
+        expanded = f" Its {stored} weights are expanded for training." if stored in EXPANDED else ""
+        yield "Memory", joined(["" if memory.fits else tag("Too large", "error"), memory.words + expanded], " ")
+        obstacle = "hardware.layout is padded" if config.hardware.layout == "padded" else survey.sharing_obstacle
+        shared = "Each is computed once for all its answers, after a check on the loaded model."
+        yield "Prompts", f"They are not shared, which is slower, because {obstacle}." if obstacle else shared
+        if survey.thinks:
+            choice = "" if survey.thinks == "never" else _THINKING[config.model.thinking]
+            yield "Thinking", f"{_THINKS[survey.thinks]} {choice}"
+        is_slow = survey.faster_with and self._gpus and config.hardware.device != "cpu"
+        advice = f"Nothing is needed, but it is far faster after: pip install {' '.join(survey.faster_with)}"
+        yield "To install", advice if is_slow else "Nothing."
+
+
+def _count(number: int) -> str:
+    size, unit = next(
+        each for each in ((1e9, "B"), (1e6, "M"), (1e3, "K"), (1, "")) if number >= each[0] or each[0] == 1
+    )
+    return f"{number / size:.{0 if number >= 100 * size else 1}f}{unit}"

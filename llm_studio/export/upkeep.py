@@ -1,0 +1,46 @@
+"""Bringing a run's exports up to date before they leave. Nothing here needs torch."""
+
+from collections.abc import Mapping
+from functools import cache
+
+from filelock import FileLock
+from safetensors import SafetensorError, safe_open
+
+from llm_studio.errors import InputError
+from llm_studio.export.card import refresh_cards
+from llm_studio.models.description import describe_model
+from llm_studio.models.ref import ModelRef
+from llm_studio.records.run_folder import RunFolder
+from llm_studio.side_process import call_aside
+
+TEXT_ONLY_KEYS = (
+    "This adapter was saved for the model's text-only class, and does nothing under the checkpoint's own. "
+    "Downloading or pushing it corrects that first, and verifies it again, which takes a while."
+)
+
+
+def bring_up_to_date(run: RunFolder, environment: Mapping[str, str] | None = None) -> None:
+    if has_text_only_keys(run):
+        with FileLock(run.path / ".adapter.lock"):
+            if has_text_only_keys(run):
+                call_aside("llm_studio.export.renaming", str(run.path), "corrects the adapter's keys", environment)
+    refresh_cards(run)
+
+
+def has_text_only_keys(run: RunFolder) -> bool:
+    facts, file = run.facts(), run.subfolder("adapter") / "adapter_model.safetensors"
+    if not (facts.has_earlier_rules and facts.model_kind == "decoder"):
+        return False
+    try:
+        with safe_open(file, "numpy") as weights:
+            is_wrapped = any("language_model." in key for key in list(weights.keys()))
+        return not is_wrapped and _wraps_its_language_model(run.starting_model())
+    except (OSError, SafetensorError, InputError):  # With the adapter or its model gone, nothing can be corrected.
+        return False
+
+
+@cache
+def _wraps_its_language_model(model: ModelRef) -> bool:
+    description, _ = describe_model(model)
+    is_text_class = any(name.endswith("ForCausalLM") for name in description.get("architectures") or ["ForCausalLM"])
+    return "vision_config" in description and not is_text_class

@@ -1,0 +1,43 @@
+"""What the form says of a model before anything is queued."""
+
+import threading
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from llm_studio.jobs import processes
+from llm_studio.models.description import describe_model
+from llm_studio.models.ref import ModelRef
+from llm_studio.records.survey import ModelSurvey
+from llm_studio.store.workspace import Workspace
+from llm_studio.training.survey import survey_model
+
+
+class Surveyed(NamedTuple):
+    description: dict[str, Any]
+    survey: ModelSurvey
+
+
+class Models:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def survey(self, model: ModelRef, dataset_id: int) -> Future[Surveyed]:
+        """It takes seconds the first time, so it goes on in the background."""
+        future: Future[Surveyed] = Future()
+
+        def work() -> None:
+            try:
+                future.set_result(self._survey(model, dataset_id))
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        return future
+
+    def _survey(self, model: ModelRef, dataset_id: int) -> Surveyed:
+        workspace = self._workspace
+        description, _ = describe_model(model, workspace.secret("hub_token"))
+        images = "vision_config" in description and any(e.images for e in workspace.dataset(dataset_id).examples())
+        environment = processes.environment(workspace)
+        survey = survey_model(model, images=images, with_tokenizer=True, home=workspace.home, environment=environment)
+        return Surveyed(description, survey)

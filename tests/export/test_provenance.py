@@ -1,0 +1,59 @@
+import json
+import shutil
+
+from llm_studio.export.card import refresh_cards
+from llm_studio.records.lineage import lineage
+from tests.support.engine import train
+
+QUICK = {"evaluation.prompts": 0, "evaluation.max_examples": 2}
+
+
+def shared_text(folder):
+    return "".join((folder / name).read_text() for name in ("README.md", "training_config.yaml", "lineage.json"))
+
+
+def test_the_card_gives_the_whole_lineage_through_a_whole_model_and_a_copy_and_no_path(config, tiny, tmp_path):
+    template = shutil.copy(f"{tiny()}/chat_template.jinja", tmp_path / "own.jinja")
+    first = train(config(QUICK | {"name": "Base <b>", "objective": "sft", "lora": None}), tmp_path / "first")
+    on_first = QUICK | {"model.name": str(first.weights())}
+    second = train(config(on_first | {"name": "Second", "training.max_steps": 2}), tmp_path / "second")
+    downloaded = shutil.copytree(second.weights(), tmp_path / "downloads/copy")
+    shutil.rmtree(second.path)
+    paths = {"model.adapter": str(downloaded), "model.chat_template": str(template), "objective.reference": tiny()}
+    third = train(config(on_first | paths | {"name": "Third"}), tmp_path / "third")
+    assert (
+        "1. Base &#60;b&#62;: SFT for 3 steps on 12 examples\n2. Second: DPO for 2 steps on 8 examples\n"
+        "3. Third: DPO for 3 steps on 12 examples\n\n## Held-out results"
+    ) in shared_text(third.weights())
+    assert str(tmp_path.parent) not in shared_text(third.weights()) + shared_text(first.weights())
+    assert "## Lineage" not in shared_text(first.weights())
+
+
+def test_an_adapter_from_elsewhere_is_named_by_its_folder(trained, config, tmp_path):
+    (folder := tmp_path / "strangers").mkdir()
+    for file in trained.run_folder(1).weights().glob("adapter_*"):
+        shutil.copy(file, folder)
+    run = train(config(QUICK | {"model.adapter": str(folder)}), tmp_path / "run")
+    assert "1. strangers: weights from elsewhere" in shared_text(run.weights())
+
+
+def test_a_rename_reaches_the_card_and_a_continued_run_outlives_its_parent(trained, tmp_path):
+    child = trained.experiments.submit(trained.experiments.continuation(1), 1)
+    trained.experiments.stop(child.id)
+    weights = trained.run_folder(1).weights()
+    with (weights / "README.md").open("a") as card:
+        card.write("My own remark.")
+    trained.experiments.rename(1, "Kind *one*")
+    assert "\n# Kind &#42;one&#42;\n" in shared_text(weights) and "My own remark." in shared_text(weights)
+    assert "DPO on pairs" not in shared_text(weights)
+    assert [(each.name, each.experiment) for each in lineage(trained.run_folder(2))] == [("Kind *one*", 1)]
+    trained.experiments.delete(1)
+    assert [(each.steps, each.experiment) for each in lineage(trained.run_folder(2))] == [(3, None)]
+
+
+def test_a_path_in_an_earlier_releases_card_is_taken_out(trained, tiny):
+    run = trained.run_folder(1)
+    name, card = json.loads((run.weights() / "lineage.json").read_text())[0]["model"], run.weights() / "README.md"
+    card.write_text(card.read_text().replace(name, tiny("llama")))
+    refresh_cards(run)
+    assert tiny("llama") not in card.read_text() and f"| model.name | {name} |" in card.read_text()

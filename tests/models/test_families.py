@@ -1,0 +1,174 @@
+"""Each current family, from its checkpoint to exports that plain transformers and peft load."""
+
+import gc
+import json
+import re
+import shutil
+import weakref
+from importlib.util import find_spec
+
+import pytest
+import torch
+import transformers as tf
+from safetensors.torch import load_file, save_file
+
+from llm_studio import InputError
+from llm_studio.encoding.tokens import Tokens
+from llm_studio.export.formats import FORMATS
+from llm_studio.generation.sampler import Sampler
+from llm_studio.generation.sampling import Sampling
+from llm_studio.models.pretrained import Pretrained
+from llm_studio.models.ref import ModelRef
+from llm_studio.records.verification import verification
+from tests.support.engine import assert_same_gradient, losses, rig, train
+from tests.support.exports import assert_exports_agree, log_probabilities
+from tests.support.families import FAMILIES
+
+WITH_EXPERTS = [name for name, family in FAMILIES.items() if family.experts]
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_it_trains_with_the_right_tokens_and_its_exports_agree(settings_for, checkpoint, tmp_path, name):
+    family = FAMILIES[name]
+    run = train(settings_for(name, {"lora.dropout": 0.05}), tmp_path / "run")
+    assert run.facts().layout == family.layout, run.facts().notes
+    assert not [note for note in run.facts().notes if "own" in note or "differs" in note]
+    assert losses(run)[0] == pytest.approx(0.6931, abs=1e-3) and len(run.answers()) == 2
+    keys = assert_exports_agree(run, checkpoint(name), family.architecture)
+    assert not [key for key in keys if {"experts", "visual", "vision_tower", "router"} & set(key.split("."))]
+
+    merged, end = FORMATS["merged"].folder(run), re.escape(family.ends_with)
+    for folder in (run.weights(), merged):
+        reader = tf.AutoTokenizer.from_pretrained(folder)
+        for probe in run.probes():
+            sent = reader.apply_chat_template(probe.messages, add_generation_prompt=True)["input_ids"]
+            answer = reader.decode(probe.answer_ids)
+            assert sent == probe.prompt_ids and re.fullmatch(rf"(\n|.*message\|>)?Happy[\w ,]+{end}", answer)
+    stops = tf.GenerationConfig.from_pretrained(merged).eos_token_id
+    assert sorted(stops) == sorted(reader.convert_tokens_to_ids(family.stops))
+    assert f"eos_token_id={stops}" in (run.weights() / "README.md").read_text()
+    assert (merged / "preprocessor_config.json").exists() == ("Conditional" in family.architecture)
+
+
+@pytest.mark.parametrize("name", [name for name, family in FAMILIES.items() if family.layout == "shared"])
+def test_shared_prompts_give_the_stock_gradient_and_the_sampler_the_stock_tokens(settings_for, name):
+    with rig(settings_for(name), units=2) as ours, rig(settings_for(name), units=2, fast=False) as stock:
+        (found, gradient), (expected, stock_gradient) = ours.step(), stock.step()
+        assert found == pytest.approx(expected, abs=1e-3)
+        assert_same_gradient(gradient, stock_gradient, 1e-3)
+        model, chat, prompts = stock.scorer.model, stock.scorer.chat, [unit.chosen for unit in stock.units]
+        sampler = Sampler(model, chat)
+        assert sampler.obstacle is None
+        for prompt, (answer,) in zip(prompts, sampler.sample(prompts, Sampling(max_tokens=6)), strict=True):
+            ids = model.generate(input_ids=torch.tensor([prompt.prompt.tolist()]), max_new_tokens=6, do_sample=False)
+            assert answer.text == chat.written_text(ids[0, len(prompt.prompt) :].tolist())
+
+
+@pytest.mark.parametrize("name", WITH_EXPERTS)
+def test_experts_are_adapted_on_request(settings_for, checkpoint, tmp_path, name):
+    run = train(settings_for(name, {"lora.experts": True, "evaluation.prompts": 0}), tmp_path / "run")
+    keys = assert_exports_agree(run, checkpoint(name), FAMILIES[name].architecture)
+    assert any(".experts." in key for key in keys)
+
+
+def test_a_continued_adapter_still_leaves_the_experts_alone(settings_for, checkpoint, tmp_path):
+    first = train(settings_for("glm", {"evaluation.prompts": 0}), tmp_path / "first")
+    second = train(
+        settings_for("glm", {"model.adapter": str(first.weights()), "lora.dropout": 0.1}), tmp_path / "second"
+    )
+    assert len(json.loads((second.weights() / "adapter_config.json").read_text())["target_modules"]) > 20
+    assert not any(".experts." in key for key in assert_exports_agree(second, checkpoint("glm"), "Glm4MoeForCausalLM"))
+
+
+def test_all_weights_of_a_model_with_a_tower_train_on_text_and_keep_the_tower(settings_for, checkpoint, tmp_path):
+    run = train(settings_for("qwen3_5", {"lora": None, "training.weight_decay": 0.1}), tmp_path / "run")
+    before, after = (load_file(f"{each}/model.safetensors") for each in (checkpoint("qwen3_5"), run.weights()))
+    assert verification(run.weights()).passed and before.keys() == after.keys()
+    assert {"visual" in key for key in before if torch.equal(before[key], after[key])} == {True}
+
+
+@pytest.mark.parametrize("layout", ["shared", "padded"])
+@torch.no_grad()
+def test_a_long_neighbour_does_not_switch_the_rotary_frequencies(settings_for, layout):
+    with rig(settings_for("phi4", {"hardware.layout": layout})) as made:
+        short, model = made.units[0].chosen, made.scorer.model
+        batch = [Tokens(short.prompt.repeat(9)[: size - len(short.answer)], short.answer) for size in (129, 128)]
+        batch.append(short)
+        together = made.scorer(batch).logp.tolist()
+        with made.scorer.stock_attention():
+            for tokens, score in zip(batch, together, strict=True):
+                alone = log_probabilities(model, tokens.ids.tolist())[len(tokens.prompt) - 1 : -1]
+                assert score == pytest.approx(alone[range(len(alone)), tokens.answer.tolist()].sum().item(), abs=1e-3)
+            sampler, sampling = Sampler(model, made.scorer.chat), Sampling(max_tokens=30)
+            assert sampler.sample(batch, sampling) == [sampler.sample([each], sampling)[0] for each in batch]
+
+
+def test_the_trained_model_is_gone_before_its_export_is_loaded(settings_for, tmp_path, monkeypatch):
+    loaded, alive, real = [], [], Pretrained.load_weights
+
+    def load(*arguments):
+        gc.collect()
+        alive.append(sum(weight() is not None for weight in loaded))
+        loaded.extend(map(weakref.ref, (model := real(*arguments)).parameters()))
+        return model
+
+    monkeypatch.setattr(Pretrained, "load_weights", load)
+    train(settings_for("gemma4_e", {"hardware.activation_checkpointing": True}), tmp_path / "run")
+    assert alive == [0, 0, 0, 0]
+
+
+def test_the_router_loss_has_a_small_weight_and_is_charted_apart(settings_for):
+    def step(weight):
+        with rig(settings_for("gpt_oss", {} if weight is None else {"training.router_loss_weight": weight})) as made:
+            return made.step()
+
+    (none, plain), (default, small), (own, large) = map(step, (0, None, "model"))
+    assert none["loss"] == pytest.approx(default["loss"]) == pytest.approx(own["loss"])
+    assert "aux_loss" not in none and own["aux_loss"] > 1
+    assert_same_gradient((small - plain) * 900, large - plain, 0.05)
+
+
+def test_a_router_weight_on_a_dense_model_is_not_ignored_in_silence(config):
+    with rig(config({"training.router_loss_weight": 0.1})) as made:
+        assert "has no balance loss" in made.notes()[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "words"),
+    [
+        ("nemotron3", {"lora.targets": ["out_proj"]}, "would skip an adapter on 'out_proj'"),
+        ("qwen3_moe", {"lora.targets": ["up_proj"]}, "adapted by lora.experts"),
+        ("qwen3", {"lora.experts": True}, "no mixture of experts"),
+        ("glm", {"lora.experts": True, "lora.dropout": 0.1}, "neither dropout nor DoRA"),
+        ("qwen3", {"model.chat_template": "chatml"}, "There is no chat template"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_training(settings_for, tmp_path, name, changes, words):
+    with pytest.raises(InputError, match=words):
+        train(settings_for(name, changes), tmp_path / "run")
+    assert not (tmp_path / "run/metrics.jsonl").exists()
+
+
+@pytest.mark.parametrize("family", ["mamba", "falcon_h1", "llava"])
+def test_state_space_models_and_a_processors_template_train_on_defaults(config, tmp_path, family):
+    run = train(config({"evaluation.prompts": 0, "evaluation.max_examples": 2}, family), tmp_path / "run")
+    assert verification(run.weights()).passed
+    if family == "llava":
+        probe = run.probes()[0]
+        parts = [{"role": "user", "content": [{"type": "text", "text": probe.messages[0]["content"]}]}]
+        processor = tf.AutoProcessor.from_pretrained(run.config().model.name)
+        assert processor.apply_chat_template(parts, add_generation_prompt=True, tokenize=True) == [probe.prompt_ids]
+        assert run.facts().layout == "shared"
+
+
+@pytest.mark.skipif(find_spec("torchvision"), reason="torchvision is installed")
+def test_images_that_need_torchvision_name_the_extra(checkpoint):
+    with pytest.raises(InputError, match=r"pip install '\.\[vision\]'"):
+        Pretrained.find(ModelRef(base=checkpoint("mistral3")), images=True).load_processor()
+
+
+def test_a_checkpoint_that_lacks_weights_is_refused(config, tiny, tmp_path):
+    file = shutil.copytree(tiny(), tmp_path / "model") / "model.safetensors"
+    save_file({key: weight.clone() for key, weight in load_file(file).items() if "1.mlp.up" not in key}, file)
+    with pytest.raises(InputError, match=r"lack 1 weight .* would be random"):
+        train(config({"model.name": str(file.parent)}), tmp_path / "run")

@@ -1,0 +1,69 @@
+"""What is said of a model before it is queued. The large ones are a config.json and nothing else."""
+
+import pytest
+import transformers as tf
+
+from llm_studio.models.adapters import trainable
+from llm_studio.models.description import describe_model
+from llm_studio.models.hardware import GIB, Gpu, suggested_models
+from llm_studio.models.ref import ModelRef
+from llm_studio.settings.loading import load_config
+from llm_studio.training.fit import fit, trained_parameters
+from llm_studio.training.survey import survey_model
+from tests.support.engine import rig
+from tests.support.families import FAMILIES
+
+LLAMA_8B = {"intermediate_size": 14336, "num_key_value_heads": 8, "vocab_size": 128256}
+
+
+def fit_on(gib, folder, *changes):
+    config = load_config({"model": {"name": folder}, "data": {"train": "any"}}, changes)
+    model = ModelRef.of(config.model)
+    return fit(config, survey_model(model), describe_model(model)[0], [Gpu(0, "GPU-a", "card", gib * GIB)])
+
+
+@pytest.mark.parametrize(
+    ("name", "thinks"),
+    [
+        ("llama3", "never"),
+        ("qwen3_5", "by_default"),
+        ("gemma4_e", "on_request"),
+        ("gpt_oss", "always"),
+        ("nemotron3", "by_default"),
+    ],
+)
+def test_the_survey_agrees_with_the_loaded_model(settings_for, checkpoint, name, thinks):
+    survey, family = survey_model(ModelRef(base=checkpoint(name)), with_tokenizer=True), FAMILIES[name]
+    with rig(settings_for(name, {"lora.experts": family.experts})) as made:
+        trained = sum(weight.numel() for weight in trainable(made.scorer).values())
+        assert trained_parameters(made.config, survey) == trained
+        assert survey.parameters == sum(weight.numel() for weight in made.scorer.parameters()) - trained
+    assert (survey.architecture, survey.thinks) == (family.architecture, thinks)
+    assert (survey.sharing_obstacle is None) == (family.layout == "shared")
+
+
+def test_sizes_are_counted_with_no_weights_and_experts_are_left_alone(tmp_path):
+    tf.Qwen3NextConfig().save_pretrained(tmp_path)
+    survey = survey_model(ModelRef(base=str(tmp_path)))
+    assert (round(survey.parameters / 1e9), survey.in_experts) == (80, 48 * 512 * 3 * 2048 * 512)
+    config = load_config({"model": {"name": "any"}, "data": {"train": "any"}})
+    assert trained_parameters(config, survey) < 30e6 and "flash-linear-attention" in survey.faster_with
+    assert (
+        "No other setting is enough" in fit_on(80, tmp_path).words
+    )  # bitsandbytes would leave the experts as they are.
+
+
+def test_it_says_which_settings_fit_and_never_advises_nf4_to_one_who_has_it(tmp_path):
+    tf.LlamaConfig(**LLAMA_8B).save_pretrained(tmp_path)
+    assert survey_model(ModelRef(base=str(tmp_path))).parameters == 8_030_261_248
+    assert fit_on(24, tmp_path).fits and fit_on(12, tmp_path, "model.quantization=nf4").fits
+    assert fit_on(12, tmp_path).words.endswith("with model.quantization nf4.")
+    assert fit_on(24, tmp_path, "lora=null").words.endswith("with LoRA.")
+    assert fit_on(12, tmp_path, "lora=null").words.endswith("with LoRA and model.quantization nf4.")
+    too_small = fit_on(6, tmp_path, "model.quantization=nf4")
+    assert not too_small.fits and "nf4" not in too_small.words and "smaller model" in too_small.words
+
+
+def test_suggestions_grow_with_the_memory():
+    defaults = [suggested_models([Gpu(0, "GPU-a", "card", gib * GIB)])[0] for gib in (4, 8, 16, 80)]
+    assert [name.split("-")[1] for name in defaults] == ["0.6B", "1.7B", "4B", "8B"]
