@@ -37,7 +37,7 @@ def adapt(chat: ChatFormat, ref: ModelRef, examples: Sequence[Example], *, has_t
     if folds_tools:
         _extend(chat, "fold_tools")
         chat.notes.append("The template knows no tools, so their definitions, calls and results are written as text.")
-    if not (ref.earlier_rules or (chat.answer_is_separate and ref.thinking == "auto")):
+    if not ref.earlier_rules:
         _settle_thinking(chat, ref, examples)
     if not chat.answer_is_separate and (end := chat.ends.of_text.token) not in chat.ends.own_stops:
         chat.notes.append(

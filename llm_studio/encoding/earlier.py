@@ -7,6 +7,7 @@ from llm_studio.encoding.chat_format import Tools
 from llm_studio.encoding.encoder import Encoder
 from llm_studio.encoding.marks import ASKED, USER
 from llm_studio.encoding.rendering import Rendered
+from llm_studio.encoding.thinking import Reply
 from llm_studio.encoding.tokens import Ids
 from llm_studio.encoding.turn_ends import Ending
 
@@ -15,6 +16,9 @@ class EarlierEncoder(Encoder):
     def _render_answer(self, context: Conversation, tools: Tools, prompt: str, answer: Message) -> Rendered:
         known = {key: value for key, value in answer.items() if key != "thinking"}
         return Rendered(prompt, self.chat.render([*context, known], tools, open_turn=False))
+
+    def _separate(self, answer: Message) -> Reply:
+        return Reply(answer)
 
     def _whole_ids(self, side: Rendered, ids: dict[str, Ids]) -> Ids:
         return ids[side.whole]

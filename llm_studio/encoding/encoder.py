@@ -11,6 +11,7 @@ from llm_studio.data.examples import Conversation, Example, Message, text_of
 from llm_studio.data.findings import Finding
 from llm_studio.encoding.chat_format import ChatFormat, TemplateError, Tools
 from llm_studio.encoding.rendering import Rendered, render_answer
+from llm_studio.encoding.thinking import Reply
 from llm_studio.encoding.tokens import Encoded, Ids, Pictures, Tokens, as_ids, common_prefix
 from llm_studio.encoding.truncation import (
     answer_room,
@@ -88,13 +89,17 @@ class Encoder:
             is_known = sides and not example.rejected_prompt
             prompt = sides[0].prompt if is_known else self.chat.render(context, example.tools, open_turn=True)
             if self.chat.answer_is_separate:
-                sides.append(Rendered(prompt, prompt))
+                sides.append(Rendered(prompt, prompt, self._separate(answer).remark))
             else:
                 sides.append(self._render_answer(context, example.tools, prompt, answer))
         return sides
 
     def _render_answer(self, context: Conversation, tools: Tools, prompt: str, answer: Message) -> Rendered:
         return render_answer(self.chat, context, tools, prompt, answer)
+
+    def _separate(self, answer: Message) -> Reply:
+        """An answer that the template does not write."""
+        return self.chat.thinking.reply(answer)
 
     def _ids_of(self, sides: Sequence[Rendered]) -> dict[str, Ids]:
         texts = list({text for side in sides for text in (side.prompt, side.whole)})
@@ -151,7 +156,7 @@ class Encoder:
     def _answer(self, message: Message, rest: Ids) -> Ids:
         """The answer with its one end-of-turn token, and nothing after it."""
         if self.chat.answer_is_separate:
-            return self.chat.separate_answer(message)
+            return self.chat.separate_answer(self._separate(message).message)
         end, trailer = self._ending(message)
         if trailer is None:
             return np.append(rest, as_ids([end]))

@@ -1,6 +1,7 @@
 """Bringing a run's exports up to date before they leave. Nothing here needs torch."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 
 from filelock import FileLock
@@ -24,7 +25,8 @@ def bring_up_to_date(run: RunFolder, environment: Mapping[str, str] | None = Non
         with FileLock(run.path / ".adapter.lock"):
             if has_text_only_keys(run):
                 call_aside("llm_studio.export.renaming", str(run.path), "corrects the adapter's keys", environment)
-    refresh_cards(run)
+    with suppress(OSError, InputError):  # A full disk or a damaged report must not hold the weights back.
+        refresh_cards(run)
 
 
 def has_text_only_keys(run: RunFolder) -> bool:

@@ -1,7 +1,6 @@
 """The one way to draw answers from a loaded model: seeded, batched, and within the device's memory."""
 
 import gc
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -52,9 +51,9 @@ class Sampler:
         ]
         drafts = [draft for group in groups for draft in group]
         keep_going = partial(listen, drafts) if listen else lambda: True
-        # An answer that may outgrow the model's first rotary frequencies would switch them for its neighbours too.
-        alone = [draft for draft in drafts if len(draft.prompt) + draft.room > (self._rope_switch or math.inf)]
-        if not (together := [draft for draft in drafts if draft not in alone]) or self._write(together, keep_going):
+        together = [draft for draft in drafts if not self._must_be_alone(draft)]
+        if not together or self._write(together, keep_going):
+            alone = list(filter(self._must_be_alone, drafts))
             write_in_batches(self._model, self._chat, alone, 1, keep_going)
         return [[self.answer(draft) for draft in group] for group in groups]
 
@@ -86,6 +85,10 @@ class Sampler:
             gc.collect()  # Outside the handler, whose traceback holds the failed pass's tensors.
             torch.cuda.empty_cache()
             rows, prompt_tokens = rows // 2, prompt_tokens // 2
+
+    def _must_be_alone(self, draft: Draft) -> bool:
+        """One that outgrows the model's first rotary frequencies would switch them for its neighbours too."""
+        return self._rope_switch is not None and len(draft.prompt) + draft.room > self._rope_switch
 
     def _rows_that_fit(self, drafts: list[Draft]) -> int:
         if self.obstacle:

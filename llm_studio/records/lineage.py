@@ -60,5 +60,4 @@ def _as_ancestor(run: RunFolder) -> Ancestor:
 
 
 def _title(run: RunFolder) -> str:
-    config = run.config()
-    return run.name() or f"{Path(config.model.name).name} with {config.objective.label}"
+    return run.name() or f"{Path(run.config().model.name).name} with {run.config().objective.label}"

@@ -121,7 +121,7 @@ class Experiments:
             row = fetch(session, ExperimentRow, experiment_id)
             row.name = checked_name(name)
             self._workspace.save_entry(row)
-        with suppress(InputError):  # One whose files are missing can be renamed too.
+        with suppress(OSError, InputError):  # One whose files are missing can be renamed too.
             refresh_cards(self._workspace.run(experiment_id))
         return self.get(experiment_id)
 

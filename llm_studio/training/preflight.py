@@ -44,8 +44,8 @@ def with_adapter_settings(config: Config) -> Config:
     if config.lora is None:
         return config
     own = {name: saved.get(key, False) for name, key in _ADAPTER_KEYS.items()}
-    own["experts"] = any("experts" in name for name in saved.get("target_parameters") or ())
     targets = saved["target_modules"]
+    own["experts"] = any(".experts." in name for name in (*(targets or ()), *(saved.get("target_parameters") or ())))
     if config.lora.targets and isinstance(targets, list):
         own["targets"] = sorted({target.rsplit(".", 1)[-1] for target in targets})
     for name, value in own.items():

@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import Lock
 
 from llm_studio.cache import Cache
+from llm_studio.errors import InputError
 from llm_studio.models.description import describe_model
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.survey import ModelSurvey
@@ -43,10 +44,13 @@ def survey_model(
         known = cache.look_up({"whole", "outline"})
         if found := known.get("whole") or (not with_tokenizer and known.get("outline")):
             return ModelSurvey.model_validate(found)
-        if environment is None or ("transformers" in sys.modules and not needs_the_hub):
-            found = import_module(_MODULE).handle(request)
-        else:
-            found = call_aside(_MODULE, request, "looks at the model", environment)
+        try:
+            if environment is None or ("transformers" in sys.modules and not needs_the_hub):
+                found = import_module(_MODULE).handle(request)
+            else:
+                found = call_aside(_MODULE, request, "looks at the model", environment)
+        except InputError as error:
+            raise InputError(str(error).replace(str(folder), model.base)) from None
         cache.add({"whole" if with_tokenizer else "outline": found})
     return ModelSurvey.model_validate(found)
 

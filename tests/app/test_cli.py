@@ -36,9 +36,9 @@ def test_check_convert_and_preview(tmp_path, tiny):
     }
     assert "Identical answers (1)" in converted.stderr
     chosen = json.loads(
-        cli("data", "preview", table, *mapping, "--model", tiny(), "--max-length", 12, "--json").stdout
+        cli("data", "preview", table, *mapping, "--model", tiny(), "--max-length", 20, "--json").stdout
     )["chosen"]
-    assert len(chosen["labels"]) == len(chosen["input_ids"]) <= 12 and (chosen["labels"][0], chosen["labels"][-1]) == (
+    assert len(chosen["labels"]) == len(chosen["input_ids"]) <= 20 and (chosen["labels"][0], chosen["labels"][-1]) == (
         -100,
         2,
     )

@@ -115,6 +115,7 @@ def http_results(client, studio, table, model):
     yield without_progress(*call("POST", f"{experiment}/resume"))
     wait_for(experiment, lambda found: found["status"] == "finished")
     yield call("POST", f"{experiment}/merge")
+    yield wait_for("jobs?ended=1", lambda found: any("phase" in job["progress"] for job in found))
     studio.exports.push(1, "owner/pinned", wait=True)
     yield wait_for(f"{experiment}/exports", lambda found: found["merged"])
     for route in (

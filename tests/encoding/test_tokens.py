@@ -214,3 +214,12 @@ def test_any_cut_fits_keeps_one_context_and_leaves_a_prefix_of_each_answer(
             and len(side.answer) <= (answer_most or most)
         )
         assert answer and (row[name] + "<|end|>").startswith(answer)
+
+
+@pytest.mark.parametrize(("thinking", "text"), [("auto", "<think>\nHm\n</think>\n\nyes<|end|>"), ("off", "yes<|end|>")])
+def test_an_encoder_decoder_trains_reasoning_or_reports_its_loss(tiny, thinking, text):
+    examples = read([{"messages": [user("a"), assistant("yes") | {"reasoning": "Hm"}]}]).examples
+    encoder = load_encoder(ModelRef(base=tiny("t5"), thinking=thinking), LengthSettings(), examples)
+    (encoded,), findings = encoder.encode(examples)
+    assert encoder.chat.tokenizer.decode(encoded.sides[0].answer) == text
+    assert [finding.kind for finding in findings] == ["reasoning_lost"] * (thinking == "off")

@@ -89,7 +89,7 @@ def test_checkpointing_really_recomputes(config):
 
 
 def test_the_balance_loss_is_the_models_own_and_is_trained(config):
-    with rig(config({}, "mixtral")) as made:
+    with rig(config({"training.router_loss_weight": "model"}, "mixtral")) as made:
         batch = branching_batch()
         ours, (found, with_aux) = made.scorer(batch).aux, made.step()
         with made.scorer.stock_attention():
@@ -100,7 +100,7 @@ def test_the_balance_loss_is_the_models_own_and_is_trained(config):
         torch.testing.assert_close(ours, torch.stack(own))
         made.scorer.aux_weight = 0
         plain, without = made.step()
-    assert found["loss"] == pytest.approx(plain["loss"] + 0.5 * found["aux_loss"], rel=1e-4)
+    assert found["loss"] == pytest.approx(plain["loss"], rel=1e-4) and found["aux_loss"] > 1
     assert not torch.allclose(with_aux, without, atol=1e-4)
 
 

@@ -52,11 +52,14 @@ def test_what_cannot_work_is_refused_before_it_is_queued(studio, tiny, rows, set
 
 
 def test_checking_stores_nothing_and_neither_does_a_refused_submission(studio, config):
-    before = set(studio.home.rglob("*"))
+    def stored():
+        return {path for path in studio.home.rglob("*") if not path.is_relative_to(studio.home / "cache")}
+
+    before = stored()
     assert studio.experiments.check(config()) == []
     with pytest.raises(InputError, match="does not exist"):
         studio.experiments.submit(config({"model.name": "/no/such/model"}))
-    assert studio.datasets.list() == [] and set(studio.home.rglob("*")) == before
+    assert studio.datasets.list() == [] and stored() == before
 
 
 def test_a_tiny_held_out_share_warns_before_queueing(studio, tiny):

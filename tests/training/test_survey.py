@@ -9,6 +9,7 @@ from llm_studio.models.hardware import GIB, Gpu, suggested_models
 from llm_studio.models.ref import ModelRef
 from llm_studio.settings.loading import load_config
 from llm_studio.training.fit import fit, trained_parameters
+from llm_studio.training.preflight import check_model
 from llm_studio.training.survey import survey_model
 from tests.support.engine import rig
 from tests.support.families import FAMILIES
@@ -62,6 +63,14 @@ def test_it_says_which_settings_fit_and_never_advises_nf4_to_one_who_has_it(tmp_
     assert fit_on(12, tmp_path, "lora=null").words.endswith("with LoRA and model.quantization nf4.")
     too_small = fit_on(6, tmp_path, "model.quantization=nf4")
     assert not too_small.fits and "nf4" not in too_small.words and "smaller model" in too_small.words
+
+
+def test_quantization_is_not_counted_on_to_shrink_experts(tmp_path):
+    tf.MixtralConfig().save_pretrained(tmp_path)
+    config = load_config({"model": {"name": tmp_path, "quantization": "nf4"}, "data": {"train": "any"}})
+    survey, card = survey_model(ModelRef.of(config.model)), Gpu(0, "a", "card", 40 * GIB)
+    experts, memory = check_model(config, {}, survey, [card])
+    assert "does not quantize the experts" in experts and "about 87" in memory
 
 
 def test_suggestions_grow_with_the_memory():

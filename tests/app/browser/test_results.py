@@ -35,7 +35,7 @@ def test_the_conclusion_a_sweeps_winner_the_remedy_and_going_back_to_the_data(ta
     tab.click("select:2")
     expect(tab["select:2"]).to_be_checked()
     tab.click("compare")
-    expect(tab["leaderboard"]).to_contain_text(re.compile(r"#1 .* flatters"))
+    expect(tab["leaderboard"]).to_contain_text(re.compile(r"is #1, .* flatters"))
     expect(tab["fair"]).to_have_count(0)
 
     first, second = (each["key"] for each in studio.results.held_out(1)[:2])
