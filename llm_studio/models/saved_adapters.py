@@ -22,7 +22,8 @@ def with_adapter(model: Any, folder: str, name: str = "default", **changes: Any)
     """`model` may have other adapters already. `changes` are to the adapter's config, and make it trainable."""
     with _fitted(model, Path(folder)) as fitted, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Found missing adapter keys")
-        config = peft.PeftConfig.from_pretrained(str(fitted), **changes)
+        config = peft.PeftConfig.from_pretrained(str(fitted))
+        vars(config).update(changes)
         targets = config.target_modules
         try:
             if isinstance(model, peft.PeftModel):

@@ -66,7 +66,7 @@ def test_shared_prompts_give_the_stock_gradient_and_the_sampler_the_stock_tokens
 
 @pytest.mark.parametrize("name", WITH_EXPERTS)
 def test_experts_are_adapted_on_request(settings_for, checkpoint, tmp_path, name):
-    run = train(settings_for(name, {"lora.experts": True, "evaluation.prompts": 0}), tmp_path / "run")
+    run = train(settings_for(name, {"lora.experts": True}), tmp_path / "run")
     keys = assert_exports_agree(run, checkpoint(name), FAMILIES[name].architecture)
     assert any(".experts." in key for key in keys)
 
@@ -76,7 +76,8 @@ def test_a_continued_adapter_still_leaves_the_experts_alone(settings_for, checkp
     second = train(
         settings_for("glm", {"model.adapter": str(first.weights()), "lora.dropout": 0.1}), tmp_path / "second"
     )
-    assert len(json.loads((second.weights() / "adapter_config.json").read_text())["target_modules"]) > 20
+    saved = json.loads((second.weights() / "adapter_config.json").read_text())
+    assert len(saved["target_modules"]) > 20 and saved["lora_dropout"] == 0.1
     assert not any(".experts." in key for key in assert_exports_agree(second, checkpoint("glm"), "Glm4MoeForCausalLM"))
 
 
@@ -101,6 +102,12 @@ def test_a_long_neighbour_does_not_switch_the_rotary_frequencies(settings_for, l
                 assert score == pytest.approx(alone[range(len(alone)), tokens.answer.tolist()].sum().item(), abs=1e-3)
             sampler, sampling = Sampler(model, made.scorer.chat), Sampling(max_tokens=30)
             assert sampler.sample(batch, sampling) == [sampler.sample([each], sampling)[0] for each in batch]
+
+
+def test_layers_that_share_keys_and_values_have_the_same_gradient_when_checkpointed(settings_for):
+    checkpointed = settings_for("gemma4_e", {"hardware.activation_checkpointing": True})
+    with rig(checkpointed, units=2) as ours, rig(settings_for("gemma4_e"), units=2, fast=False) as stock:
+        assert_same_gradient(ours.step()[1], stock.step()[1], 1e-3)
 
 
 def test_the_trained_model_is_gone_before_its_export_is_loaded(settings_for, tmp_path, monkeypatch):
