@@ -6,6 +6,7 @@ os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 import functools
+import gc
 import runpy
 import shutil
 from pathlib import Path
@@ -26,6 +27,11 @@ settings.register_profile(
     "seeded", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """A run collects garbage whenever it unloads a model. Walking the libraries' objects is a third of its time."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

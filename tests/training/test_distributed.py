@@ -9,6 +9,7 @@ import torch
 import yaml
 
 from llm_studio.records.run_folder import RunFolder
+from llm_studio.records.verification import verification
 from tests.support.engine import losses, train, weights
 from tests.support.processes import COMMAND, until
 
@@ -22,6 +23,7 @@ def settings_for(config, name):
             "training.max_steps": 24,
             "training.learning_rate": 1e-3,
             "evaluation.every": 8,
+            "evaluation.prompts": 2,
         }
     )
 
@@ -54,6 +56,8 @@ def test_two_processes_and_two_nodes_stop_and_resume_with_the_one_process_losses
     config, tmp_path, monkeypatch, name, first
 ):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+    if first == "nodes":  # Verification starts its own process under torchrun too.
+        monkeypatch.setenv("VERIFY_AFRESH", "1")
     settings, run = settings_for(config, name), RunFolder(tmp_path / "run")
     (file := tmp_path / "c.yaml").write_text(yaml.safe_dump(settings))
 
@@ -71,5 +75,7 @@ def test_two_processes_and_two_nodes_stop_and_resume_with_the_one_process_losses
     assert run.outcome().status == "stopped"
     resumed = start("nodes" if first == "processes" else "processes", "--resume")
     assert [process.wait(180) for process in resumed] == [0] * len(resumed)
+    assert verification(run.weights()).passed
+    monkeypatch.delenv("VERIFY_AFRESH", raising=False)
     monkeypatch.setenv("LLM_STUDIO_HOME", str(tmp_path / "no_cache"))
     assert_same_run(run, train(settings, tmp_path / "alone"))
