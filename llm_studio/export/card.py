@@ -68,9 +68,8 @@ def refresh_cards(run: RunFolder) -> None:
 
 def rename_class(folder: Path, auto_class: str) -> None:
     with suppress(FileNotFoundError):
-        _write(
-            folder / "README.md", (folder / "README.md").read_text("utf-8").replace("AutoModelForCausalLM", auto_class)
-        )
+        card = folder / "README.md"
+        _write(card, card.read_text("utf-8").replace("AutoModelForCausalLM", auto_class))
 
 
 def _write_up_to_date(run: RunFolder, folder: Path, card: str, steps: int) -> None:

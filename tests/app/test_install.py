@@ -45,6 +45,7 @@ def test_an_installed_copy_does_the_main_job_beside_a_users_own_app_py(tmp_path,
     )
     command, env = environment / "bin/llm-studio", {"PYTHONPATH": str(work)}
     settings = {"model": {"name": tiny("gpt2")}, "training": {"max_steps": 2}, "evaluation": {"samples": 0}}
+    settings["generation"] = {"max_tokens": 4}
     (work / "c.yaml").write_text(json.dumps(settings | {"data": {"train": str(pairs_file)}}))
     assert "Verified" in run(command, "train", "c.yaml", "--output", "run", cwd=work, env=os.environ | env)
     with Server(tmp_path / "home", command=command, cwd=work, env=env) as server:
