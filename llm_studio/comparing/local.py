@@ -151,8 +151,7 @@ class Local(Respondent):
         scores: dict[str, float] = cache.look_up(wanted)
         if missing := [each for each in sequences if each.digest not in scores]:
             self.reporter.tell(phase)
-            sample = next((each for each in missing if each.pictures), missing[0])
-            self._scorer = self._scorer or reading_scorer(self._model(), self._encoder.chat, self._precision, sample)
+            self._scorer = self._scorer or reading_scorer(self._model(), self._encoder.chat, self._precision, missing)
             for part in log_probabilities(self._scorer, missing):
                 scores |= part
                 cache.add(part)

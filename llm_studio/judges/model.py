@@ -34,7 +34,7 @@ def judge(settings: JudgeSettings, comparisons: Sequence[Comparison], place: Pla
     device = pick_device(place.hardware.device)
     precision = pick_precision(device, place.hardware.precision)
     model = source.load_model(precision, torch.device(device))
-    scorer = reading_scorer(model, encoder.chat, precision, fitting[0].whole[0])
+    scorer = reading_scorer(model, encoder.chat, precision, fitting[0].whole)
     for attempt in fitting:
         scores = {key: score for part in log_probabilities(scorer, attempt.whole) for key, score in part.items()}
         first, second = (scores[letter.digest] for letter in attempt.whole)

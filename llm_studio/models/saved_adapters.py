@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 
 from llm_studio.errors import InputError
 from llm_studio.files import read_json, write_json
+from llm_studio.models.parts import is_expert
 from llm_studio.wording import counted
 
 _PREFIX, _WRAPPER = "base_model.model.", "language_model."
@@ -69,9 +70,7 @@ def rename_for(model: Any, source: Path, target: Path) -> bool:
     save_file(renamed, target / "adapter_model.safetensors", metadata={"format": "pt"})
     config = read_json(source / "adapter_config.json")
     stacked = config.get("target_parameters") or []
-    linear = [
-        places[each] for each in dict.fromkeys(modules.values()) if not (stacked and "experts" in each.split("."))
-    ]
+    linear = [places[each] for each in dict.fromkeys(modules.values()) if not (stacked and is_expert(each))]
     write_json(target / "adapter_config.json", config | {"target_modules": linear})
     return True
 

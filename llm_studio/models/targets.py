@@ -20,7 +20,7 @@ def lora_config(model: Any, lora: LoraSettings, source: Pretrained) -> Any:
     kinds = set(map(_kind, wanted))
     # Short names are the usual form. peft would also find them in a tower, and among stacked experts.
     namesakes = [name for name, _ in model.named_modules() if _kind(name) in kinds]
-    needs_whole_names = len(namesakes) > len(wanted) or hasattr(source.config, "vision_config")
+    needs_whole_names = len(namesakes) > len(wanted) or source.has_towers
     needs_whole_names |= bool(stacks) and not source.ref.earlier_rules
     return peft.LoraConfig(
         r=lora.rank,

@@ -19,12 +19,12 @@ from llm_studio.scoring.startup_check import enable_fast_paths
 _TOKENS = 1280  # In a pass. Few enough to fit wherever the model answers a prompt.
 
 
-def reading_scorer(model: Any, chat: ChatFormat, precision: str, sample: Tokens) -> Scorer:
+def reading_scorer(model: Any, chat: ChatFormat, precision: str, sequences: Sequence[Tokens]) -> Scorer:
     """With the fast paths that pass their check. They stay on, so the model can then no longer be sampled from."""
     autocast = partial(torch.autocast, model.device.type, DTYPES[precision], enabled=precision != "fp32")
     scorer = Scorer(model, chat, autocast)
     exact = precision == "fp32" and not getattr(unwrapped(model), "is_loaded_in_8bit", False)
-    enable_fast_paths(scorer, "auto", sample, exact=exact)
+    enable_fast_paths(scorer, "auto", sequences, exact=exact)
     return scorer
 
 

@@ -17,8 +17,9 @@ from llm_studio.scoring.scorer import Scorer
 
 
 @torch.no_grad()
-def enable_fast_paths(scorer: Scorer, layout: str, sample: Tokens, *, exact: bool) -> list[str]:
+def enable_fast_paths(scorer: Scorer, layout: str, sequences: Sequence[Tokens], *, exact: bool) -> list[str]:
     """Returns a note on each that stays off. `layout` is the setting; `exact`: the model is unquantized fp32."""
+    sample = next((tokens for tokens in sequences if tokens.pictures), sequences[0])
     check = _Check(scorer, sample, exact)
     wanted = [path for path in FAST_PATHS if not (path is SHARED_PROMPTS and layout == PADDED.name)]
     reasons: dict[FastPath, str] = {path: reason for path in wanted if (reason := path.obstacle(scorer))}

@@ -42,10 +42,8 @@ def assemble(config: Config, data: Prepared, runtime: Runtime, journal: Journal)
     journal.set_clock(0)
     journal.progress("preparing", steps=plan.steps)
     _note_limits(config, data, scorer, journal)
-    sequences = sequences_of(units, trained)
-    sample = next((tokens for tokens in sequences if tokens.pictures), sequences[0])
     exact = runtime.precision == "fp32" and data.source.quantization != "int8"
-    for note in enable_fast_paths(scorer, config.hardware.layout, sample, exact=exact):
+    for note in enable_fast_paths(scorer, config.hardware.layout, sequences_of(units, trained), exact=exact):
         journal.note(note)
     engine = Engine(scorer, runtime, Budget(scorer, runtime, config.hardware, journal.note))
     _, first_step = next(plan.after(0))

@@ -73,8 +73,7 @@ def _require_same_tokens(model: LocalModel, source: Pretrained, data: Prepared) 
 def _engine(
     config: Config, data: Prepared, source: Pretrained, sequences: list[Tokens], runtime: Runtime, journal: Journal
 ) -> Engine:
-    sample = next((tokens for tokens in sequences if tokens.pictures), sequences[0])
     model = source.load_model(runtime.precision, runtime.device)
-    scorer = reading_scorer(model, data.encoder.chat, runtime.precision, sample)
+    scorer = reading_scorer(model, data.encoder.chat, runtime.precision, sequences)
     hardware = config.hardware.model_copy(update={"activation_checkpointing": False})
     return Engine(scorer, runtime, Budget(scorer, runtime, hardware, journal.note))

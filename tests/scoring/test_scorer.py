@@ -123,10 +123,10 @@ def test_a_leaky_model_fails_the_start_up_check(config, strength, exact, reason)
 
     with rig(config(), fast=False) as made:
         unwrapped(made.scorer.model).model.embed_tokens.register_forward_hook(leak)
-        assert reason in enable_fast_paths(made.scorer, "auto", made.units[0].chosen, exact=exact)[0]
+        assert reason in enable_fast_paths(made.scorer, "auto", [made.units[0].chosen], exact=exact)[0]
         assert made.scorer.layout.name == "padded"
         with pytest.raises(InputError, match="shared layout does not suit"):
-            enable_fast_paths(made.scorer, "shared", made.units[0].chosen, exact=exact)
+            enable_fast_paths(made.scorer, "shared", [made.units[0].chosen], exact=exact)
 
 
 @pytest.mark.parametrize("broken", ["head", "layers"])
@@ -136,7 +136,7 @@ def test_a_fast_path_that_disagrees_is_turned_off_alone(config, monkeypatch, bro
             unwrapped(made.scorer.model).config.logit_scale = 3.0
         else:
             monkeypatch.setattr(fused, "_lora", lambda layer, inputs: layer.base_layer(inputs))
-        (note,) = enable_fast_paths(made.scorer, "auto", made.units[0].chosen, exact=True)
+        (note,) = enable_fast_paths(made.scorer, "auto", [made.units[0].chosen], exact=True)
         ours = made.scorer(branching_batch()).logp
         assert broken in note and made.scorer.layout.name == "shared"
         with made.scorer.stock_attention():
