@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from peft.tuners import lora
 from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
 
 from llm_studio.models.runtime import free_memory
 from llm_studio.scoring.fused import unfused
@@ -24,7 +25,7 @@ def lean_layers(model: nn.Module) -> Iterator[None]:
     with unfused(model):
         # A forward of a module's own is someone's hook.
         modules = [module for module in model.modules() if "forward" not in vars(module)]
-        forwards = _linear_forwards([module for module in modules if type(module) is nn.Linear])
+        forwards = _linear_forwards(list(filter(_is_whole_linear, modules)))
         for layer in filter(_is_plain_lora, modules):
             if base := forwards.get(layer.get_submodule("base_layer")):
                 forwards[layer] = _lora_forward(layer, base)
@@ -35,6 +36,10 @@ def lean_layers(model: nn.Module) -> Iterator[None]:
         finally:
             for module in forwards:
                 vars(module).pop("forward", None)
+
+
+def _is_whole_linear(module: nn.Module) -> bool:
+    return type(module) is nn.Linear and not isinstance(module.weight, DTensor)
 
 
 def _linear_forwards(layers: list[nn.Linear]) -> dict[nn.Module, Forward]:

@@ -18,7 +18,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from llm_studio.encoding.tokens import Tokens
 from llm_studio.generation.lean import lean_layers
 from llm_studio.models.adapters import unwrapped
-from llm_studio.scoring.attention import Window, eager_attention, is_plain, tree_attention, window_of
+from llm_studio.scoring.attention import Choice, Window, eager_attention, is_plain, tree_attention, window_of
 from llm_studio.scoring.packing import Tree, as_tensor, pack
 
 _NAME = "answer_slots"
@@ -116,12 +116,13 @@ class _Prompts(_Pass):
         """The token at each of `places` in the tree goes to a slot (`rows`) and a position in it."""
         super().__init__(slots)
         self._tree, self._rows, self._positions, self._places = tree, rows, positions, places
+        self._choice = Choice(with_varlen=True)
 
     def attend(self, call: _Call) -> Tensor:
         for states, new in zip(self.next_states(call.key, call.value), (call.key, call.value), strict=True):
             states[self._rows, :, self._positions] = new[0, :, self._places].transpose(0, 1)
         arguments = (call.module, call.query, call.key, call.value, call.window)
-        return tree_attention(*arguments, tree=self._tree, **call.options)[0]
+        return tree_attention(*arguments, tree=self._tree, choice=self._choice, **call.options)[0]
 
 
 class _Step(_Pass):

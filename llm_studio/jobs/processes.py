@@ -27,7 +27,10 @@ def environment(workspace: Workspace) -> dict[str, str]:
 
 def start(workspace: Workspace, folder: JobFolder, devices: list[str]) -> None:
     """The child inherits the folder's lock, so there is no moment when it runs and the lock is free."""
-    own = {"CUDA_VISIBLE_DEVICES": ",".join(device for device in devices if device != CPU), _MARK: str(folder.path)}
+    own = {_MARK: str(folder.path)}
+    # Without one, the job keeps what this process sees: a GPU that NVML does not know of must not be hidden.
+    if gpus := [device for device in devices if device != CPU]:
+        own["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     with folder.claim() as lock:
         command = module_command("llm_studio.workers", folder.path)
         folder.record_pid(spawn(command, folder.log, environment(workspace) | own, lock.fileno()))

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
-from llm_studio.models.hardware import Gpu
+from llm_studio.models.hardware import Gpu, has_rocm
 from llm_studio.records.specs import Needs
 
-CPU = "cpu"  # One slot: a job on the CPU, or on Apple's GPU, uses all of it.
+CPU = "cpu"  # One slot: a job on the CPU, or on Apple's or AMD's GPUs, uses all of it.
 
 
 def assign(waiting: Sequence[Needs], busy: Collection[str], gpus: Sequence[Gpu]) -> dict[int, list[str] | None]:
@@ -31,7 +31,8 @@ def assign(waiting: Sequence[Needs], busy: Collection[str], gpus: Sequence[Gpu])
 def usable_by(needs: Needs, gpus: Sequence[Gpu]) -> tuple[list[str], int]:
     if needs.device == "none":
         return [], 0
-    if needs.device in ("cpu", "mps") or (needs.device == "auto" and not gpus and not needs.gpus):
+    takes_any = needs.device == "auto" or has_rocm()
+    if needs.device in ("cpu", "mps") or (takes_any and not gpus and not needs.gpus):
         return [CPU], 1
     emptiest_first = sorted(gpus, key=lambda gpu: gpu.used // 2**30)  # Other programs may be using some.
     return [gpu.uuid for gpu in emptiest_first if not needs.gpus or gpu.index in needs.gpus], needs.processes

@@ -1,5 +1,6 @@
 """The model to train: pretrained weights, with an adapter or with all weights trainable."""
 
+from functools import partial
 from typing import Any
 
 import peft
@@ -12,13 +13,20 @@ from llm_studio.models.parts import is_language
 from llm_studio.models.pretrained import Pretrained
 from llm_studio.models.runtime import Runtime
 from llm_studio.models.saved_adapters import keep_targets, with_adapter
+from llm_studio.models.sharding import load_sharded
 from llm_studio.models.targets import lora_config
 from llm_studio.settings.config import Config
 
 
 def build_model(config: Config, source: Pretrained, runtime: Runtime) -> Any:
     torch.manual_seed(config.training.seed)
-    model = source.load_weights(runtime.precision if config.lora else "fp32", runtime.device)
+    finish = partial(_made_trainable, config, source)
+    if runtime.lockstep.is_sharded:
+        return load_sharded(source, runtime, finish, trains_all=not config.lora)
+    return finish(source.load_weights(runtime.precision if config.lora else "fp32", runtime.device))
+
+
+def _made_trainable(config: Config, source: Pretrained, model: Any) -> Any:
     if config.model.adapter:
         dropout = config.lora.dropout if config.lora else 0.0
         model = with_adapter(model, config.model.adapter, lora_dropout=dropout, base_model_name_or_path=source.ref.base)

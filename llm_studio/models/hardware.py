@@ -4,6 +4,7 @@ import os
 import platform
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Any
 
 import psutil
@@ -31,23 +32,46 @@ class Gpu:
 
 
 def find_gpus() -> list[Gpu]:
-    """NVIDIA GPUs, in the order and selection of CUDA_VISIBLE_DEVICES."""
+    """NVIDIA GPUs, in the order and selection of CUDA_VISIBLE_DEVICES. A card in MIG mode counts as its slices."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
         return []
     try:
-        uuids, handles = [], []
+        found: dict[str, Any] = {}
         for index in range(pynvml.nvmlDeviceGetCount()):
             with suppress(pynvml.NVMLError):  # One lost card must not hide the others.
-                uuids.append(pynvml.nvmlDeviceGetUUID(handle := pynvml.nvmlDeviceGetHandleByIndex(index)))
-                handles.append(handle)
+                card = pynvml.nvmlDeviceGetHandleByIndex(index)
+                found |= {pynvml.nvmlDeviceGetUUID(handle): handle for handle in _slices(card) or [card]}
+        uuids, handles = list(found), list(found.values())
         places = visible(uuids, os.environ.get("CUDA_VISIBLE_DEVICES"))
         return [_describe(index, uuids[place], handles[place]) for index, place in enumerate(places)]
     except pynvml.NVMLError:
         return []
     finally:
         pynvml.nvmlShutdown()
+
+
+def _slices(card: Any) -> list[Any]:
+    slices = []
+    with suppress(pynvml.NVMLError):  # Most cards have no such mode.
+        if pynvml.nvmlDeviceGetMigMode(card)[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
+            for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
+                with suppress(pynvml.NVMLError):  # That place is empty.
+                    slices.append(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index))
+    return slices
+
+
+def driver_cuda() -> tuple[int, int] | None:
+    """The newest version of CUDA that the driver supports."""
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        try:
+            number = pynvml.nvmlSystemGetCudaDriverVersion()
+            return number // 1000, number % 1000 // 10
+        finally:
+            pynvml.nvmlShutdown()
+    return None
 
 
 def visible(uuids: list[str], selection: str | None) -> list[int]:
@@ -76,9 +100,16 @@ def has_mps() -> bool:
     return platform.system() == "Darwin" and platform.machine() == "arm64"
 
 
+def has_rocm() -> bool:
+    """Whether torch is a build for AMD's GPUs, which it calls cuda devices. NVML does not see them."""
+    return "rocm" in version("torch")
+
+
 def summary(gpus: list[Gpu]) -> str:
     if gpus:
         return f"{len(gpus)} × {gpus[0].name}, {gpus[0].memory / GIB:.0f} GiB"
+    if has_rocm():
+        return "AMD GPUs, through ROCm"
     kind = "Apple GPU" if has_mps() else f"No GPU: {os.cpu_count()} CPU cores"
     return f"{kind}, {psutil.virtual_memory().total / GIB:.0f} GiB"
 

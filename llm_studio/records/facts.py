@@ -44,7 +44,9 @@ class RunFacts(Record):
     device: str | None = None
     precision: str = "fp32"
     layout: str | None = None
+    attention: str | None = None  # The back ends that it took.
     processes: int = 1
+    is_sharded: bool = False
     steps: int | None = None
     micro_batch_tokens: int | None = None
     expected_memory: int | None = None

@@ -10,7 +10,7 @@ from llm_studio.encoding.tokens import Tokens
 from llm_studio.models.runtime import Runtime
 from llm_studio.scoring.budget import Budget
 from llm_studio.scoring.layouts import Sides, alone, distinct
-from llm_studio.scoring.scorer import Scorer
+from llm_studio.scoring.scorer import Scorer, Scores
 from llm_studio.scoring.tables import ScoreTable, merged, tabulate
 
 T = TypeVar("T")
@@ -31,13 +31,17 @@ class Engine:
     def score_all(self, sequences: Iterable[Tokens], keep_going: Callable[[float], bool] | None = None) -> ScoreTable:
         """`keep_going` hears the share done after each micro-batch, and can end the pass, with a partial table."""
         mine = self.own_share(distinct(sequences), alone)
-        table: ScoreTable = {}
+        parts: list[tuple[list[Tokens], Scores]] = []
 
         def score_the_rest() -> None:
-            for batch in self.budget.batches([tokens for tokens in mine if tokens.digest not in table], alone):
-                table.update(tabulate([(batch, self.scorer(self.budget.take(batch, alone)))]))
-                if keep_going and not keep_going(len(table) / len(mine)):
+            done = sum(len(batch) for batch, _ in parts)
+            for batch in self.budget.batches(mine[done:], alone):
+                scores = self.scorer(self.budget.take(batch, alone))
+                # Progress is of work that is done, so only then is the device waited for.
+                parts.append((batch, Scores(*(each.cpu() for each in scores)) if keep_going else scores))
+                done += len(batch)
+                if keep_going and not keep_going(done / len(mine)):
                     return
 
         self.budget.retrying(score_the_rest)
-        return merged(self.runtime.gather(table))
+        return merged(self.runtime.gather(tabulate(parts)))

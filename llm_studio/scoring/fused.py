@@ -3,7 +3,7 @@
 A layer is replaced only when it is of a known kind and gives its own output on random input; others stay stock.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -13,19 +13,23 @@ from peft.tuners import lora
 from torch import Tensor, nn
 from torch.nn import functional
 
+from llm_studio.models.expanding import expanded, is_4bit
+from llm_studio.models.runtime import autocast
+from llm_studio.scoring.products import linear
 
-def fuse(model: nn.Module) -> None:
+
+def fuse(modules: Iterable[Any]) -> None:
     checked: dict[type, bool] = {}
-    for module in model.modules():
+    for module in modules:
         kind = type(module)
         if _is_plain_lora(module):
             _replace(module, _lora)
         elif _is_gated(module):
             if kind not in checked:
-                checked[kind] = _agrees(module, _gated, _lora_parts(module.gate_proj)[0][0])
+                checked[kind] = agrees(module, _gated, _lora_parts(module.gate_proj)[2][0])
             if checked[kind]:
                 _replace(module, _gated)
-        elif _is_frozen_norm(module) and _agrees(module, _norm, module.weight):
+        elif _is_frozen_norm(module) and agrees(module, _norm, module.weight):
             _replace(module, _norm)
 
 
@@ -52,11 +56,12 @@ def _replace(module: Any, forward: Callable[..., Tensor]) -> None:
 
 
 @torch.no_grad()
-def _agrees(module: Any, forward: Callable[..., Tensor], like: Any) -> bool:
+def agrees(module: Any, forward: Callable[..., Tensor], like: Any) -> bool:
+    """Whether `forward(module, x)` is the module's own output, for rows of x like the given one."""
     sample = 3 * torch.randn(1, 4, len(like), generator=torch.Generator().manual_seed(0)).to(like)
     tolerance = 1e-4 if like.dtype == torch.float32 else 2e-2
     try:
-        with torch.autocast(like.device.type, like.dtype, enabled=like.dtype != torch.float32):
+        with autocast(like.device, like.dtype):
             ours, stock = forward(module, sample), module(sample)
     except (TypeError, RuntimeError):
         return False
@@ -64,9 +69,11 @@ def _agrees(module: Any, forward: Callable[..., Tensor], like: Any) -> bool:
 
 
 def _is_plain_lora(module: Any) -> bool:
+    if not isinstance(module, lora.LoraLayer):
+        return False
+    is_dense = type(module) is lora.Linear and type(module.base_layer) is nn.Linear
     return (
-        type(module) is lora.Linear
-        and type(module.base_layer) is nn.Linear
+        (is_dense or is_4bit(getattr(module.base_layer, "weight", None)))
         and not module.lora_variant
         and not any(weight.requires_grad for weight in module.base_layer.parameters())
         and isinstance(module.lora_dropout["default"], nn.Identity)
@@ -87,17 +94,26 @@ def _is_frozen_norm(module: Any) -> bool:
     return type(module).__name__.endswith("RMSNorm") and has_parts and not module.weight.requires_grad
 
 
-def _lora_parts(layer: Any) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
+def _lora_parts(layer: Any) -> tuple[Callable[[], Tensor], Tensor | None, Tensor, Tensor]:
+    """The frozen weight comes as a function: one in 4 bits is expanded for each product, and never kept."""
     base = layer.base_layer
     down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight * layer.scaling["default"]
-    return base.weight, base.bias, down.to(base.weight.dtype), up.to(base.weight.dtype)
+    weight, dtype = base.weight, base.compute_dtype if is_4bit(base.weight) else base.weight.dtype
+    bias = None if base.bias is None else base.bias.to(dtype)
+    return lambda: expanded(weight).to(dtype), bias, down.to(dtype), up.to(dtype)
 
 
 def _lora(layer: Any, inputs: Tensor) -> Tensor:
     if layer.disable_adapters:
-        return layer.base_layer(inputs)
+        return _without_adapter(layer.base_layer, inputs)
     parts = _lora_parts(layer)
-    return _Lora.apply(inputs.flatten(0, -2).to(parts[0].dtype), None, *parts).unflatten(0, inputs.shape[:-1])
+    return _Lora.apply(inputs.flatten(0, -2).to(parts[2].dtype), None, *parts).unflatten(0, inputs.shape[:-1])
+
+
+def _without_adapter(base: Any, inputs: Tensor) -> Tensor:
+    if torch.is_grad_enabled() or is_4bit(base.weight):
+        return base(inputs)
+    return linear(inputs.flatten(0, -2).to(base.weight.dtype), base.weight, base.bias).unflatten(0, inputs.shape[:-1])
 
 
 def _gated(block: Any, inputs: Tensor) -> Tensor:
@@ -117,21 +133,28 @@ class _Lora(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, value: Tensor, gate: Tensor | None, weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor
+        ctx: Any,
+        value: Tensor,
+        gate: Tensor | None,
+        frozen: Callable[[], Tensor],
+        bias: Tensor | None,
+        down: Tensor,
+        up: Tensor,
     ) -> Tensor:
         inputs = value if gate is None else functional.silu(gate).mul_(value)
         low = inputs @ down.T
-        ctx.save_for_backward(value, gate, weight, down, up, low)
-        return functional.linear(inputs, weight, bias).addmm_(low, up.T)
+        ctx.save_for_backward(value, gate, down, up, low)
+        ctx.frozen = frozen
+        return linear(inputs, frozen(), bias).addmm_(low, up.T)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None, None, Tensor, Tensor]:
-        value, gate, weight, down, up, low = ctx.saved_tensors
+        value, gate, down, up, low = ctx.saved_tensors
         d_low, d_up = gradient @ up, (low.T @ gradient).T
         if gate is None:
-            d_value = (gradient @ weight).addmm_(d_low, down) if ctx.needs_input_grad[0] else None
+            d_value = linear(gradient, ctx.frozen().T).addmm_(d_low, down) if ctx.needs_input_grad[0] else None
             return d_value, None, None, None, d_low.T @ value, d_up
-        d_inputs, opened = (gradient @ weight).addmm_(d_low, down), functional.silu(gate)
+        d_inputs, opened = linear(gradient, ctx.frozen().T).addmm_(d_low, down), functional.silu(gate)
         d_value = d_inputs * opened
         d_gate = torch.ops.aten.silu_backward(d_inputs.mul_(value), gate)
         return d_value, d_gate, None, None, d_low.T @ opened.mul_(value), d_up

@@ -7,8 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from llm_studio.models.memory import HEAD_SLICE, TRAINED_HEAD_ROWS
+from llm_studio.scoring.products import linear
+
 CHUNK_ROWS = 256
-CHUNK_LOGITS = {"cpu": 2**20, "cuda": 2**27, "mps": 2**24}
+CHUNK_LOGITS = {"cpu": 2**20, "mps": 2**24}  # They stay in the cache. A GPU takes HEAD_SLICE, for any number of rows.
 
 
 @dataclass(frozen=True)
@@ -25,13 +28,19 @@ class Head:
         scale = (getattr(config, "logit_scale", None) or 1.0) / (getattr(config, "logits_scaling", None) or 1.0)
         return cls(model.get_output_embeddings(), scale, getattr(config, "final_logit_softcapping", None))
 
+    @property
+    def is_frozen(self) -> bool:
+        """And plain, so that no logit need be formed twice."""
+        layer = self.layer
+        return type(layer) is nn.Linear and layer.bias is None and not layer.weight.requires_grad and not self.cap
+
     def score(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's log-probability of its target, and its mean logit, in fp32."""
-        layer = self.layer
-        if type(layer) is nn.Linear and layer.bias is None and not layer.weight.requires_grad and not self.cap:
+        layer: Any = self.layer
+        if self.is_frozen:
             wants_gradient = hidden.requires_grad and torch.is_grad_enabled()
             return _FrozenHead.apply(hidden.to(layer.weight.dtype), layer.weight, targets, self.scale, wants_gradient)
-        rows = CHUNK_ROWS * (1 if hidden.device.type == "cpu" else 4)
+        rows = CHUNK_ROWS if hidden.is_cpu else TRAINED_HEAD_ROWS
         chunks = zip(hidden.split(rows), targets.split(rows), strict=True)
         scores = [checkpoint(self._score_chunk, *chunk, use_reentrant=False) for chunk in chunks]
         return torch.cat([logp for logp, _ in scores]), torch.cat([logit for _, logit in scores])
@@ -60,10 +69,11 @@ class _FrozenHead(torch.autograd.Function):
         peak = hidden.new_full((rows, 1), -torch.inf, dtype=torch.float32)
         mass, total, picked = (torch.zeros_like(peak) for _ in range(3))
         expected = torch.zeros_like(hidden, dtype=torch.float32)
-        width = max(256, CHUNK_LOGITS[hidden.device.type] // rows // 256 * 256)
+        most = CHUNK_LOGITS.get(hidden.device.type)
+        width = max(256, most // rows // 256 * 256) if most else HEAD_SLICE
         for start in range(0, len(weight), width):
             part = weight[start : start + width]
-            logits = (hidden @ part.T).float()
+            logits = linear(hidden, part).float()
             if scale != 1:
                 logits *= scale
             places = targets[:, None] - start
@@ -73,7 +83,7 @@ class _FrozenHead(torch.autograd.Function):
             fade, weights = (previous - peak).exp_(), logits.sub_(peak).exp_()
             mass = mass * fade + weights.sum(1, keepdim=True)
             if wants_gradient:
-                expected.mul_(fade).add_(weights.to(part.dtype) @ part)
+                expected.mul_(fade).add_(linear(weights.to(part.dtype), part.T))
         if wants_gradient:
             ctx.save_for_backward((weight[targets] - expected.div_(mass)).mul_(scale))
         ctx.dtype = hidden.dtype

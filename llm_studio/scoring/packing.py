@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,6 +26,7 @@ class Tree:
 
     branches: tuple[Branch, ...]
     paths: Tensor  # Each branch's whole sequence as places in the row, one branch after another.
+    bounds: Tensor  # In int32: where each branch begins and ends in the row, and where its path does in `paths`.
 
     @property
     def path_sizes(self) -> list[int]:
@@ -61,8 +63,14 @@ def pack(batch: Sequence[Tokens], device: torch.device, *, feed_last: bool = Fal
             paths.append(places[index])
         previous, size = index, size + own
     row, row_positions, tree_paths = (as_tensor(np.concatenate(parts), device) for parts in (ids, positions, paths))
-    return Pack(row[None], row_positions[None], Tree(tuple(branches), tree_paths), places)
+    sizes = [[0, *(branch.size for branch in branches)], [0, *map(len, paths)]]
+    bounds = as_tensor(np.cumsum(sizes, axis=1), device, torch.int32)
+    return Pack(row[None], row_positions[None], Tree(tuple(branches), tree_paths, bounds), places)
 
 
-def as_tensor(values: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(values.astype(np.int64)).to(device, non_blocking=device.type == "cuda")
+def as_tensor(values: np.ndarray | Sequence[Any], device: torch.device, dtype: torch.dtype = torch.int64) -> Tensor:
+    """A copy from ordinary memory would wait until the GPU has done all that it was given."""
+    on_host = torch.tensor(values, dtype=dtype).contiguous()
+    if device.type == "cuda":
+        on_host = on_host.pin_memory()
+    return on_host.to(device, non_blocking=device.type != "mps")

@@ -9,9 +9,8 @@ import torch
 from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.tokens import Tokens
 from llm_studio.errors import RunError
-from llm_studio.models.adapters import unwrapped
 from llm_studio.models.pretrained import DTYPES
-from llm_studio.models.runtime import without_cudnn_attention
+from llm_studio.models.runtime import Runtime, autocast, without_cudnn_attention
 from llm_studio.scoring.layouts import alone, distinct
 from llm_studio.scoring.scorer import Scorer
 from llm_studio.scoring.startup_check import enable_fast_paths
@@ -19,12 +18,13 @@ from llm_studio.scoring.startup_check import enable_fast_paths
 _TOKENS = 1280  # In a pass. Few enough to fit wherever the model answers a prompt.
 
 
-def reading_scorer(model: Any, chat: ChatFormat, precision: str, sequences: Sequence[Tokens]) -> Scorer:
+def reading_scorer(
+    model: Any, chat: ChatFormat, precision: str, sequences: Sequence[Tokens], runtime: Runtime | None = None
+) -> Scorer:
     """With the fast paths that pass their check. They stay on, so the model can then no longer be sampled from."""
-    autocast = partial(torch.autocast, model.device.type, DTYPES[precision], enabled=precision != "fp32")
-    scorer = Scorer(model, chat, autocast)
-    exact = precision == "fp32" and not getattr(unwrapped(model), "is_loaded_in_8bit", False)
-    enable_fast_paths(scorer, "auto", sequences, exact=exact)
+    scorer = Scorer(model, chat, partial(autocast, model.device, DTYPES[precision]))
+    with torch.no_grad():
+        enable_fast_paths(scorer, "auto", sequences, precision, runtime)
     return scorer
 
 

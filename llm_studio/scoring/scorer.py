@@ -43,6 +43,7 @@ class Scorer(nn.Module):
         self.model, self.chat, self.autocast = model, chat, autocast
         self.layout: Layout = PADDED
         self.head: Head | None = None
+        self.choice = attention.Choice(with_varlen=False)
         base = unwrapped(model)
         self.device = base.device
         self._stock_attention = base.config._attn_implementation
@@ -55,6 +56,16 @@ class Scorer(nn.Module):
 
     def use_head(self, head: Head | None) -> None:
         self.head = head
+
+    def use_varlen(self, on: bool) -> None:
+        self.choice = attention.Choice(with_varlen=on)
+
+    @property
+    def attention_taken(self) -> str:
+        """In words, for the passes so far."""
+        if self.layout is SHARED:
+            return " and ".join(sorted(self.choice.taken))
+        return f"the model's own ({self._stock_attention})"
 
     def use_layout(self, layout: Layout) -> None:
         self.layout = layout
@@ -77,10 +88,6 @@ class Scorer(nn.Module):
             dropout.train(on)
 
     def forward(self, batch: Sequence[Tokens]) -> Scores:
-        """An empty batch is weightless: it reaches every trainable weight with a gradient of zero."""
-        if not batch:
-            zero = 0 * torch.stack([w.view(-1)[0] for w in self.parameters() if w.requires_grad]).sum()[None]
-            return Scores(zero, zero.detach(), zero.detach())
         score, groups = self._shared if self.layout is SHARED else self._padded, self._passes(batch)
         with self.autocast():
             parts = [score([batch[place] for place in group]) for group in groups]
@@ -100,7 +107,8 @@ class Scorer(nn.Module):
     def _shared(self, batch: Sequence[Tokens]) -> Scores:
         # The last token counts toward the routers' loads, and toward the length at which the frequencies switch.
         packed = pack(batch, self.device, feed_last=bool(self.aux_weight or self._rope_switch))
-        inputs = {"input_ids": packed.ids, "position_ids": packed.positions, "tree": packed.tree}
+        inputs: dict[str, Any] = {"input_ids": packed.ids, "position_ids": packed.positions, "tree": packed.tree}
+        inputs["choice"] = self.choice
         # Without a mask, transformers would read the positions as separate sequences.
         inputs["attention_mask"] = torch.ones_like(packed.ids)
         reads = [places[len(t.prompt) - 1 : len(t) - 1] for t, places in zip(batch, packed.places, strict=True)]

@@ -10,6 +10,7 @@ from llm_studio.encoding.tokens import Tokens
 from llm_studio.objectives.losses import Answers, Totals
 from llm_studio.objectives.metrics import measure
 from llm_studio.scoring.layouts import sequences_of
+from llm_studio.scoring.packing import as_tensor
 from llm_studio.scoring.scorer import Scores
 from llm_studio.scoring.units import Unit, trained
 from llm_studio.settings.config import Objective
@@ -47,8 +48,9 @@ def answers(
     def side(sequences: list[Tokens]) -> Answers:
         # Reference-free objectives have no reference scores, and never read them.
         known = [reference[t.digest].logp if t.digest in reference else 0.0 for t in sequences]
-        index = torch.tensor([places[t.digest] for t in sequences], dtype=torch.long, device=logp.device)
-        return Answers(logp[index], logp.new_tensor([len(t.answer) for t in sequences]), logp.new_tensor(known))
+        index = as_tensor([places[t.digest] for t in sequences], logp.device)
+        sizes, before = as_tensor([[len(t.answer) for t in sequences], known], logp.device, logp.dtype)
+        return Answers(logp[index], sizes, before)
 
     return (
         side([unit.chosen for unit in units if unit.chosen is not None]),

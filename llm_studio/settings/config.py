@@ -300,6 +300,9 @@ class HardwareSettings(DeviceSettings):
     gpus: list[Annotated[int, Field(ge=0)]] = setting(
         [], "Particular GPUs", "Their numbers, as Settings shows them. Blank: any free ones."
     )
+    sharding: Literal["none", "fsdp"] = setting(
+        "none", "Sharding", "fsdp divides the model among the GPUs, for one that does not fit on each. It is slower."
+    )
     layout: Literal["auto", "shared", "padded"] = setting(
         "auto", "Layout", "Shared computes each prompt once; padded works for every model. The results are the same."
     )

@@ -42,8 +42,8 @@ def assemble(config: Config, data: Prepared, runtime: Runtime, journal: Journal)
     journal.set_clock(0)
     journal.progress("preparing", steps=plan.steps)
     _note_limits(config, data, scorer, journal)
-    exact = runtime.precision == "fp32" and data.source.quantization != "int8"
-    for note in enable_fast_paths(scorer, config.hardware.layout, sequences_of(units, trained), exact=exact):
+    sequences = sequences_of(units, trained)
+    for note in enable_fast_paths(scorer, config.hardware.layout, sequences, runtime.precision, runtime):
         journal.note(note)
     engine = Engine(scorer, runtime, Budget(scorer, runtime, config.hardware, journal.note))
     _, first_step = next(plan.after(0))
@@ -93,13 +93,16 @@ def _note_limits(config: Config, data: Prepared, scorer: Scorer, journal: Journa
 def _record_hardware(engine: Engine, journal: Journal) -> None:
     runtime, earlier = engine.runtime, journal.run.facts()
     device, precision, layout = runtime.device.type, runtime.precision, engine.scorer.layout.name
+    attention = engine.scorer.attention_taken
     if runtime.is_main and earlier.device and (earlier.device, earlier.precision) != (device, precision):
         journal.run.reference_file.unlink(missing_ok=True)  # The difference in rounding would count as reward.
     journal.record(
         device=device,
         precision=precision,
         layout=layout,
+        attention=attention,
+        is_sharded=runtime.lockstep.is_sharded,
         processes=runtime.processes,
         micro_batch_tokens=engine.budget.limit,
     )
-    log.info("%s, %s, %s layout", device, precision, layout)
+    log.info("%s, %s, %s layout, attention: %s", device, precision, layout, attention)

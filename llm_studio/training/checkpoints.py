@@ -34,8 +34,9 @@ def latest_sound(folder: Path, note: Callable[[str], None]) -> Path | None:
     return None
 
 
-def load(path: Path) -> dict[str, Any]:
-    return torch.load(path, map_location="cpu", weights_only=True)
+def load(path: Path, *, mapped: bool = False) -> dict[str, Any]:
+    """A `mapped` one stays in its file, and takes no memory."""
+    return torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
 
 
 def _newest_first(folder: Path) -> list[Path]:

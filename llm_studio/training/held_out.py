@@ -37,7 +37,7 @@ class HeldOut:
         self.config, self.engine, self.journal, self.start = config, engine, journal, start
         self.examples, self.units, self.sequences = data.validation, data.held_out_units, held_out_sequences(data)
         sampling = Sampling(max_tokens=config.evaluation.sample_tokens)
-        self.samples = Samples(engine.scorer, journal, data, sampling, conditions)
+        self.samples = Samples(engine, journal, data, sampling, conditions)
 
     def scores(self) -> ScoreTable:
         return self.engine.score_all(self.sequences)

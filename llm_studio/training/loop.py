@@ -107,7 +107,7 @@ class Loop:
         if loss < self.at.best_loss:
             self.at.best_loss, self.at.evaluations_since_best = loss, 0
             if self.config.evaluation.keep_best:
-                self.at.best = {"step": self.at.step, "weights": self.stepper.snapshot()}
+                self.at.best = {"step": self.at.step, "weights": self.stepper.snapshot(self.run.path)}
         if self._out_of_patience():
             held_out.report(self.at.step, scores, picked=True)
 
@@ -125,16 +125,18 @@ class Loop:
         return self.runtime.gather(self.runtime.is_main and question())[0]
 
     def _save(self) -> None:
+        is_asked = self.runtime.is_main or self.stepper.has_sharded_weights
+        stepper = self.stepper.state(self.run.path) if is_asked else None
         if self.runtime.is_main:
             self.run.sync_logs()
-            state = {**vars(self.at), "elapsed": self.journal.elapsed, "stepper": self.stepper.state()}
+            state = {**vars(self.at), "elapsed": self.journal.elapsed, "stepper": stepper}
             checkpoints.save(self.run.checkpoints, state, self.config.training.keep_checkpoints)
         self._saved_step, self._saved_time = self.at.step, time.monotonic()
 
     def _resume(self) -> None:
         found = checkpoints.latest_sound(self.run.checkpoints, self.journal.note) if self.runtime.is_main else None
         if path := self.runtime.gather(found)[0]:
-            state = checkpoints.load(path)
+            state = checkpoints.load(path, mapped=self.stepper.has_sharded_weights)
             self.stepper.restore(state.pop("stepper"))
             self.journal.set_clock(state.pop("elapsed"))
             self.at = Position(**state)

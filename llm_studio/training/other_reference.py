@@ -12,6 +12,7 @@ from llm_studio.errors import InputError
 from llm_studio.files import default_home, fingerprint
 from llm_studio.models.pretrained import Pretrained
 from llm_studio.models.runtime import Runtime
+from llm_studio.models.sharding import load_for_reading
 from llm_studio.records.evaluation_folder import LocalModel
 from llm_studio.records.job_log import log
 from llm_studio.scoring.budget import Budget
@@ -46,6 +47,7 @@ def score_other_reference(
     try:
         return scores.complete(_engine(config, data, source, scores.missing, runtime, journal), keep_going)
     finally:
+        runtime.lockstep.follow(())
         gc.collect()
         torch.cuda.empty_cache()
 
@@ -73,7 +75,7 @@ def _require_same_tokens(model: LocalModel, source: Pretrained, data: Prepared) 
 def _engine(
     config: Config, data: Prepared, source: Pretrained, sequences: list[Tokens], runtime: Runtime, journal: Journal
 ) -> Engine:
-    model = source.load_model(runtime.precision, runtime.device)
-    scorer = reading_scorer(model, data.encoder.chat, runtime.precision, sequences)
+    model = load_for_reading(source, runtime)
+    scorer = reading_scorer(model, data.encoder.chat, runtime.precision, sequences, runtime)
     hardware = config.hardware.model_copy(update={"activation_checkpointing": False})
     return Engine(scorer, runtime, Budget(scorer, runtime, hardware, journal.note))

@@ -11,7 +11,7 @@ from llm_studio.data.examples import KIND_NAMES, Example, kind_of
 from llm_studio.data.split import MIN_PROMPTS, Split
 from llm_studio.errors import InputError
 from llm_studio.files import read_json
-from llm_studio.models.hardware import Gpu, has_mps
+from llm_studio.models.hardware import Gpu, has_mps, has_rocm
 from llm_studio.models.quantization import require_trainable
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.evaluation_folder import LocalModel
@@ -73,7 +73,7 @@ def check_extras(config: Config) -> None:
 
 def check_devices(config: Config, gpus: Sequence[Gpu]) -> None:
     hardware = config.hardware
-    if (hardware.device == "cuda" or hardware.gpus) and not gpus:
+    if not gpus and (hardware.gpus or (hardware.device == "cuda" and not has_rocm())):
         raise InputError("No NVIDIA GPU was found. Set hardware.device to auto or cpu, and clear hardware.gpus.")
     if hardware.device == "mps" and not has_mps():
         raise InputError("MPS needs a Mac with Apple silicon. Set hardware.device to auto.")

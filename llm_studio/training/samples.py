@@ -4,33 +4,38 @@ from collections.abc import Sequence
 
 from llm_studio.cache import Cache
 from llm_studio.encoding.tokens import Tokens
+from llm_studio.errors import RunError
 from llm_studio.explanations import is_out_of_memory
 from llm_studio.generation.drafts import Draft, share_written
 from llm_studio.generation.sampler import Sampler
 from llm_studio.generation.sampling import Answer, Sampling
 from llm_studio.records.results import Sample
-from llm_studio.scoring.scorer import Scorer
+from llm_studio.scoring.engine import Engine
 from llm_studio.training.journal import Journal
 from llm_studio.training.prepare import Prepared
 
 
 class Samples:
     def __init__(
-        self, scorer: Scorer, journal: Journal, data: Prepared, sampling: Sampling, conditions: Sequence[object]
+        self, engine: Engine, journal: Journal, data: Prepared, sampling: Sampling, conditions: Sequence[object]
     ) -> None:
         """Runs with equal `conditions` start from the same model, and share its answers."""
-        self._scorer, self._journal, self._sampling, self._texts = scorer, journal, sampling, data.sample_prompts
+        self._scorer, self._lockstep = engine.scorer, engine.runtime.lockstep
+        self._journal, self._sampling, self._texts = journal, sampling, data.sample_prompts
         self._examples = [example for example in data.validation if example.key in self._texts]
         self._prompts = [example.sides[0].without_answer() for example in self._examples]
-        self._cache = Cache(["answers", *conditions, scorer.chat.end_ids, sampling.plain()])
+        self._cache = Cache(["answers", *conditions, self._scorer.chat.end_ids, sampling.plain()])
 
     def write(self, step: int) -> None:
-        if not (self._examples and self._journal.writes):
+        if not self._examples:
             return
+        answers: list[Answer] = []
         try:
-            answers = self._answer(self._prompts, can_stop=False) if step else self._starting_answers()
+            with self._lockstep.together():
+                if self._journal.writes:
+                    answers = self._answer(self._prompts, can_stop=False) if step else self._starting_answers()
         except RuntimeError as error:
-            if not is_out_of_memory(error):
+            if isinstance(error, RunError) or not is_out_of_memory(error):
                 raise
             self._journal.note("Sample answers did not fit in memory. Lower evaluation.sample_tokens.")
             return

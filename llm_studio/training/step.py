@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,9 +10,11 @@ import torch
 from llm_studio.encoding.tokens import Tokens
 from llm_studio.errors import RunError
 from llm_studio.models.adapters import trainable
+from llm_studio.models.sharding import placed_like, put_aside, whole
 from llm_studio.objectives.losses import loss
 from llm_studio.scoring.engine import Engine
 from llm_studio.scoring.layouts import sequences_of
+from llm_studio.scoring.packing import as_tensor
 from llm_studio.scoring.scorer import Scores
 from llm_studio.scoring.tables import ScoreTable, answers, figures, merged, tabulate, totals
 from llm_studio.scoring.units import Unit, scored, trained
@@ -23,20 +26,18 @@ class Stepper:
         self.config, self.engine, self.reference = config, engine, reference
         self.scorer, self.runtime, self.budget = engine.scorer, engine.runtime, engine.budget
         self.weights = trainable(self.scorer.model)
+        self.has_sharded_weights = self.runtime.lockstep.is_sharded and not config.lora
         self.optimizer = _optimizer(config, list(self.weights.values()))
         self.scaler = torch.amp.GradScaler(self.runtime.device.type, 2.0**12, enabled=self.runtime.precision == "fp16")
         self.tokens_computed = 0  # By the last step, in all processes.
-        several = self.runtime.processes > 1
-        self.wrapped = (
-            self.runtime.accelerator.prepare_model(self.scorer, device_placement=False) if several else self.scorer
-        )
+        self.scaler.scale(torch.zeros((), device=self.runtime.device))  # A process with no example needs a scale too.
 
     def step(self, number: int, units: Sequence[Unit], learning_rate: float) -> dict[str, float]:
         table = self.backward(number, units)
         found = figures(self.config.objective, units, table, self.reference, self.scorer.aux_weight)
         self.scaler.unscale_(self.optimizer)
         limit = self.config.training.max_grad_norm or math.inf
-        norm = torch.nn.utils.clip_grad_norm_(self.weights.values(), limit).item()
+        norm = whole(torch.nn.utils.clip_grad_norm_(self.weights.values(), limit)).item()
         # In fp16 a gradient overflows now and then; the scaler skips that update and lowers its scale.
         # Once the scale is under 1, scaling is not the cause.
         if math.isfinite(norm) or not self.scaler.is_enabled():
@@ -55,6 +56,8 @@ class Stepper:
         together = bool(mismatched) and self._cheaper_together(units)
         table = self.engine.score_all(mismatched) if mismatched and not together else {}
 
+        mine = self.engine.own_share(units, trained)
+
         def accumulate() -> ScoreTable:
             self.optimizer.zero_grad(set_to_none=True)
             self.tokens_computed = 0
@@ -63,15 +66,14 @@ class Stepper:
                 return tabulate([self._micro_batch(units, units, None)])
             if together:  # Memory ran out, and there is only this process.
                 table.update(self.engine.score_all(mismatched))
-            mine = self.engine.own_share(units, trained)
-            return tabulate([self._micro_batch(batch, units, table) for batch in self.budget.batches(mine, trained)])
+            parts = [self._micro_batch(batch, units, table) for batch in self.budget.batches(mine, trained)]
+            self._fill_up(len(parts), units)
+            return tabulate(parts)
 
-        # Real micro-batches never synchronise, so ranks may run different numbers of them, and one may redo its own
-        # after running out of memory. One weightless pass then makes DDP average the gradients.
-        with self.runtime.accelerator.no_sync(self.wrapped):
-            own = self.budget.retrying(accumulate)
-        if self.runtime.processes > 1:
-            self.wrapped([]).logp.sum().backward()
+        # Whole models do not synchronise in a micro-batch, so processes may run different numbers of them, and one
+        # may redo its own after running out of memory.
+        own = self.budget.retrying(accumulate)
+        self.runtime.average_gradients(self.weights.values())
         self.tokens_computed = sum(self.runtime.gather(self.tokens_computed))
         return table | merged(self.runtime.gather(own))
 
@@ -83,19 +85,31 @@ class Stepper:
         self.tokens_computed += self.scorer.layout.cost(sequences_of(units, trained))
         self.scorer.use_dropout(bool(self.config.lora and self.config.lora.dropout))
         try:
-            scores = self.wrapped(batch)
+            scores = self.scorer(batch)
             step_totals = totals(
                 whole_step, tabulate([(batch, scores)]) if mismatched is None else mismatched, self.reference
             )
             places = {tokens.digest: place for place, tokens in enumerate(batch)}
             share = loss(self.config.objective, *answers(units, scores.logp, places, self.reference), step_totals)
             if self.scorer.aux_weight:
-                balance = scores.aux[[places[tokens.digest] for unit in units for tokens in unit.trained]].sum()
+                rows = [places[tokens.digest] for tokens in sequences_of(units, trained)]
+                balance = scores.aux[as_tensor(rows, self.runtime.device)].sum()
                 share = share + self.scorer.aux_weight * balance / sum(len(unit.trained) for unit in whole_step)
             self.scaler.scale(share * self.runtime.processes).backward()
         finally:
             self.scorer.use_dropout(False)
         return batch, Scores(*(part.detach() for part in scores))
+
+    def _fill_up(self, passes: int, units: Sequence[Unit]) -> None:
+        """Each backward pass of a sharded model needs every process, so those with fewer add weightless ones."""
+        if not self.runtime.lockstep.is_sharded:
+            return
+        layout, processes = self.scorer.layout, self.runtime.processes
+        shares = (layout.share(layout.ordered(units, trained), rank, processes) for rank in range(processes))
+        sample = units[0].trained[0]
+        for _ in range(passes, max(len(self.budget.batches(share, trained)) for share in shares)):
+            scores = self.scorer([Tokens(sample.prompt[-2:], sample.answer[:1])])
+            (0 * scores.logp.sum()).backward()
 
     def _cheaper_together(self, units: Sequence[Unit]) -> bool:
         """KTO's reference point must be known before any backward pass. When the step is one micro-batch, its
@@ -108,26 +122,32 @@ class Stepper:
         fits = self.runtime.processes == 1 and len(units) > 1 and joint <= self.budget.limit
         return fits and not has_dropout and 2 * joint < 2 * without + apart
 
-    def state(self) -> dict[str, Any]:
-        return {
-            "weights": self.snapshot(),
-            "optimizer": self.optimizer.state_dict(),
-            "scaler": self.scaler.state_dict(),
-        }
+    def state(self, scratch: Path) -> dict[str, Any]:
+        """In one form, however the model is divided. For sharded weights every process must ask."""
+        optimizer = self.optimizer.state_dict()
+        if self.has_sharded_weights:
+            optimizer["state"] = {
+                number: {name: put_aside(value, scratch) for name, value in own.items()}
+                for number, own in optimizer["state"].items()
+            }
+        return {"weights": self.snapshot(scratch), "optimizer": optimizer, "scaler": self.scaler.state_dict()}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.load_weights(state["weights"])
+        weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        for number, own in state["optimizer"]["state"].items():
+            own |= {name: placed_like(weights[number], own[name]) for name in ("exp_avg", "exp_avg_sq") if name in own}
         self.optimizer.load_state_dict(state["optimizer"])
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
 
-    def snapshot(self) -> dict[str, torch.Tensor]:
-        return {name: weight.detach().to("cpu", copy=True) for name, weight in self.weights.items()}
+    def snapshot(self, scratch: Path) -> dict[str, torch.Tensor]:
+        return {name: put_aside(weight, scratch) for name, weight in self.weights.items()}
 
     @torch.no_grad()
     def load_weights(self, weights: dict[str, torch.Tensor]) -> None:
         for name, weight in self.weights.items():
-            weight.copy_(weights[name])
+            weight.copy_(placed_like(weight, weights[name]))
 
 
 def require_finite(found: dict[str, float], when: str) -> None:

@@ -71,7 +71,7 @@ def test_every_way_to_train_equals_the_stock_model(config, changes):
 
 
 def test_the_attention_for_gpus_equals_the_stock_model(config, monkeypatch):
-    monkeypatch.setattr(attention, "BACK_ENDS", (attention.FUSED,))
+    monkeypatch.setattr(attention, "BACK_ENDS", (attention.SDPA,))
     assert_equal_to_stock(config(), "shared")
 
 
@@ -115,18 +115,18 @@ def test_other_models_fall_back_and_say_why(config, family, reason):
 
 
 @pytest.mark.parametrize(
-    ("strength", "exact", "reason"), [(1.0, True, "scores differ"), (0.2, False, "reach another's score")]
+    ("strength", "precision", "reason"), [(1.0, "fp32", "scores differ"), (0.2, "bf16", "reach another's score")]
 )
-def test_a_leaky_model_fails_the_start_up_check(config, strength, exact, reason):
+def test_a_leaky_model_fails_the_start_up_check(config, strength, precision, reason):
     def leak(_, __, output):  # Causal, so harmless on its own; in a pack it reaches across answers.
         return output + strength * torch.nn.functional.pad(output, (0, 0, 2, 0))[:, :-2]
 
     with rig(config(), fast=False) as made:
         unwrapped(made.scorer.model).model.embed_tokens.register_forward_hook(leak)
-        assert reason in enable_fast_paths(made.scorer, "auto", [made.units[0].chosen], exact=exact)[0]
+        assert reason in enable_fast_paths(made.scorer, "auto", [made.units[0].chosen], precision)[0]
         assert made.scorer.layout.name == "padded"
         with pytest.raises(InputError, match="shared layout does not suit"):
-            enable_fast_paths(made.scorer, "shared", [made.units[0].chosen], exact=exact)
+            enable_fast_paths(made.scorer, "shared", [made.units[0].chosen], precision)
 
 
 @pytest.mark.parametrize("broken", ["head", "layers"])
@@ -136,7 +136,7 @@ def test_a_fast_path_that_disagrees_is_turned_off_alone(config, monkeypatch, bro
             unwrapped(made.scorer.model).config.logit_scale = 3.0
         else:
             monkeypatch.setattr(fused, "_lora", lambda layer, inputs: layer.base_layer(inputs))
-        (note,) = enable_fast_paths(made.scorer, "auto", [made.units[0].chosen], exact=True)
+        (note,) = enable_fast_paths(made.scorer, "auto", [made.units[0].chosen], "fp32")
         ours = made.scorer(branching_batch()).logp
         assert broken in note and made.scorer.layout.name == "shared"
         with made.scorer.stock_attention():

@@ -34,7 +34,7 @@ def rig(settings, *, units=4, fast=True):
         notes_on_data = len(run.facts().notes)
         stepper = assemble(config, data, runtime, journal).stepper
         scorer, chosen = stepper.scorer, data.plan.used_units()
-        for path in () if fast else FAST_PATHS:
+        for path in () if fast else reversed(FAST_PATHS):
             path.turn_off(scorer)
         nudge(scorer.model)
 

@@ -1,0 +1,79 @@
+"""What training a loaded model takes of memory, from one short forward pass."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import peft
+import torch
+from torch import Tensor
+
+from llm_studio.encoding.tokens import Tokens
+from llm_studio.models.adapters import trainable, unwrapped
+from llm_studio.models.memory import Load, PassMemory, Shape
+from llm_studio.models.pretrained import DTYPES
+from llm_studio.models.runtime import Runtime
+from llm_studio.models.sharding import own_part
+from llm_studio.scoring.attention import VARLEN
+from llm_studio.scoring.scorer import Scorer
+
+_TRAINING_COST = 2  # A whole pass, against a forward one.
+
+
+@dataclass(frozen=True)
+class Footprint:
+    fixed: int  # Bytes that training adds to the loaded model, however few the tokens.
+    passes: PassMemory
+    gathers_paths: bool
+    seconds_per_token: float
+
+    @classmethod
+    def measure(cls, scorer: Scorer, runtime: Runtime, sample: Tokens) -> "Footprint":
+        """Checkpointing must still be off."""
+        started = time.perf_counter()
+        kept, casts = _kept_bytes(scorer, sample)
+        seconds = _TRAINING_COST * (time.perf_counter() - started) / len(sample)
+        shape, size = Shape.of(unwrapped(scorer.model).config.get_text_config()), DTYPES[runtime.precision].itemsize
+        head = "stock" if not scorer.head else "frozen" if scorer.head.is_frozen else "in_rows"
+        trains_all = not isinstance(scorer.model, peft.PeftModel)
+        passes = PassMemory(shape, size, kept / len(sample), head, trains_all)
+        state = (
+            3 * 4 * sum(own_part(weight).numel() for weight in trainable(scorer).values())
+        )  # A gradient, two moments.
+        fixed = state + casts + _passing_weights(scorer, runtime, shape, size, trains_all=trains_all)
+        return cls(fixed, passes, VARLEN.name in scorer.choice.taken, seconds)
+
+    def of_pass(self, batch: list[Tokens], tokens: int, *, checkpointing: bool) -> float:
+        paths = sum(map(len, batch)) if self.gathers_paths else 0
+        return self.passes.peak(
+            Load(tokens, sum(len(each.answer) for each in batch), paths), checkpointing=checkpointing
+        )
+
+
+def _kept_bytes(scorer: Scorer, sample: Tokens) -> tuple[int, int]:
+    """What a forward pass keeps for the backward one: for its tokens, and in casts of the weights."""
+    weights = [own_part(weight).untyped_storage() for weight in scorer.parameters()]
+    shapes = {shape for weight in scorer.parameters() for shape in (weight.shape, weight.shape[::-1])}
+    saved: dict[int, tuple[Any, bool]] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        storage = tensor.untyped_storage()
+        saved[id(storage)] = storage, tensor.shape in shapes
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        scorer([sample]).logp.item()
+    for storage in weights:
+        saved.pop(id(storage), None)
+    casts = sum(storage.nbytes() for storage, is_cast in saved.values() if is_cast)
+    return sum(storage.nbytes() for storage, _ in saved.values()) - casts, casts
+
+
+def _passing_weights(scorer: Scorer, runtime: Runtime, shape: Shape, size: int, *, trains_all: bool) -> int:
+    """A quantized matrix is expanded for its product. A sharded layer is gathered while the one before still runs."""
+    if getattr(unwrapped(scorer.model), "is_quantized", False):
+        return size * shape.hidden * shape.feed_forward
+    if not runtime.lockstep.is_sharded:
+        return 0
+    layer = sum(weight.numel() for weight in scorer.parameters()) // shape.layers
+    return 3 * size * layer + (size + 4) * layer * trains_all
