@@ -50,15 +50,14 @@ def _devices() -> Iterator[Check]:
     from llm_studio.models.hardware import GIB, find_gpus, summary
     from llm_studio.models.runtime import pick_device, pick_precision
 
-    gpus, device = find_gpus(), pick_device()
+    gpus = find_gpus()
     yield "ok", summary(gpus)
     for gpu in gpus:
         yield (
             "ok",
             f"GPU {gpu.index}: {gpu.name}, {gpu.used / GIB:.1f} of {gpu.memory / GIB:.0f} GiB in use, load {gpu.load}%",
         )
-    if gpus and device != "cuda":
-        yield "PROBLEM", f"torch {torch.__version__} cannot use these GPUs. Install a CUDA build that suits the driver."
+    device = pick_device()  # It says why, if torch cannot use them.
     (torch.ones(8, 8, device=device) @ torch.ones(8, 8, device=device)).sum().item()
     yield "ok", f"Training would use {device} in {pick_precision(device)}"
 

@@ -32,7 +32,7 @@ def export(
             raise InputError("The run has not ended. Let it finish, or stop it.")
         archive.check_target(output)
         if is_to_be_made(folder, format):
-            FORMATS[format].make(folder, folder.config().hardware.device)
+            FORMATS[format].make(folder)
         bring_up_to_date(folder)
         archive.save(verified_folder(folder, format), output)
     elif run.isdecimal():

@@ -19,6 +19,7 @@ class ConfigPage(ExperimentPage):
             "Model revision": facts.revision,
             "Data hash": facts.data_hash,
             "Layout": facts.layout,
+            "Attention": facts.attention,
             **facts.versions,
         }
         config = html('<div class="code">{}</div>', self.run.config_file.read_text(encoding="utf-8"))

@@ -198,9 +198,10 @@ class ExperimentPage(ManagingPage):
             parts.append(notice(f"The download and the chat use the weights saved after step {facts.trained_steps:,}."))
         if facts.layout and self.tab == "charts":
             took = self.run.training_seconds() if weights else None
+            sharded = ", sharded" if facts.is_sharded else ""
             figures = {
                 "Examples": f"{facts.used_examples or facts.train_examples:,} + {facts.held_out_examples:,} held out",
-                "Device": f"{facts.processes} × {str(facts.device).upper()}, {facts.precision}",
+                "Device": f"{facts.processes} × {str(facts.device).upper()}, {facts.precision}{sharded}",
                 "Expected memory": size(facts.expected_memory) if facts.expected_memory else None,
                 "Tokens a second": f"{progress.tokens_per_second:,.0f}" if progress.tokens_per_second else None,
                 "Work saved by sharing": f"{progress.work_saved:.0%}" if progress.work_saved is not None else None,

@@ -20,7 +20,7 @@ from .html import html, joined, muted, notice, tag
 # The form sends these as they are typed, since the facts follow them.
 FOLLOWED = (
     *("model.", "lora.rank", "lora.targets", "lora.experts", "data.max_length"),
-    *("hardware.device", "hardware.precision", "hardware.layout"),
+    *("hardware.device", "hardware.precision", "hardware.layout", "hardware.sharding", "hardware.processes"),
 )
 _THINKS = {
     "never": "It answers at once, with no reasoning.",

@@ -2,7 +2,8 @@
 
 import gc
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from importlib.metadata import version
 from typing import Any
 
@@ -38,8 +39,14 @@ _SAVE_SECONDS = 20
 
 class Local(Respondent):
     def __init__(
-        self, model: LocalModel, questions: Sequence[Question], hardware: DeviceSettings, reporter: Reporter
+        self,
+        model: LocalModel,
+        questions: Sequence[Question],
+        hardware: DeviceSettings,
+        reporter: Reporter,
+        load: Callable[[Pretrained], AbstractContextManager[Any]] | None = None,
     ) -> None:
+        """`load` holds the model, where it is not simply loaded on the device."""
         super().__init__(model.name, reporter)
         examples = [as_example(each) for each in questions]
         self._source = Pretrained.find(model.ref, images=any(each.images for each in examples))
@@ -48,6 +55,8 @@ class Local(Respondent):
         self._precision = pick_precision(self._device.type, hardware.precision)
         self._conditions = [model.identity, self._precision, self._device.type, version("transformers")]
         self._prompts = {each.key: prompt for each in examples if (prompt := self._prompt(each)) is not None}
+        self._load = load or (lambda source: nullcontext(source.load_model(self._precision, self._device)))
+        self._holding = ExitStack()
         self._loaded: Any = None
         self._scorer: Scorer | None = None
 
@@ -82,12 +91,13 @@ class Local(Respondent):
 
     def unload(self) -> None:
         self._loaded = self._scorer = None
+        self._holding.close()
         gc.collect()
         torch.cuda.empty_cache()
 
     def _model(self) -> Any:
         if self._loaded is None:
-            self._loaded = self._source.load_model(self._precision, self._device)
+            self._loaded = self._holding.enter_context(self._load(self._source))
         return self._loaded
 
     def _prompt(self, example: Example) -> Tokens | None:

@@ -17,7 +17,7 @@ TRAINED = "adapter"  # The format that training itself writes: the adapter, or t
 
 @dataclass(frozen=True)
 class Format:
-    """A format that is made from the trained weights, by `write(run, folder, device)` in the module of its name."""
+    """A format that is made from the trained weights, by `write(run, folder)` in the module of its name."""
 
     name: str  # Also the name of its folder in the run's.
     title: str
@@ -32,16 +32,12 @@ class Format:
         if obstacle := self.obstacle(run):
             raise InputError(obstacle)
 
-    def make(self, run: RunFolder, device: str) -> None:
-        """`device` is a value of hardware.device."""
+    def make(self, run: RunFolder) -> None:
+        """On the host, so a model that only just fits the GPU can be exported too."""
         self.require_possible(run)
-        import torch
-
-        from llm_studio.models.runtime import pick_device
-
         writer = import_module(f"llm_studio.export.{self.name}")
         with FileLock(run.path / f".{self.name}.lock"), replacing_folder(self.folder(run)) as folder:
-            writer.write(run, folder, torch.device(pick_device(device)))
+            writer.write(run, folder)
 
 
 def _needs_an_adapter(run: RunFolder) -> str | None:

@@ -20,13 +20,13 @@ from llm_studio.settings.config import Config
 
 def build_model(config: Config, source: Pretrained, runtime: Runtime) -> Any:
     torch.manual_seed(config.training.seed)
-    finish = partial(_made_trainable, config, source)
+    finish = partial(made_trainable, config, source)
     if runtime.lockstep.is_sharded:
         return load_sharded(source, runtime, finish, trains_all=not config.lora)
     return finish(source.load_weights(runtime.precision if config.lora else "fp32", runtime.device))
 
 
-def _made_trainable(config: Config, source: Pretrained, model: Any) -> Any:
+def made_trainable(config: Config, source: Pretrained, model: Any) -> Any:
     if config.model.adapter:
         dropout = config.lora.dropout if config.lora else 0.0
         model = with_adapter(model, config.model.adapter, lora_dropout=dropout, base_model_name_or_path=source.ref.base)

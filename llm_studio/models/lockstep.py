@@ -52,6 +52,7 @@ class ShardedLockstep(Lockstep):
     def __init__(self) -> None:
         self._voters = distributed.new_group(backend="gloo", timeout=WAIT)
         self._units: Sequence[Any] = ()
+        self._is_interrupted = False  # Until all have recovered, the others no longer vote.
 
     def follow(self, units: Sequence[Any]) -> None:
         self._units = units
@@ -90,7 +91,8 @@ class ShardedLockstep(Lockstep):
                 raise RunError("The model's layers do not run in one order on all processes, so it cannot be sharded.")
 
     def _vote(self, vote: int) -> tuple[int, int]:
-        if (votes := self._tally(vote))[0] == _FAILED:
+        if self._is_interrupted or (votes := self._tally(vote))[0] == _FAILED:
+            self._is_interrupted = True
             raise _Interrupted
         return votes
 
@@ -102,6 +104,7 @@ class ShardedLockstep(Lockstep):
 
     def _recover(self, fault: str | None) -> str:
         """Forgets the pass that was cut short, and returns the first fault of any process."""
+        self._is_interrupted = False
         faults: list[str | None] = [None] * distributed.get_world_size()
         distributed.all_gather_object(faults, fault, self._voters)
         first, root = next(filter(None, faults)), self._units[0]

@@ -73,6 +73,19 @@ class PassMemory:
         inputs = shape.layers * shape.hidden * (4 if self.trains_all else self.size) * load.tokens
         return inputs + max(self._in_head(load), a_layer + self._in_layer(load))
 
+    @property
+    def expanded_matrix(self) -> int:
+        """A quantized matrix is expanded for each product."""
+        return self.size * self.shape.hidden * self.shape.feed_forward
+
+    def gathered(self, in_layers: int, outside: int) -> float:
+        """For a sharded model with so many parameters: a layer runs while the next arrives, through a buffer.
+
+        Trained weights have their gradients whole too, and then in fp32 while they are summed.
+        """
+        layer = in_layers / self.shape.layers
+        return 3 * self.size * layer + self.trains_all * ((self.size + 4) * layer + (2 * self.size + 4) * outside)
+
     def _in_head(self, load: Load) -> float:
         shape, size = self.shape, self.size
         states = 2 * size * shape.hidden * load.tokens
@@ -88,6 +101,5 @@ class PassMemory:
         feed_forward = size * (4 * shape.feed_forward + 2 * shape.hidden) * load.tokens
         freed = 2 * size * (shape.feed_forward + shape.hidden) * load.tokens  # The feed-forward layer is done by then.
         gathered = size * (4 * shape.keys + 2 * shape.queries) * load.paths
-        return max(
-            feed_forward, gathered + ((4 + 2 * size) * shape.queries + size * shape.hidden) * load.tokens - freed
-        )
+        attention = ((4 + 2 * size) * shape.queries + size * shape.hidden) * load.tokens
+        return max(feed_forward, gathered + attention - freed)

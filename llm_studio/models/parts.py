@@ -3,6 +3,7 @@
 from typing import Any
 
 from torch import nn
+from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
 
 _TOWERS = ("vision", "visual", "projector", "connector", "audio")
@@ -32,6 +33,11 @@ def linear_layers(model: Any) -> dict[str, nn.Module]:
         for name, module in model.named_modules()
         if isinstance(module, nn.Linear | Conv1D) and module is not head and is_language(name)
     }
+
+
+def blocks(model: nn.Module) -> list[nn.Module]:
+    """The repeated layers, in the towers too."""
+    return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
 
 
 def stacked_experts(model: nn.Module) -> dict[str, nn.Parameter]:

@@ -1,5 +1,6 @@
 """A pretrained model's config, tokenizer and weights, loaded with plain transformers."""
 
+import copy
 import logging
 import shutil
 from collections.abc import Iterator
@@ -140,7 +141,7 @@ class Pretrained:
         """The base model on the meta device: its layers and their sizes, with no weights and no download."""
         with _explained(self.ref), torch.device("meta"):
             auto = getattr(transformers, self.auto_class)
-            return auto.from_config(self.config, trust_remote_code=self.ref.trust_remote_code)
+            return auto.from_config(copy.deepcopy(self.config), trust_remote_code=self.ref.trust_remote_code)
 
     def _load(self, auto_class: str, precision: str, device: torch.device) -> tuple[Any, list[str], list[str]]:
         options = _source(self.ref) | self._quantizer(precision)

@@ -20,7 +20,7 @@ from llm_studio.errors import InputError
 from llm_studio.models.lockstep import WAIT, Lockstep, ShardedLockstep
 from llm_studio.models.pretrained import DTYPES
 from llm_studio.models.usable import require_usable_gpus
-from llm_studio.settings.config import HardwareSettings
+from llm_studio.settings.config import ONE_CANNOT_SHARD, HardwareSettings
 
 T = TypeVar("T")
 
@@ -129,7 +129,9 @@ def start_runtime(hardware: HardwareSettings, **tracking: Any) -> Iterator[Runti
         _reuse_freed_memory()
     try:
         place = torch.device("cpu") if device == "cpu" else accelerator.device
-        lockstep = ShardedLockstep() if hardware.sharding == "fsdp" and accelerator.num_processes > 1 else Lockstep()
+        if hardware.sharding == "fsdp" and accelerator.num_processes == 1:
+            raise InputError(ONE_CANNOT_SHARD)
+        lockstep = ShardedLockstep() if hardware.sharding == "fsdp" else Lockstep()
         with without_cudnn_attention():
             yield Runtime(accelerator, place, pick_precision(device, hardware.precision), lockstep)
         accelerator.end_training()

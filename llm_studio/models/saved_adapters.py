@@ -19,8 +19,11 @@ from llm_studio.wording import counted
 _PREFIX, _WRAPPER = "base_model.model.", "language_model."
 
 
-def with_adapter(model: Any, folder: str, name: str = "default", **changes: Any) -> Any:
-    """`model` may have other adapters already. `changes` are to the adapter's config, and make it trainable."""
+def with_adapter(model: Any, folder: str, name: str = "default", *, is_hollow: bool = False, **changes: Any) -> Any:
+    """`model` may have other adapters already. `changes` are to the adapter's config, and make it trainable.
+
+    A hollow model has placeholders for weights, which cannot be written to.
+    """
     with _fitted(model, Path(folder)) as fitted, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Found missing adapter keys")
         config = peft.PeftConfig.from_pretrained(str(fitted))
@@ -30,7 +33,9 @@ def with_adapter(model: Any, folder: str, name: str = "default", **changes: Any)
             if isinstance(model, peft.PeftModel):
                 model.load_adapter(fitted, name)
             else:
-                model = peft.PeftModel.from_pretrained(model, fitted, name, bool(changes), config)
+                model = peft.PeftModel.from_pretrained(
+                    model, fitted, name, bool(changes), config, low_cpu_mem_usage=is_hollow
+                )
             missing, unused = unfit_keys(model, fitted, name)
             problem = f"{counted(len(missing), 'weight')} missing, {len(unused):,} unused" if missing or unused else ""
         except (ValueError, RuntimeError) as error:

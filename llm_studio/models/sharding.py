@@ -18,6 +18,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from llm_studio.errors import InputError
+from llm_studio.models.parts import blocks
 from llm_studio.models.pretrained import DTYPES, Pretrained
 from llm_studio.models.runtime import Runtime
 from llm_studio.models.saved_adapters import with_adapter
@@ -26,6 +27,10 @@ from llm_studio.models.streaming import stream_weights
 
 def load_sharded(source: Pretrained, runtime: Runtime, finish: Callable[[Any], Any], *, trains_all: bool) -> Any:
     """`finish` adds the adapter, or says which weights are trained. It uses no collective."""
+    if source.quantization != "none":  # A reference model may be stored so.
+        raise InputError(f"{source.ref.base} is in {source.quantization}, which hardware.sharding fsdp does not take.")
+    if trains_all and runtime.precision == "fp16":  # An older card has chosen it.
+        raise InputError("All weights cannot be trained in fp16 with hardware.sharding fsdp. Use fp32, or LoRA.")
     shards: dict[str, Tensor] = {}
 
     def take(model: Any, name: str, weight: nn.Parameter) -> bool:
@@ -36,8 +41,6 @@ def load_sharded(source: Pretrained, runtime: Runtime, finish: Callable[[Any], A
         return True
 
     model = stream_weights(source, "fp32" if trains_all else runtime.precision, take)
-    if not shards:
-        raise InputError(f"The layers of {source.ref.base} cannot be told apart. Set hardware.sharding to none.")
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
         if name not in shards:
             tensor.data = tensor.data.to(runtime.device)
@@ -47,7 +50,7 @@ def load_sharded(source: Pretrained, runtime: Runtime, finish: Callable[[Any], A
         "mesh": init_device_mesh(runtime.device.type, (runtime.processes,)),
         "mp_policy": MixedPrecisionPolicy(gathered_as, torch.float32, cast_forward_inputs=False),
     }
-    layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    layers = blocks(model)
     for layer in reversed(layers):  # Inner ones first.
         _make_unit(layer, ignored_params={weight for weight in layer.parameters() if not weight.is_meta}, **options)
     for name, shard in shards.items():

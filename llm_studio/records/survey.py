@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from llm_studio.models.memory import Shape
 from llm_studio.records.record import Value
 
 
@@ -12,8 +13,9 @@ class ModelSurvey(Value):
     quantizable: int  # Those that bitsandbytes would quantize.
     widths: dict[str, int]  # For each kind of layer that LoRA adapts, the sum of its inputs and outputs.
     expert_widths: int
-    hidden_size: int
-    layers: int
+    shape: Shape
+    in_layers: int  # The parameters that sharding divides.
+    rope_switch: int | None
     sharing_obstacle: str | None
     faster_with: list[str]  # Packages with GPU kernels for it that are not installed.
     # None when the tokenizer was not read.

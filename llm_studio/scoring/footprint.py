@@ -11,6 +11,7 @@ from torch import Tensor
 from llm_studio.encoding.tokens import Tokens
 from llm_studio.models.adapters import trainable, unwrapped
 from llm_studio.models.memory import Load, PassMemory, Shape
+from llm_studio.models.parts import blocks
 from llm_studio.models.pretrained import DTYPES
 from llm_studio.models.runtime import Runtime
 from llm_studio.models.sharding import own_part
@@ -22,7 +23,7 @@ _TRAINING_COST = 2  # A whole pass, against a forward one.
 
 @dataclass(frozen=True)
 class Footprint:
-    fixed: int  # Bytes that training adds to the loaded model, however few the tokens.
+    fixed: float  # Bytes that training adds to the loaded model, however few the tokens.
     passes: PassMemory
     gathers_paths: bool
     seconds_per_token: float
@@ -37,10 +38,8 @@ class Footprint:
         head = "stock" if not scorer.head else "frozen" if scorer.head.is_frozen else "in_rows"
         trains_all = not isinstance(scorer.model, peft.PeftModel)
         passes = PassMemory(shape, size, kept / len(sample), head, trains_all)
-        state = (
-            3 * 4 * sum(own_part(weight).numel() for weight in trainable(scorer).values())
-        )  # A gradient, two moments.
-        fixed = state + casts + _passing_weights(scorer, runtime, shape, size, trains_all=trains_all)
+        trained = sum(own_part(weight).numel() for weight in trainable(scorer).values())
+        fixed = 3 * 4 * trained + casts + _passing_weights(scorer, runtime, passes)  # A gradient and two moments.
         return cls(fixed, passes, VARLEN.name in scorer.choice.taken, seconds)
 
     def of_pass(self, batch: list[Tokens], tokens: int, *, checkpointing: bool) -> float:
@@ -69,11 +68,8 @@ def _kept_bytes(scorer: Scorer, sample: Tokens) -> tuple[int, int]:
     return sum(storage.nbytes() for storage, _ in saved.values()) - casts, casts
 
 
-def _passing_weights(scorer: Scorer, runtime: Runtime, shape: Shape, size: int, *, trains_all: bool) -> int:
-    """A quantized matrix is expanded for its product. A sharded layer is gathered while the one before still runs."""
-    if getattr(unwrapped(scorer.model), "is_quantized", False):
-        return size * shape.hidden * shape.feed_forward
+def _passing_weights(scorer: Scorer, runtime: Runtime, passes: PassMemory) -> float:
     if not runtime.lockstep.is_sharded:
-        return 0
-    layer = sum(weight.numel() for weight in scorer.parameters()) // shape.layers
-    return 3 * size * layer + (size + 4) * layer * trains_all
+        return passes.expanded_matrix if getattr(unwrapped(scorer.model), "is_quantized", False) else 0
+    in_layers = sum(weight.numel() for layer in blocks(scorer.model) for weight in layer.parameters())
+    return passes.gathered(in_layers, sum(weight.numel() for weight in scorer.parameters()) - in_layers)

@@ -46,7 +46,7 @@ class Exports:
         if format not in FORMATS:
             raise InputError(f"The format '{format}' cannot be made. Choose {' or '.join(FORMATS)}.")
         FORMATS[format].require_possible(run)
-        spec = ExportSpec(run=str(run.path), format=format, needs=Needs(run.config().hardware.device))
+        spec = ExportSpec(run=str(run.path), format=format, needs=Needs("cpu"))
         return self._start(spec, experiment_id, wait)
 
     def merge(self, experiment_id: int, *, wait: bool = False) -> int:

@@ -1,34 +1,43 @@
 """A run's last part: the starting model and the saved weights answer held-out prompts, and the conclusion is drawn."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from llm_studio.comparing.answering import NothingToAnswerError, compare_answers
 from llm_studio.comparing.choices import local_model
 from llm_studio.comparing.concluding import judge_and_conclude, update_conclusion
 from llm_studio.comparing.local import Local
 from llm_studio.errors import InputError, RunError
+from llm_studio.models.runtime import Runtime
 from llm_studio.records.answers import Question
 from llm_studio.records.progress import Outcome
 from llm_studio.records.reporter import Reporter, Stopped
 from llm_studio.records.results import Names
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.settings.config import Config
+from llm_studio.training.helpers import held_by_all
 
 
-def conclude_run(config: Config, run: RunFolder, questions: Sequence[Question], trained: Outcome) -> Outcome:
+def conclude_run(
+    config: Config, run: RunFolder, questions: Sequence[Question], runtime: Runtime, trained: Outcome
+) -> Outcome:
     """It loads the export afresh, so the conclusion is about the very files that the user takes away."""
     reporter = Reporter(run)
     try:
-        return trained.with_changes(message=f"{trained.message} {_conclude(config, run, questions, reporter)}".strip())
+        left_undone = _conclude(config, run, questions, runtime, reporter)
+        return trained.with_changes(message=f"{trained.message} {left_undone}".strip())
     except Stopped:
         return Outcome(status="stopped", message="Stopped after the last step. Resuming goes on with the answers.")
 
 
-def _conclude(config: Config, run: RunFolder, questions: Sequence[Question], reporter: Reporter) -> str:
+def _conclude(
+    config: Config, run: RunFolder, questions: Sequence[Question], runtime: Runtime, reporter: Reporter
+) -> str:
     """Returns what could not be done, where that leaves the run of use."""
     reporter.tell("answering_start")
     models = local_model(Names().start, run.starting_model()), local_model(Names().tuned, run.tuned_model())
-    start, tuned = (Local(model, questions, config.hardware, reporter) for model in models)
+    load = partial(held_by_all, runtime=runtime) if runtime.lockstep.is_sharded else None
+    start, tuned = (Local(model, questions, config.hardware, reporter, load) for model in models)
     try:
         compare_answers(run, start, tuned, questions, config)
     except NothingToAnswerError as error:

@@ -11,6 +11,7 @@ from torch import nn
 
 from llm_studio.encoding.loading import encoder_for
 from llm_studio.models import parts
+from llm_studio.models.memory import Shape
 from llm_studio.models.pretrained import Pretrained
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.survey import ModelSurvey
@@ -39,8 +40,9 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
         quantizable=sum(e.weight.numel() for e in model.modules() if isinstance(e, nn.Linear) and e is not head),
         widths=widths,
         expert_widths=expert_widths,
-        hidden_size=getattr(text, "hidden_size", 0),
-        layers=getattr(text, "num_hidden_layers", 0),
+        shape=Shape.of(text),
+        in_layers=sum(weight.numel() for weight in {w for layer in parts.blocks(model) for w in layer.parameters()}),
+        rope_switch=parts.rope_switch(source.config),
         sharing_obstacle=obstacle_to_sharing(model, source.kind),
         faster_with=_missing_kernels(model),
         thinks=_thinks(source) if request["with_tokenizer"] else None,

@@ -20,6 +20,7 @@ from llm_studio.settings.config import (
     BUILT_IN_TEMPLATES,
     KTO,
     OBJECTIVES,
+    ONE_CANNOT_SHARD,
     SET_A_TEMPLATE,
     Config,
     DataSettings,
@@ -28,6 +29,7 @@ from llm_studio.settings.config import (
 )
 from llm_studio.settings.evaluating import PlainModelSettings
 from llm_studio.training.fit import fit
+from llm_studio.training.shardable import obstacle_to_sharding
 from llm_studio.wording import counted, listed
 
 TRACKER_MODULES = {"tensorboard": "tensorboard", "wandb": "wandb", "comet": "comet_ml", "mlflow": "mlflow"}
@@ -75,6 +77,8 @@ def check_devices(config: Config, gpus: Sequence[Gpu]) -> None:
     hardware = config.hardware
     if not gpus and (hardware.gpus or (hardware.device == "cuda" and not has_rocm())):
         raise InputError("No NVIDIA GPU was found. Set hardware.device to auto or cpu, and clear hardware.gpus.")
+    if hardware.sharding == "fsdp" and hardware.processes == 1:
+        raise InputError(ONE_CANNOT_SHARD)
     if hardware.device == "mps" and not has_mps():
         raise InputError("MPS needs a Mac with Apple silicon. Set hardware.device to auto.")
     if hardware.device != "cpu" and has_mps() and hardware.processes > 1:
@@ -104,6 +108,8 @@ def check_model(config: Config, description: dict[str, Any], survey: ModelSurvey
     name, warnings = config.model.name, []
     if config.lora and config.lora.experts and not survey.in_experts:
         raise InputError(f"{name} is no mixture of experts. Turn lora.experts off.")
+    if config.hardware.sharding == "fsdp" and (obstacle := obstacle_to_sharding(config, survey, description)):
+        raise InputError(f"hardware.sharding fsdp does not take {obstacle}, or set hardware.sharding to none.")
     if description.get("auto_map") and not config.model.trust_remote_code:
         warnings.append(f"{name} ships code of its own, which is off. The code of transformers is used instead.")
     if config.model.quantization != "none" and survey.in_experts > survey.quantizable:
@@ -131,6 +137,8 @@ def check_data(config: Config, split: Split, description: dict[str, Any]) -> lis
         )
     if "vision_config" not in description and (rows := [e.rows[0] for e in split.train if e.images]):
         raise InputError(f"{config.model.name} reads no images (rows {listed(rows)}). Choose a vision-language model.")
+    if config.hardware.sharding == "fsdp" and any(example.images for example in (*split.train, *split.validation)):
+        raise InputError("hardware.sharding fsdp does not take examples with images. Set it to none.")
     if config.objective.name == "sft" and all(example.label is False for example in split.train):
         raise InputError("SFT learns from good answers, and every answer is labelled bad. Check the label column.")
     warnings = _label_warnings(config.objective, split.train) if isinstance(config.objective, KTO) else []

@@ -35,7 +35,8 @@ def survey_model(
     description, folder = describe_model(model, token)
     dates = _template_dates(model)
     bare = ModelRef(base=model.base, trust_remote_code=model.trust_remote_code, chat_template=model.chat_template)
-    cache = Cache(["survey", str(folder), description, bare.model_dump(), dates, images, version("transformers")], home)
+    versions = [list(ModelSurvey.model_fields), version("transformers")]
+    cache = Cache(["survey", str(folder), description, bare.model_dump(), dates, images, versions], home)
     with_tokenizer |= images  # Their processor may need a package.
     needs_the_hub = with_tokenizer or model.trust_remote_code
     source = bare.with_changes(revision=model.revision) if needs_the_hub else bare.with_changes(base=str(folder))

@@ -15,6 +15,6 @@ def run(spec: ExportSpec, folder: JobFolder) -> Outcome:
     wanted, source = FORMATS[spec.format], RunFolder(Path(spec.run))
     folder.write_progress(Progress(phase="exporting"))
     log.info("Writing %s", wanted.folder(source))
-    wanted.make(source, spec.needs.device)
+    wanted.make(source)
     log.info(describe_verification(verification(wanted.folder(source))))
     return Outcome(status="finished")

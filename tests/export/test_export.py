@@ -25,7 +25,7 @@ merged = FORMATS["merged"].folder
 
 
 def merge(run):
-    FORMATS["merged"].make(run, "cpu")
+    FORMATS["merged"].make(run)
 
 
 def run_snippet(folder, monkeypatch):

@@ -65,7 +65,7 @@ def test_an_adapter_that_peft_refuses_and_another_template_fail(run):
 
 
 def test_a_merged_model_that_is_the_base_model_or_lacks_a_weight_fails(run, tiny):
-    FORMATS["merged"].make(run, "cpu")
+    FORMATS["merged"].make(run)
     file = (folder := FORMATS["merged"].folder(run)) / "model.safetensors"
     shutil.copy(f"{tiny()}/model.safetensors", file)
     assert "scores like the untuned model" in verify(run, folder, CPU).faults[0]

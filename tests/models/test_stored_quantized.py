@@ -53,7 +53,7 @@ def as_mxfp4(weights):
 
 
 def assert_merges_to_plain_weights(run):
-    FORMATS["merged"].make(run, "cpu")
+    FORMATS["merged"].make(run)
     merged = FORMATS["merged"].folder(run)
     assert verification(run.weights()).passed and verification(merged).passed
     assert "quantization_config" not in json.loads((merged / "config.json").read_text())

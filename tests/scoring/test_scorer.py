@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 from llm_studio import InputError
 from llm_studio.encoding.tokens import Tokens, as_ids
 from llm_studio.models.adapters import unwrapped
-from llm_studio.scoring import attention, blocked, fused, head
+from llm_studio.scoring import blocked, fused, head, products
 from llm_studio.scoring.layouts import PADDED, SHARED, alone
 from llm_studio.scoring.packing import pack
 from llm_studio.scoring.startup_check import enable_fast_paths
@@ -37,7 +39,8 @@ def stock_scores(model, batch):
 
 
 def assert_equal_to_stock(settings, layout, tolerance=1e-4):
-    batch, results = branching_batch(), []
+    """Returns the attention that the fast run took."""
+    batch, results, taken = branching_batch(), [], []
     for fast in (True, False):
         with rig(settings, fast=fast) as made:
             if fast:
@@ -45,9 +48,11 @@ def assert_equal_to_stock(settings, layout, tolerance=1e-4):
             with made.scorer.autocast():
                 scores = made.scorer(batch).logp if fast else stock_scores(made.scorer.model, batch)
             (scores.cpu() * torch.linspace(-1, 2, len(batch))).sum().backward()
+            taken.append(made.scorer.attention_taken)
             results.append((scores.detach(), gradient(made.scorer.model)))
     torch.testing.assert_close(results[0][0], results[1][0], rtol=tolerance, atol=tolerance)
     assert_same_gradient(results[0][1], results[1][1], 2 * tolerance)
+    return taken[0]
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3", "mistral", "gemma2", "granite", "mixtral", "gpt2"])
@@ -70,8 +75,17 @@ def test_every_way_to_train_equals_the_stock_model(config, changes):
     assert_equal_to_stock(config(changes), "shared")
 
 
-def test_the_attention_for_gpus_equals_the_stock_model(config, monkeypatch):
-    monkeypatch.setattr(attention, "BACK_ENDS", (attention.SDPA,))
+def test_qlora_has_the_fused_layers_and_equals_the_stock_model(config):
+    settings = config({"model.quantization": "nf4"}, "wide")
+    assert_equal_to_stock(settings, "shared")
+    with rig(settings) as made:
+        kinds = Counter(type(module).__name__ for module in fused.unfuse(made.scorer.model))
+    assert kinds == {"Linear4bit": 14, "LlamaMLP": 2, "LlamaRMSNorm": 5}
+
+
+def test_onednns_products_equal_the_stock_model(config, monkeypatch):
+    monkeypatch.setattr(products, "prefers_onednn", torch.backends.mkldnn.is_available)
+    monkeypatch.setattr(products, "WORTH_A_KERNEL", 0)
     assert_equal_to_stock(config(), "shared")
 
 

@@ -51,6 +51,7 @@ def rig(settings, *, units=4, fast=True):
             reference=stepper.reference,
             units=chosen,
             notes=lambda: run.facts().notes[notes_on_data:],
+            facts=run.facts,
             step=step,
         )
 

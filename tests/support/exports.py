@@ -17,7 +17,7 @@ def log_probabilities(model, ids):
 
 def assert_exports_agree(run, base_folder, architecture):
     """Under the class in the checkpoint's `architectures`. Returns the adapter's keys."""
-    FORMATS["merged"].make(run, "cpu")
+    FORMATS["merged"].make(run)
     own, probe, merged = getattr(tf, architecture), run.probes()[0], FORMATS["merged"].folder(run)
     assert verification(run.weights()).passed and verification(merged).passed
     ids, base = probe.prompt_ids + probe.answer_ids, own.from_pretrained(base_folder)

@@ -60,6 +60,9 @@ CONFIGS = {
         **SIZES, mamba_d_ssm=32, mamba_n_heads=4, mamba_d_head=8, mamba_d_state=4, mamba_chunk_size=16
     ),
     "wide": lambda: tf.LlamaConfig(**SIZES | {"hidden_size": 64, "intermediate_size": 128, "initializer_range": 0.08}),
+    "deep": lambda: tf.LlamaConfig(
+        **SIZES | {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 16}, dtype="bfloat16"
+    ),
     "t5": lambda: tf.T5Config(
         vocab_size=VOCABULARY,
         d_model=32,

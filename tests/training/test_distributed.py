@@ -1,8 +1,11 @@
 """Real processes over gloo. Batches of 3 from 7 examples leave uneven shares, and a last step with an idle rank."""
 
+import json
+import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,69 +16,101 @@ from llm_studio.records.verification import verification
 from tests.support.engine import losses, train, weights
 from tests.support.processes import COMMAND, until
 
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+UNEVEN = {
+    "data.max_examples": 7,
+    "training.batch_size": 3,
+    "training.max_steps": 6,
+    "training.learning_rate": 1e-3,
+    "evaluation.every": 3,
+    "evaluation.max_examples": 5,
+    "evaluation.prompts": 2,
+    "evaluation.samples": 2,
+    "evaluation.sample_tokens": 4,
+    "generation.max_tokens": 4,
+}
+FSDP = {"hardware.sharding": "fsdp"}
+NO_ANSWERS = {"evaluation.prompts": 0, "evaluation.samples": 0}
 
-def settings_for(config, name):
-    return config(
-        {
-            "objective": name,
-            "data.max_examples": 7,
-            "training.batch_size": 3,
-            "training.max_steps": 24,
-            "training.learning_rate": 1e-3,
-            "evaluation.every": 8,
-            "evaluation.prompts": 2,
-        }
-    )
+
+def train_on_two(folder, runs):
+    """Each run's settings come with the options of `tests.support.ranks.run`."""
+    (file := folder / "runs.json").write_text(json.dumps(runs))
+    launcher = [*TORCHRUN, "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    own = {"LLM_STUDIO_HOME": str(folder / "their_home"), "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    command = [*launcher, "-m", "tests.support.ranks", file]
+    subprocess.run(command, env=os.environ | own, cwd=Path(__file__).parents[2], check=True, timeout=400)
 
 
-def assert_same_run(run, alone):
-    assert run.outcome().status == "finished" and run.facts().processes == 2
+def assert_same_run(run, alone, tolerance=1e-3):
+    assert run.outcome().status == "finished" and run.facts().processes == 2 and verification(run.weights()).passed
     for split in ("train", "validation"):
-        assert losses(run, split) == pytest.approx(losses(alone, split), rel=1e-3, abs=1e-4)
-    torch.testing.assert_close(weights(run), weights(alone), rtol=0, atol=1e-3)
+        assert losses(run, split) == pytest.approx(losses(alone, split), rel=tolerance, abs=tolerance / 10)
+    torch.testing.assert_close(weights(run), weights(alone), rtol=0, atol=tolerance)
+    assert (run.samples(), run.answers()) == (alone.samples(), alone.answers())
 
 
-def start_nodes(config_file, folder, *options):
+@pytest.mark.parametrize("lora", [{"rank": 4}, None], ids=["lora", "all_weights"])
+def test_a_sharded_run_stops_resumes_answers_and_exports_as_one_process_does(config, tmp_path, lora):
+    changes = {
+        "dpo": {"evaluation.keep_best": True},
+        "cpo": {"hardware.activation_checkpointing": True, **NO_ANSWERS},
+        "kto": {"hardware.micro_batch_tokens": 40, **NO_ANSWERS},
+    }
+    changes = {name: UNEVEN | {"objective": name, "lora": lora} | own for name, own in changes.items()}
+    runs = [{"settings": config(own | FSDP), "folder": str(tmp_path / name)} for name, own in changes.items()]
+    train_on_two(tmp_path, [each for run in runs for each in (run | {"stop_after": 4}, run)])
+    for name, own in changes.items():
+        run = RunFolder(tmp_path / name)
+        assert run.facts().is_sharded and "Resuming after step 4" in run.log.read_text()
+        assert (run.facts().layout, len(run.answers())) == ("shared", 2 * (name == "dpo"))
+        assert_same_run(run, train(config(own), tmp_path / f"{name}_alone"))
+
+
+def test_harder_runs_on_two_processes(config, tiny, tmp_path):
+    quick = UNEVEN | NO_ANSWERS | {"training.max_steps": 3, "evaluation.every": None}
+    cases = {
+        "whole_models": ({"objective": "kto"}, {}, {}),
+        "idle_in_fp16": ({"hardware.precision": "fp16", "training.batch_size": 1}, {}, {}),
+        "forward": ({}, FSDP, {"short_of_memory": "forward"}),
+        "backward": ({"lora": None}, FSDP, {"short_of_memory": "backward"}),
+        "experts": ({"model.name": tiny("mixtral"), "training.router_loss_weight": "model"}, FSDP, {}),
+        "padded": ({"model.name": tiny("t5")}, FSDP, {}),
+        "tied": ({"model.name": tiny("gpt2"), "lora": None}, FSDP, {}),
+        "other_reference": ({"objective": {"name": "dpo", "reference": tiny("qwen3")}}, FSDP, {}),
+    }
+    runs = [
+        {"settings": config(quick | own | sharding), "folder": str(tmp_path / name), **options}
+        for name, (own, sharding, options) in cases.items()
+    ]
+    deep = quick | FSDP | {"model.name": tiny("deep"), "training.max_steps": 1, "training.batch_size": 2}
+    deep |= {"hardware.activation_checkpointing": True, "data.max_length": 32, "evaluation.max_examples": 1}
+    train_on_two(tmp_path, [*runs, {"settings": config(deep), "folder": str(tmp_path / "deep"), "tracked": True}])
+    for name, (own, _, options) in cases.items():
+        run = RunFolder(tmp_path / name)
+        assert any("ran out of memory" in note for note in run.facts().notes) == bool(options)
+        assert_same_run(run, train(config(quick | own), tmp_path / f"{name}_alone"), 0.02 if "fp16" in name else 1e-3)
+    whole = 2 * Path(tiny("deep"), "model.safetensors").stat().st_size  # It is stored in 16 bits.
+    shares = [int((tmp_path / "deep" / f"peak-{rank}").read_text()) / whole for rank in (0, 1)]
+    assert all(0.5 < share < 0.9 for share in shares), shares
+
+
+def test_the_command_goes_from_two_nodes_with_whole_models_to_two_sharded_processes(config, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+    settings, run = config(UNEVEN | {"training.max_steps": 24, "evaluation.every": 8}), RunFolder(tmp_path / "run")
+    (file := tmp_path / "c.yaml").write_text(yaml.safe_dump(settings))
+    command = [COMMAND, "train", file, "--output", run.path]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nnodes=2",
-        "--nproc-per-node=1",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    command = ["--no-python", COMMAND, "train", config_file, "--output", folder, *options]
-    return [subprocess.Popen([*launcher, f"--node-rank={rank}", *command]) for rank in (0, 1)]
-
-
-@pytest.mark.parametrize(("name", "first"), [("dpo", "processes"), ("cpo", "nodes"), ("kto", "processes")])
-def test_two_processes_and_two_nodes_stop_and_resume_with_the_one_process_losses(
-    config, tmp_path, monkeypatch, name, first
-):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
-    if first == "nodes":  # Verification starts its own process under torchrun too.
-        monkeypatch.setenv("VERIFY_AFRESH", "1")
-    settings, run = settings_for(config, name), RunFolder(tmp_path / "run")
-    (file := tmp_path / "c.yaml").write_text(yaml.safe_dump(settings))
-
-    def start(way, *options):
-        if way == "nodes":
-            return start_nodes(file, run.path, *options)
-        return [
-            subprocess.Popen([COMMAND, "train", file, "--output", run.path, "--set", "hardware.processes=2", *options])
-        ]
-
-    started = start(first)
-    until(lambda: len(losses(run)) >= 4 or started[0].poll() is not None)
+    launcher = [*TORCHRUN, "--nnodes=2", "--nproc-per-node=1", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    afresh = os.environ | {"VERIFY_AFRESH": "1"}  # Verification starts its own process under torchrun too.
+    nodes = [subprocess.Popen([*launcher, f"--node-rank={n}", "--no-python", *command], env=afresh) for n in (0, 1)]
+    until(lambda: len(losses(run)) >= 4 or nodes[0].poll() is not None)
     run.request_stop()
-    assert [process.wait(120) for process in started] == [0] * len(started)
-    assert run.outcome().status == "stopped"
-    resumed = start("nodes" if first == "processes" else "processes", "--resume")
-    assert [process.wait(180) for process in resumed] == [0] * len(resumed)
-    assert verification(run.weights()).passed
-    monkeypatch.delenv("VERIFY_AFRESH", raising=False)
+    assert [node.wait(120) for node in nodes] == [0, 0]
+    assert run.outcome().status == "stopped" and verification(run.weights()).passed
+    sharded = ["--set", "hardware.processes=2", "--set", "hardware.sharding=fsdp", "--resume"]
+    subprocess.run([*command, *sharded], check=True, timeout=180)
     monkeypatch.setenv("LLM_STUDIO_HOME", str(tmp_path / "no_cache"))
+    assert run.facts().is_sharded
     assert_same_run(run, train(settings, tmp_path / "alone"))

@@ -1,0 +1,143 @@
+"""A GPU's training step on the meta device, at the sizes of Llama 3.1 8B."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import transformers as tf
+
+from llm_studio.encoding.tokens import Tokens, as_ids
+from llm_studio.models.adapters import made_trainable
+from llm_studio.models.lockstep import Lockstep
+from llm_studio.models.pretrained import Pretrained
+from llm_studio.models.ref import ModelRef
+from llm_studio.models.runtime import Runtime
+from llm_studio.scoring import fused, varlen
+from llm_studio.scoring.budget import Budget
+from llm_studio.scoring.engine import Engine
+from llm_studio.scoring.fast_paths import FAST_PATHS, LIGER_KERNELS
+from llm_studio.scoring.layouts import sequences_of
+from llm_studio.scoring.scorer import Scorer
+from llm_studio.scoring.tables import Score
+from llm_studio.scoring.units import Unit, scored
+from llm_studio.settings.loading import load_config
+from llm_studio.training.fit import RUNTIME, least_memory
+from llm_studio.training.step import Stepper
+from llm_studio.training.survey import survey_model
+from tests.support.tracking import Tracker
+
+LLAMA_8B = {"intermediate_size": 14336, "num_key_value_heads": 8, "vocab_size": 128256}
+META, GB = torch.device("meta"), 10**9
+
+
+@pytest.fixture(autouse=True)
+def as_a_gpu(monkeypatch):
+    monkeypatch.setattr(varlen, "has_kernel", lambda device: True)
+    monkeypatch.setattr(fused, "agrees", lambda *_: True)  # There are no values to compare.
+    monkeypatch.setattr("torch.optim.adam._device_dtype_check_for_fused", lambda weight: None)
+    monkeypatch.setattr(Runtime, "free_memory", lambda self: 1000 * GB)
+    monkeypatch.setattr(Runtime, "used_memory", lambda self: 0)
+
+
+def stepper(folder, pairs, *changes, layers=32):
+    tf.LlamaConfig(**LLAMA_8B, num_hidden_layers=layers, dtype="bfloat16").save_pretrained(folder)
+    config = load_config({"model": {"name": str(folder)}, "data": {"train": "any"}}, changes)
+    source = Pretrained.find(ModelRef.of(config.model))
+    model = source.outline()
+    if config.model.quantization == "nf4":
+        quantize(model)
+    with META:
+        model = made_trainable(config, source, model)
+    scorer = Scorer(model, SimpleNamespace(kind="decoder"))
+    for path in (path for path in FAST_PATHS if path is not LIGER_KERNELS):
+        path.turn_on(scorer, model.modules())
+    runtime = Runtime(SimpleNamespace(num_processes=1, process_index=0), META, "bf16", Lockstep())
+    engine = Engine(scorer, runtime, Budget(scorer, runtime, config.hardware, pytest.fail))
+    reference = {tokens.digest: Score(-1.0, 0.0, 0.0) for tokens in sequences_of(pairs, scored)}
+    return Stepper(config, engine, reference)
+
+
+def quantize(model):
+    from bitsandbytes.functional import quantize_4bit
+    from bitsandbytes.nn import Linear4bit, Params4bit
+
+    for name, layer in list(model.model.named_modules()):
+        if isinstance(layer, torch.nn.Linear):
+            packed, state = quantize_4bit(layer.weight.data, quant_type="nf4", compress_statistics=True)
+            small = Linear4bit(layer.in_features, layer.out_features, False, torch.bfloat16, device=META)
+            small.weight = Params4bit(packed, False, state, quant_type="nf4", bnb_quantized=True)
+            model.model.set_submodule(name, small)
+    model.is_loaded_in_4bit = model.is_quantized = True
+
+
+def units(count, prompt, answer, system=0, *, labelled=False):
+    noise = np.random.default_rng(0)
+    opening = noise.integers(100_000, size=system)
+    made = []
+    for number in range(count):
+        own = as_ids(np.concatenate([opening, noise.integers(100_000, size=prompt)]))
+        chosen, other = (Tokens(own, as_ids(noise.integers(100_000, size=answer))) for _ in range(2))
+        sides = (chosen, other) if not labelled else (chosen, None, other) if number % 2 else (None, chosen, other)
+        made.append(Unit(str(number), str(number), (number,), *sides))
+    return made
+
+
+@pytest.mark.parametrize("change", ["objective=dpo", "objective=kto", "model.quantization=nf4"])
+def test_a_step_is_one_attention_call_a_layer_and_its_work_does_not_grow_with_the_pairs(tmp_path, change):
+    pairs = units(64, 40, 30, labelled="kto" in change)
+    made = stepper(tmp_path, pairs, change, layers=32 if "dpo" in change else 2)
+    made.step(1, pairs[:2], 1e-4)  # The optimizer makes its state.
+    with Tracker() as few:
+        made.step(2, pairs[:4], 1e-4)
+    with Tracker() as many:
+        made.step(3, pairs, 1e-4)
+    layers, passes = made.scorer.model.config.num_hidden_layers, many.calls["torch_attn::_varlen_attn"]
+    assert passes == layers == many.calls["torch_attn::_varlen_attn_backward"]
+    assert many.calls == few.calls and not many.strays
+    assert many.waits == few.waits <= 3
+
+
+def test_more_micro_batches_wait_no_more_often(tmp_path):
+    pairs = units(12, 40, 30)
+    made = stepper(tmp_path, pairs, "hardware.micro_batch_tokens=100", layers=2)
+    with Tracker() as step:
+        made.step(1, pairs, 1e-4)
+    with Tracker() as evaluation:
+        made.engine.score_all(sequences_of(pairs, scored))
+    assert step.calls["torch_attn::_varlen_attn"] == 12 * 2 and (step.waits, evaluation.waits) == (2, 1)
+
+
+WORKLOADS = {"short pairs": (64, 60, 60), "long prompts": (4, 3000, 100), "a long system text": (8, 30, 60, 2000)}
+
+
+def tracked_peak(made, pairs):
+    """Of a step that has the optimizer's state already, as all but the first have."""
+    with Tracker() as tracker:
+        made.step(1, pairs[:1], 1e-4)
+        made.step(2, pairs, 1e-4)
+    return tracker.peak
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_the_expected_memory_is_within_a_fifth_of_the_tracked_peak(tmp_path, workload, checkpointing):
+    pairs = units(*WORKLOADS[workload])
+    made = stepper(tmp_path, pairs, f"hardware.activation_checkpointing={checkpointing}")
+    expected = made.budget.size_up(pairs, pairs, 1).memory
+    print(workload, checkpointing, expected / GB, (peak := tracked_peak(made, pairs)) / GB)
+    assert expected == pytest.approx(peak, rel=0.2)
+
+
+def test_qlora_on_pairs_of_2048_tokens_is_planned_within_12_gb_and_takes_no_more(tmp_path):
+    pair = units(1, 1, 2047)
+    made = stepper(
+        tmp_path, pair, "model.quantization=nf4", "data.max_length=2048", "hardware.activation_checkpointing=true"
+    )
+    planned = least_memory(made.config, survey_model(ModelRef(base=str(tmp_path))), "nf4", on_gpu=True)
+    made.budget.size_up(pair, pair, 1)
+    states = [state for weight in made.scorer.parameters() if (state := getattr(weight, "quant_state", None))]
+    loaded = sum(each.nbytes for each in (*made.scorer.parameters(), *(state.absmax for state in states)))
+    print(planned / GB, loaded / GB, tracked_peak(made, pair) / GB)
+    assert planned <= 12 * GB
+    assert planned - RUNTIME == pytest.approx(loaded + tracked_peak(made, pair), rel=0.1)
