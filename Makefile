@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# A torch that is in .venv already stays, whatever its build.
+INSTALL := sed "$$($(BIN)/python -m pip show --quiet torch 2> /dev/null && echo '/^torch==/d')" constraints.txt > .venv/pins.txt \
+	&& $(BIN)/python -m pip install --quiet --constraint .venv/pins.txt
 
-.PHONY: run setup test test-gpu lint bench docs browser
+.PHONY: run setup test test-gpu gpu-check lint bench docs browser
 
 run: setup
 	$(BIN)/llm-studio serve $(ARGS)
@@ -12,9 +14,11 @@ setup: .venv/.installed
 test: .venv/.dev browser
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
+gpu-check: .venv/.dev
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
+
 test-gpu: .venv/.dev
-	$(BIN)/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'These tests need CUDA.')"
-	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -m gpu $(ARGS)
+	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -m gpu tests/gpu $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ from llm_studio.data.audit import audit_sources
 from llm_studio.data.examples import Example, text_of
 from llm_studio.settings.config import ReadingSettings
 
-_WORDS = "the of and to in is that it for on with as was by at from this be or an are not have had but one all we can"
+WORDS = "the of and to in is that it for on with as was by at from this be or an are not have had but one all we can"
 _MAX_CHARACTERS = 6000  # Every pair then fits 2,048 tokens, so no contender cuts anything.
 
 
@@ -40,7 +40,7 @@ def synthetic(pairs: int) -> list[Workload]:
     words = random.Random(0)
 
     def text(size: int) -> str:
-        return " ".join(words.choices(_WORDS.split(), k=round(size * words.uniform(0.6, 1.4))))
+        return " ".join(words.choices(WORDS.split(), k=round(size * words.uniform(0.6, 1.4))))
 
     def workload(name: str, prompt: int, answer: int, answers: int) -> Workload:
         examples: list[Example] = []
@@ -56,26 +56,6 @@ def synthetic(pairs: int) -> list[Workload]:
         workload("made-up long prompts", 700, 100, 2),
         workload("made-up long prompts, all comparisons", 700, 100, 4),
     ]
-
-
-def random_model(folder: Path) -> str:
-    """A Llama of about 1B random parameters, for a GPU with no network."""
-    import torch
-    from tokenizers import Tokenizer, models, pre_tokenizers
-    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
-
-    names = ["<unk>", "<pad>", "<end>", "user", "assistant", "system", *_WORDS.split()]
-    words = Tokenizer(models.WordLevel({name: index for index, name in enumerate(names)}, unk_token="<unk>"))
-    words.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, unk_token="<unk>", pad_token="<pad>", eos_token="<end>")
-    tokenizer.chat_template = (
-        "{% for m in messages %}{{ m.role }} {{ m.content }}<end>{% endfor %}{{ 'assistant' if add_generation_prompt }}"
-    )
-    tokenizer.save_pretrained(folder)
-    sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "vocab_size": 128_256}
-    config = LlamaConfig(**sizes, num_attention_heads=32, num_key_value_heads=8, tie_word_embeddings=True)
-    LlamaForCausalLM(config).to(torch.bfloat16).save_pretrained(folder)
-    return str(folder)
 
 
 def _size(example: Example) -> int:

@@ -29,6 +29,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--toy", action="store_true", help="run the tests that are marked gpu on the CPU")
+
+
 def pytest_collection_finish():
     """A run collects garbage whenever it unloads a model. Walking the libraries' objects is a third of its time."""
     gc.freeze()

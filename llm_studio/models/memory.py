@@ -22,7 +22,12 @@ class Shape:
 
     @classmethod
     def of(cls, config: Any) -> "Shape":
-        """From a model's text config. A size that it does not name gets its usual proportion."""
+        """From a model's text config. A size that it does not name gets its usual proportion.
+
+        Where the layers differ, they count as the middle one does.
+        """
+        if config.is_heterogeneous:
+            config = config.per_layer_config[config.num_hidden_layers // 2]
 
         def size(*names: str, usual: int) -> int:
             found = next(filter(None, (getattr(config, name, None) for name in names)), usual)

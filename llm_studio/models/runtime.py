@@ -126,7 +126,7 @@ def start_runtime(hardware: HardwareSettings, **tracking: Any) -> Iterator[Runti
         **tracking,
     )
     if device == "cpu":
-        _reuse_freed_memory()
+        reuse_freed_memory()
     try:
         place = torch.device("cpu") if device == "cpu" else accelerator.device
         if hardware.sharding == "fsdp" and accelerator.num_processes == 1:
@@ -150,7 +150,7 @@ def without_cudnn_attention() -> Iterator[None]:
         torch.backends.cuda.enable_cudnn_sdp(had_cudnn)
 
 
-def _reuse_freed_memory() -> None:
+def reuse_freed_memory() -> None:
     """glibc returns large blocks to the kernel at once, and then every new tensor pays for fresh pages."""
     trim_threshold, mmap_threshold = -1, -3
     with suppress(OSError, AttributeError):

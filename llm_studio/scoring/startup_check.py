@@ -77,7 +77,7 @@ def _adapter_off_zero(scorer: Scorer) -> Iterator[None]:
 def _short_windows(scorer: Scorer, wanted: bool) -> Iterator[None]:
     """The check's few tokens would never reach the edge of a real sliding window."""
     config = unwrapped(scorer.model).config.get_text_config()
-    if not (wanted and (window := getattr(config, "sliding_window", None))):
+    if not (wanted and (window := vars(config).get("sliding_window"))):
         yield
         return
     config.sliding_window = _SHORT_WINDOW

@@ -1,6 +1,8 @@
 """A GPU's training step on the meta device, at the sizes of Llama 3.1 8B."""
 
+import sys
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -35,7 +37,7 @@ META, GB = torch.device("meta"), 10**9
 def as_a_gpu(monkeypatch):
     monkeypatch.setattr(varlen, "has_kernel", lambda device: True)
     monkeypatch.setattr(fused, "agrees", lambda *_: True)  # There are no values to compare.
-    monkeypatch.setattr("torch.optim.adam._device_dtype_check_for_fused", lambda weight: None)
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda weight: None)
     monkeypatch.setattr(Runtime, "free_memory", lambda self: 1000 * GB)
     monkeypatch.setattr(Runtime, "used_memory", lambda self: 0)
 
@@ -71,6 +73,12 @@ def quantize(model):
     model.is_loaded_in_4bit = model.is_quantized = True
 
 
+def make_optimizer_state(made):
+    for weight in made.weights.values():
+        weight.grad = torch.zeros_like(weight)
+    made.optimizer.step()
+
+
 def units(count, prompt, answer, system=0, *, labelled=False):
     noise = np.random.default_rng(0)
     opening = noise.integers(100_000, size=system)
@@ -87,7 +95,7 @@ def units(count, prompt, answer, system=0, *, labelled=False):
 def test_a_step_is_one_attention_call_a_layer_and_its_work_does_not_grow_with_the_pairs(tmp_path, change):
     pairs = units(64, 40, 30, labelled="kto" in change)
     made = stepper(tmp_path, pairs, change, layers=32 if "dpo" in change else 2)
-    made.step(1, pairs[:2], 1e-4)  # The optimizer makes its state.
+    make_optimizer_state(made)
     with Tracker() as few:
         made.step(2, pairs[:4], 1e-4)
     with Tracker() as many:
@@ -111,22 +119,25 @@ def test_more_micro_batches_wait_no_more_often(tmp_path):
 WORKLOADS = {"short pairs": (64, 60, 60), "long prompts": (4, 3000, 100), "a long system text": (8, 30, 60, 2000)}
 
 
-def tracked_peak(made, pairs):
-    """Of a step that has the optimizer's state already, as all but the first have."""
+def expected_and_tracked(made, pairs):
+    """The peak is that of a step which has the optimizer's state already, as all but the first have."""
+    with Tracker(), patch.object(Budget, "_time"):
+        expected = made.budget.size_up(pairs, pairs, 1).memory
     with Tracker() as tracker:
-        made.step(1, pairs[:1], 1e-4)
+        make_optimizer_state(made)
         made.step(2, pairs, 1e-4)
-    return tracker.peak
+    return expected, tracker.peak
 
 
-@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize(("checkpointing", "layers"), [(False, 32), (True, 4)])
 @pytest.mark.parametrize("workload", WORKLOADS)
-def test_the_expected_memory_is_within_a_fifth_of_the_tracked_peak(tmp_path, workload, checkpointing):
+def test_the_expected_memory_is_within_a_fifth_of_the_tracked_peak(tmp_path, workload, checkpointing, layers):
+    """With few layers, what one of them needs for a moment counts the most."""
     pairs = units(*WORKLOADS[workload])
-    made = stepper(tmp_path, pairs, f"hardware.activation_checkpointing={checkpointing}")
-    expected = made.budget.size_up(pairs, pairs, 1).memory
-    print(workload, checkpointing, expected / GB, (peak := tracked_peak(made, pairs)) / GB)
-    assert expected == pytest.approx(peak, rel=0.2)
+    made = stepper(tmp_path, pairs, f"hardware.activation_checkpointing={checkpointing}", layers=layers)
+    expected, tracked = expected_and_tracked(made, pairs)
+    print(workload, checkpointing, expected / GB, tracked / GB)
+    assert expected == pytest.approx(tracked, rel=0.2)
 
 
 def test_qlora_on_pairs_of_2048_tokens_is_planned_within_12_gb_and_takes_no_more(tmp_path):
@@ -135,9 +146,8 @@ def test_qlora_on_pairs_of_2048_tokens_is_planned_within_12_gb_and_takes_no_more
         tmp_path, pair, "model.quantization=nf4", "data.max_length=2048", "hardware.activation_checkpointing=true"
     )
     planned = least_memory(made.config, survey_model(ModelRef(base=str(tmp_path))), "nf4", on_gpu=True)
-    made.budget.size_up(pair, pair, 1)
+    _, tracked = expected_and_tracked(made, pair)
     states = [state for weight in made.scorer.parameters() if (state := getattr(weight, "quant_state", None))]
     loaded = sum(each.nbytes for each in (*made.scorer.parameters(), *(state.absmax for state in states)))
-    print(planned / GB, loaded / GB, tracked_peak(made, pair) / GB)
     assert planned <= 12 * GB
-    assert planned - RUNTIME == pytest.approx(loaded + tracked_peak(made, pair), rel=0.1)
+    assert planned - RUNTIME == pytest.approx(loaded + tracked, rel=0.1)

@@ -38,13 +38,14 @@ def stock_scores(model, batch):
     return torch.stack(scores)
 
 
-def assert_equal_to_stock(settings, layout, tolerance=1e-4):
+def assert_equal_to_stock(settings, layout, tolerance=1e-4, allowed_note=()):
     """Returns the attention that the fast run took."""
     batch, results, taken = branching_batch(), [], []
     for fast in (True, False):
         with rig(settings, fast=fast) as made:
             if fast:
-                assert (made.scorer.layout.name, made.notes(), made.scorer.head is None) == (layout, [], False)
+                notes = [note for note in made.notes() if not note.startswith(allowed_note)]
+                assert (made.scorer.layout.name, notes, made.scorer.head is None) == (layout, [], False)
             with made.scorer.autocast():
                 scores = made.scorer(batch).logp if fast else stock_scores(made.scorer.model, batch)
             (scores.cpu() * torch.linspace(-1, 2, len(batch))).sum().backward()

@@ -1,0 +1,136 @@
+"""The tests of `make gpu-check`, which picks them by words in their names. They need no network.
+
+With --toy they run on the CPU, with a plain implementation in place of the flash kernel.
+"""
+
+from contextlib import contextmanager, nullcontext
+
+import pytest
+import torch
+
+from llm_studio.export.formats import FORMATS
+from llm_studio.generation.sampler import Sampler
+from llm_studio.generation.sampling import Sampling
+from llm_studio.models.hardware import find_gpus
+from llm_studio.records.run_folder import RunFolder
+from llm_studio.records.verification import verification
+from llm_studio.scoring import varlen
+from tests.scoring.test_budget import run_out_when
+from tests.scoring.test_scorer import assert_equal_to_stock
+from tests.support.engine import assert_same_gradient, losses, rig, train
+from tests.support.flash import flash_on_the_cpu
+from tests.support.tables import pairs, write_csv
+
+pytestmark = pytest.mark.gpu
+FALLBACK = "Attention takes a call for each branch"
+ROUNDING = {"bf16": 0.04, "fp16": 0.01}
+
+
+@pytest.fixture
+def device(request):
+    return "cpu" if request.config.getoption("toy") else "cuda"
+
+
+@pytest.fixture
+def on_device(config, device):
+    """Like `config`, in the precision that a run would pick."""
+    own = {"hardware.device": device, "hardware.precision": "auto", "evaluation.prompts": 2}
+    return lambda changes=None, family="wide": config(own | (changes or {}), family)
+
+
+@pytest.fixture
+def fastest_attention(device):
+    with flash_on_the_cpu() if device == "cpu" else nullcontext():
+        yield "varlen" if device == "cpu" or varlen.has_kernel(torch.device(device)) else "sdpa by branch"
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("llama", {}),
+        ("llama", {"lora": None}),
+        ("qwen3", {"hardware.activation_checkpointing": True}),
+        ("mistral", {}),
+    ],
+)
+def test_scores_and_gradients_equal_the_stock_models(on_device, device, fastest_attention, precision, family, changes):
+    if precision == "bf16" and device == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        pytest.skip("this card has no bf16")
+    settings = on_device({"hardware.precision": precision, **changes}, family)
+    assert assert_equal_to_stock(settings, "shared", ROUNDING[precision], FALLBACK) == fastest_attention
+
+
+@pytest.mark.parametrize(("family", "taken"), [("mistral", "sdpa by branch"), ("gemma2", "eager by branch")])
+def test_each_fallback_gives_the_stock_models_scores_and_gradients(on_device, family, taken):
+    found = assert_equal_to_stock(on_device({"hardware.precision": "fp32"}, family), "shared", 1e-3, FALLBACK)
+    assert found == taken
+
+
+def test_quantized_layers_give_the_stock_models_scores_and_gradients(on_device, fastest_attention):
+    settings = on_device({"model.quantization": "nf4"})
+    assert assert_equal_to_stock(settings, "shared", ROUNDING["bf16"], FALLBACK) == fastest_attention
+
+
+@pytest.mark.parametrize(("quantization", "precision"), [("nf4", "auto"), ("nf4", "fp16"), ("int8", "auto")])
+def test_a_quantized_run_learns_and_its_adapter_is_verified(on_device, tmp_path, quantization, precision):
+    changes = {"hardware.precision": precision, "model.quantization": quantization, "training.max_steps": 8}
+    run = train(on_device(changes), tmp_path / "run")
+    assert run.facts().layout == "shared" and verification(run.weights()).passed
+    assert losses(run, "validation")[-1] < 0.5
+
+
+@contextmanager
+def with_half_the_memory(made, device):
+    """Half of what the last step added to the model. A CPU has no such limit, so there a long pass fails."""
+    if device == "cpu":
+        run_out_when(made, lambda tokens: tokens > 2000)
+        yield
+        return
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / 2
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.get_device_properties().total_memory)
+    try:
+        yield
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def test_a_step_that_runs_out_of_memory_is_redone_with_the_same_result(on_device, device, tmp_path):
+    count = 4 if device == "cpu" else 200
+    rows = [row | {"prompt": row["prompt"] + " word" * 900} for row in pairs(2 * count)]
+    changes = {"data.train": str(write_csv(tmp_path / "t.csv", rows)), "hardware.micro_batch_tokens": 1_000_000}
+    with rig(on_device(changes), units=count) as made:
+        expected = made.step()[1]
+        with with_half_the_memory(made, device):
+            assert_same_gradient(made.step()[1], expected, 2 * ROUNDING["bf16"])
+        assert "ran out of memory" in made.notes()[-1]
+
+
+def test_a_queued_run_finds_the_gpu_by_itself(on_device, device, studio):
+    assert device == "cpu" or find_gpus(), "NVML sees no GPU"
+    settings = on_device({"hardware.device": "cpu" if device == "cpu" else "auto"})
+    experiment = studio.experiments.wait(studio.experiments.submit(settings).id, 90)
+    assert experiment.status == "finished", experiment.message
+    assert RunFolder(studio.home / "experiments" / str(experiment.id)).facts().device == device
+
+
+def test_batched_answers_are_the_stock_models_likeliest(on_device):
+    with rig(on_device(), fast=False) as made, torch.no_grad(), made.scorer.autocast():
+        model, prompts, drafts = made.scorer.model, [unit.chosen.without_answer() for unit in made.units], []
+        sampler = Sampler(model, made.scorer.chat)
+        sampler.sample(prompts, Sampling(max_tokens=12), lambda heard: drafts.append(heard) or True)
+        assert sampler.obstacle is None and len(drafts[-1]) == 4
+        for draft in drafts[-1]:
+            ids = torch.tensor([[*draft.prompt.prompt, *draft.ids]], device=model.device)
+            logits = model(input_ids=ids).logits[0, len(draft.prompt) - 1 : -1].float()
+            assert (logits.amax(-1) - logits[range(len(logits)), draft.ids]).max() < 0.1  # Rounding decides a near tie.
+
+
+@pytest.mark.parametrize("quantization", ["none", "nf4"])
+def test_a_run_is_merged_without_the_gpu(on_device, tmp_path, quantization):
+    run = train(on_device({"model.quantization": quantization}), tmp_path / "run")
+    before = torch.cuda.memory_stats().get("allocation.all.allocated")
+    FORMATS["merged"].make(run)
+    assert verification(FORMATS["merged"].folder(run)).passed
+    assert torch.cuda.memory_stats().get("allocation.all.allocated") == before
