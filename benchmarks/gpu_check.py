@@ -14,6 +14,7 @@ from benchmarks.worker import FailedError, Worker
 
 ROOT = Path(__file__).resolve().parents[1]
 SECONDS, FOR_THE_TESTS, FOR_A_CHECK = 460, 220, 100
+_TOY_TITLE = "# A rehearsal of the GPU check, at toy sizes on the CPU. Its figures and verdicts mean nothing"
 CHECKS = {  # The words that pick each one's tests in tests/gpu.
     "Scores and gradients equal the stock model's, in bf16": "equal and bf16",
     "The same in fp16": "equal and fp16",
@@ -42,6 +43,12 @@ class _Results:
             self.failed.append(f"{report.head_line}: {cause.message if cause else 'see the log'}")
 
 
+def reach_the_gpu() -> None:
+    from llm_studio.models.runtime import pick_device
+
+    pick_device("cuda")
+
+
 def run_tests(words: str, toy: bool) -> str:
     import pytest
 
@@ -57,8 +64,15 @@ def run_tests(words: str, toy: bool) -> str:
 def check(log: Path, *, toy: bool) -> Iterator[str]:
     """The report, a line at a time."""
     started = time.monotonic()
-    yield from ("# GPU check" + ", at toy sizes on the CPU" * toy, "", "| Check | Result |", "|---|---|")
+    yield from (_TOY_TITLE if toy else "# GPU check", "")
     with closing(Worker(log, started + FOR_THE_TESTS)) as worker:
+        try:
+            if not toy:
+                worker.call(FOR_A_CHECK, reach_the_gpu)
+        except FailedError as error:
+            yield f"FAILED: there is no GPU to check. {error}"
+            return
+        yield from ("| Check | Result |", "|---|---|")
         for title, words in CHECKS.items():
             try:
                 yield f"| {title} | {worker.call(FOR_A_CHECK, run_tests, words, toy)} |"

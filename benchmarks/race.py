@@ -49,7 +49,7 @@ def race(worker: Worker, *, toy: bool) -> Iterator[str]:
     yield from ("", f"{card.words} Matrix products in {card.precision}: {card.rate / 1e12:.3g} TFLOP/s.")
     for name in ("1B", "8B"):
         with tempfile.TemporaryDirectory() as folder:
-            yield from _table(worker, card, name, _heat(name, folder, card, toy=toy))
+            yield from _table(worker, card, _heat(name, folder, card, toy=toy))
 
 
 def on_the_card(name: str, *arguments: Any) -> Any:
@@ -66,9 +66,9 @@ def _heat(name: str, folder: str, card: Card, *, toy: bool) -> Heat:
     return Heat(name, folder, (4, 8) if gib >= 70 else (1, 2), checkpointing=gib < 20, quantized=False)
 
 
-def _table(worker: Worker, card: Card, name: str, heat: Heat) -> Iterator[str]:
+def _table(worker: Worker, card: Card, heat: Heat) -> Iterator[str]:
     settings = ["QLoRA" if heat.quantized else "LoRA", *["checkpointing"] * heat.checkpointing]
-    yield from ("", f"## DPO on a random {name} model: {', '.join(settings)}", "")
+    yield from ("", f"## DPO on a random {heat.size} model: {', '.join(settings)}", "")
     try:
         worker.call(2 * _FOR_A_RUN, on_the_card, "make_model", card, heat)
     except FailedError as error:

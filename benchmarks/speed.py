@@ -79,7 +79,8 @@ def main() -> None:
     parser.add_argument(
         "--contenders",
         default="ours,padded-8,trl-4,trl-8" if device == "cuda" else "ours,plain,trl-1",
-        help=f"trl-N and padded-N take N pairs at a time, and trl has its defaults; TRL also takes +{' +'.join(TRL_VARIANTS)}",
+        help="trl-N and padded-N take N pairs at a time, and trl has its defaults; "
+        f"TRL also takes +{' +'.join(TRL_VARIANTS)}",
     )
     parser.add_argument("--precision", default=pick_precision(device), choices=list(DTYPES))
     parser.add_argument("--checkpointing", action="store_true", help="activation checkpointing for all contenders")

@@ -44,7 +44,7 @@ class Worker:
             self.close()
             with self._log.open("a") as log:
                 print(error.__cause__ or error, file=log)
-            text = str(error).strip().partition("\n")[0][:200]
+            text = str(error).strip().partition("\n")[0][:400]
             if isinstance(error, TimeoutError) and not text:
                 raise FailedError(f"stopped after {limit:.0f} s") from None
             raise FailedError(text if isinstance(error, FailedError) else f"{type(error).__name__}: {text}") from None

@@ -16,7 +16,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from llm_studio.scoring import varlen
+from llm_studio.scoring import cpu_flash, varlen
 from llm_studio.scoring.blocked import blocked_attention
 from llm_studio.scoring.packing import Tree
 
@@ -155,19 +155,28 @@ def _unless_plain(call: Call, _: States) -> str | None:
     return None if is_plain(call.options) else "the model has soft-caps or attention sinks"
 
 
+def _unless_plain_on_a_cpu(call: Call, states: States) -> str | None:
+    return _unless_plain(call, states) if states.key.is_cpu and not call.window else "it is for a CPU, with no window"
+
+
 VARLEN = BackEnd(
     "varlen",
     lambda call, states: _unless_plain(call, states) or varlen.obstacle(states.query, states.value),
     lambda call, states: varlen.varlen_attention(*states, call.tree, call.scale, call.window),
 )
+CPU_FLASH = BackEnd(
+    "flash by branch",
+    lambda call, states: _unless_plain_on_a_cpu(call, states) or cpu_flash.obstacle(states.query, states.value),
+    lambda call, states: cpu_flash.flash_attention(*states, call.tree, call.scale),
+)
 BLOCKED = BackEnd(
     "blocked",
-    lambda call, states: _unless_plain(call, states) if states.key.is_cpu and not call.window else "it is for a CPU",
+    _unless_plain_on_a_cpu,
     lambda call, states: blocked_attention(*states, call.tree, call.scale),
 )
 SDPA = BackEnd("sdpa by branch", _unless_plain, partial(_by_branch, _sdpa))
 EAGER = BackEnd("eager by branch", lambda call, states: None, partial(_by_branch, _eager))
-BACK_ENDS = (BLOCKED, SDPA, EAGER)
+BACK_ENDS = (CPU_FLASH, BLOCKED, SDPA, EAGER)
 
 AttentionInterface.register(NAME, tree_attention)
 AttentionMaskInterface.register(NAME, window_of)

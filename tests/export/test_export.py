@@ -9,9 +9,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from torch.utils._python_dispatch import _disable_current_modes
 
 from llm_studio.encoding import chat_format
-from llm_studio.export import archive
+from llm_studio.export import archive, weight_files
 from llm_studio.export.formats import FORMATS
 from llm_studio.export.verify import verify
 from llm_studio.files import read_lines
@@ -19,6 +20,7 @@ from llm_studio.records.verification import describe_verification, verification
 from tests.support.engine import chat_with, train
 from tests.support.models import SMOL
 from tests.support.tables import user, write_csv
+from tests.support.tracking import Tracker
 
 CPU = torch.device("cpu")
 merged = FORMATS["merged"].folder
@@ -73,6 +75,28 @@ def test_a_merged_model_is_verified_and_serves_as_a_base_model(config, tmp_path,
     again = train(config({"model.name": str(merged(run))}), tmp_path / "again")
     expected = read_lines(run.metrics_file)[-1]["nll_loss"]
     assert read_lines(again.metrics_file)[0]["nll_loss"] == pytest.approx(expected, abs=0.02 if quantized else 1e-4)
+
+
+@pytest.mark.parametrize("quantization", ["none", "nf4"])
+def test_a_merge_holds_a_few_layers_at_a_time(config, tiny, tmp_path, monkeypatch, quantization):
+    changes = {"model.quantization": quantization, "training.max_steps": 1, "training.learning_rate": 1e-3}
+    changes |= {"data.max_length": 32, "evaluation.max_examples": 1, "evaluation.prompts": 0}
+    run, stored = train(config(changes, "deep"), tmp_path / "run"), Path(tiny("deep"), "model.safetensors")
+    monkeypatch.setattr(weight_files, "FILE_BYTES", 2**20)
+    tracker, peaks = Tracker(resizing=True), []
+
+    def verify_aside(*arguments):  # Outside the tests, it has a process of its own.
+        peaks.append(tracker.peak)
+        with _disable_current_modes():
+            return verify(*arguments)
+
+    monkeypatch.setattr("llm_studio.export.merged.verify", verify_aside)
+    with tracker:
+        merge(run)
+    files = list(merged(run).glob("model-*.safetensors"))
+    assert len(files) >= 16 and {name for file in files for name in load_file(file)} == set(load_file(stored))
+    assert verification(merged(run)).passed
+    assert 0 < peaks[0] < 0.4 * sum(file.stat().st_size for file in files)
 
 
 def test_a_template_that_prints_the_date_resumes_and_verifies_on_a_later_day(config, tiny, tmp_path, monkeypatch):

@@ -101,6 +101,8 @@ def test_a_step_that_runs_out_of_memory_is_redone_with_the_same_result(on_device
     rows = [row | {"prompt": row["prompt"] + " word" * 900} for row in pairs(2 * count)]
     changes = {"data.train": str(write_csv(tmp_path / "t.csv", rows)), "hardware.micro_batch_tokens": 1_000_000}
     with rig(on_device(changes), units=count) as made:
+        if device == "cuda":
+            torch.cuda.reset_peak_memory_stats()
         expected = made.step()[1]
         with with_half_the_memory(made, device):
             assert_same_gradient(made.step()[1], expected, 2 * ROUNDING["bf16"])

@@ -146,6 +146,13 @@ def test_each_job_sees_only_the_gpus_that_it_was_given(studio, config, home):
         assert psutil.Process(until(folder(queued[2]).pid)).environ()["CUDA_VISIBLE_DEVICES"] == "GPU-1"
 
 
+def test_a_gpu_that_nvml_does_not_know_is_not_hidden_from_a_job(studio, config, home, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    with (served := ServedStudio(home, list)).supervising():
+        pid = until(folder(served.experiments.submit(config(ENDLESS))).pid)
+        assert psutil.Process(pid).environ()["CUDA_VISIBLE_DEVICES"] == "1"
+
+
 def test_a_continued_experiment_needs_neither_its_parent_nor_its_workspaces_old_place(studio, config, tmp_path):
     sft = studio.experiments.wait(studio.experiments.submit(config({"objective": "sft"})).id, 120)
     child = studio.experiments.submit(studio.experiments.continuation(sft.id), sft.dataset_id)

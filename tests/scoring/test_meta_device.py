@@ -38,6 +38,7 @@ def as_a_gpu(monkeypatch):
     monkeypatch.setattr(varlen, "has_kernel", lambda device: True)
     monkeypatch.setattr(fused, "agrees", lambda *_: True)  # There are no values to compare.
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda weight: None)
+    monkeypatch.setattr("bitsandbytes.functional.name2qmap", {})  # It would keep a table on the meta device.
     monkeypatch.setattr(Runtime, "free_memory", lambda self: 1000 * GB)
     monkeypatch.setattr(Runtime, "used_memory", lambda self: 0)
 
@@ -136,7 +137,6 @@ def test_the_expected_memory_is_within_a_fifth_of_the_tracked_peak(tmp_path, wor
     pairs = units(*WORKLOADS[workload])
     made = stepper(tmp_path, pairs, f"hardware.activation_checkpointing={checkpointing}", layers=layers)
     expected, tracked = expected_and_tracked(made, pairs)
-    print(workload, checkpointing, expected / GB, tracked / GB)
     assert expected == pytest.approx(tracked, rel=0.2)
 
 

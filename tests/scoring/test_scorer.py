@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from llm_studio import InputError
 from llm_studio.encoding.tokens import Tokens, as_ids
 from llm_studio.models.adapters import unwrapped
-from llm_studio.scoring import blocked, fused, head, products
+from llm_studio.scoring import blocked, cpu_flash, fused, head, products
 from llm_studio.scoring.layouts import PADDED, SHARED, alone
 from llm_studio.scoring.packing import pack
 from llm_studio.scoring.startup_check import enable_fast_paths
@@ -63,7 +63,6 @@ def assert_equal_to_stock(settings, layout, tolerance=1e-4, allowed_note=()):
 def test_scores_and_gradients_equal_the_stock_models(config, monkeypatch, family, layout, checkpointing):
     monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 1)
     monkeypatch.setattr(head, "CHUNK_ROWS", 16)
-    monkeypatch.setattr(blocked, "BLOCK", 16)
     assert_equal_to_stock(
         config({"hardware.layout": layout, "hardware.activation_checkpointing": checkpointing}, family), layout
     )
@@ -84,6 +83,15 @@ def test_qlora_has_the_fused_layers_and_equals_the_stock_model(config):
     assert kinds == {"Linear4bit": 14, "LlamaMLP": 2, "LlamaRMSNorm": 5}
 
 
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_both_of_a_cpus_ways_to_attend_equal_the_stock_model(config, monkeypatch, checkpointing):
+    settings = config({"hardware.activation_checkpointing": checkpointing})
+    assert assert_equal_to_stock(settings, "shared") == "flash by branch"
+    monkeypatch.setattr(cpu_flash, "obstacle", lambda *_: "only fp32 shows a small fault in the other")
+    monkeypatch.setattr(blocked, "BLOCK", 16)
+    assert assert_equal_to_stock(settings, "shared") == "blocked"
+
+
 def test_onednns_products_equal_the_stock_model(config, monkeypatch):
     monkeypatch.setattr(products, "prefers_onednn", torch.backends.mkldnn.is_available)
     monkeypatch.setattr(products, "WORTH_A_KERNEL", 0)
@@ -92,7 +100,7 @@ def test_onednns_products_equal_the_stock_model(config, monkeypatch):
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_half_precision_stays_close_to_the_stock_model(config, precision):
-    assert_equal_to_stock(config({"hardware.precision": precision}), "shared", 0.04)
+    assert assert_equal_to_stock(config({"hardware.precision": precision}), "shared", 0.04) == "blocked"
 
 
 def test_checkpointing_really_recomputes(config):

@@ -3,6 +3,7 @@
 import pytest
 import transformers as tf
 
+from llm_studio.errors import InputError
 from llm_studio.models.adapters import trainable
 from llm_studio.models.description import describe_model
 from llm_studio.models.hardware import GIB, Gpu, suggested_models
@@ -17,10 +18,10 @@ from tests.support.families import FAMILIES
 LLAMA_8B = {"intermediate_size": 14336, "num_key_value_heads": 8, "vocab_size": 128256}
 
 
-def fit_on(gib, folder, *changes):
+def fit_on(gib, folder, *changes, cards=1):
     config = load_config({"model": {"name": folder}, "data": {"train": "any"}}, changes)
     model = ModelRef.of(config.model)
-    return fit(config, survey_model(model), describe_model(model)[0], [Gpu(0, "GPU-a", "card", gib * GIB)])
+    return fit(config, survey_model(model), describe_model(model)[0], [Gpu(0, "GPU-a", "card", gib * GIB)] * cards)
 
 
 @pytest.mark.parametrize(
@@ -63,6 +64,38 @@ def test_it_says_which_settings_fit_and_never_advises_nf4_to_one_who_has_it(tmp_
     assert fit_on(12, tmp_path, "lora=null").words.endswith("with LoRA and model.quantization nf4.")
     too_small = fit_on(6, tmp_path, "model.quantization=nf4")
     assert not too_small.fits and "nf4" not in too_small.words and "smaller model" in too_small.words
+
+
+def test_sharding_is_suggested_when_the_weights_do_not_fit_one_card(tmp_path):
+    tf.LlamaConfig(**LLAMA_8B).save_pretrained(tmp_path)
+    words = fit_on(16, tmp_path, cards=4).words
+    assert "with hardware.sharding fsdp on 2 GPUs, or in" in words and words.endswith("model.quantization nf4.")
+    assert fit_on(16, tmp_path, "hardware.sharding=fsdp", "hardware.processes=2", cards=4).fits
+    assert not fit_on(16, tmp_path, "hardware.processes=2", cards=4).fits
+    assert "fsdp on 3 GPUs" in fit_on(80, tmp_path, "lora=null", cards=8).words
+    assert "fsdp" not in fit_on(16, tmp_path).words + fit_on(16, tmp_path, "lora.dora=true", cards=4).words
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "words"),
+    [
+        ("llama", {"model.quantization": "nf4"}, "weights in nf4"),
+        ("llama", {"lora.dora": True}, "lora.dora"),
+        ("mixtral", {"lora.experts": True}, "lora.experts"),
+        ("llama", {"lora": None, "training.optimizer": "adamw_8bit"}, "the 8-bit optimizer"),
+        ("llama", {"lora": None, "hardware.precision": "fp16"}, "fp16"),
+    ],
+)
+def test_what_cannot_be_sharded_is_refused_by_name(config, family, changes, words):
+    settings = load_config(config({"hardware.sharding": "fsdp", "hardware.processes": 2, **changes}, family))
+    model = ModelRef.of(settings.model)
+    with pytest.raises(InputError, match=f"fsdp does not take {words}.*or set hardware.sharding to none"):
+        check_model(settings, describe_model(model)[0], survey_model(model), [])
+
+
+def test_one_process_cannot_shard(config, studio):
+    with pytest.raises(InputError, match="Sharding needs several GPUs"):
+        studio.experiments.submit(config({"hardware.sharding": "fsdp"}))
 
 
 def test_quantization_is_not_counted_on_to_shrink_experts(tmp_path):
