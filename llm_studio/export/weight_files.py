@@ -30,7 +30,8 @@ class WeightFiles:
 
     def close(self) -> None:
         self._write()
-        count, places = len(self._files), {}
+        count = len(self._files)
+        places: dict[str, str] = {}
         for number, names in enumerate(self._files):
             file = f"model-{number + 1:05}-of-{count:05}.safetensors" if count > 1 else "model.safetensors"
             self._part(number).rename(self._folder / file)

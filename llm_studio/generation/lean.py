@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from peft.tuners import lora
@@ -38,7 +38,7 @@ def lean_layers(model: nn.Module) -> Iterator[None]:
                 vars(module).pop("forward", None)
 
 
-def _is_whole_linear(module: nn.Module) -> bool:
+def _is_whole_linear(module: nn.Module) -> TypeGuard[nn.Linear]:
     return type(module) is nn.Linear and not isinstance(module.weight, DTensor)
 
 

@@ -90,7 +90,7 @@ def put_aside(tensor: Tensor, folder: Path) -> Tensor:
     """A copy on the host. That of a sharded one is mapped from a file in `folder`, and only the main process has it."""
     if not isinstance(tensor, DTensor):
         return tensor.detach().to("cpu", copy=True)
-    gathered = tensor.detach().full_tensor()
+    gathered = whole(tensor.detach())
     if distributed.get_rank():
         return torch.empty(0)
     with tempfile.TemporaryDirectory(prefix=".shard-", dir=folder) as scratch:

@@ -46,7 +46,7 @@ def stream_weights(source: Pretrained, precision: str, take: Callable[[Any, str,
 
     with (
         register_module_module_registration_hook(placed),
-        register_module_parameter_registration_hook(loaded),
+        register_module_parameter_registration_hook(loaded),  # type: ignore[arg-type]
         patch.dict(os.environ, HF_DEACTIVATE_ASYNC_LOAD="1"),  # Its threads would read all the weights ahead.
     ):
         try:

@@ -4,12 +4,11 @@ A layer takes one only when that gives its own output on random input. Liger's h
 used: ours form no gradient for frozen weights, and share their products with the adapter.
 """
 
-import sys
+import inspect
 from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from types import FunctionType
 from typing import Any
 
 import torch
@@ -18,7 +17,10 @@ from torch import Tensor, nn
 from llm_studio.scoring.fused import agrees
 
 _ROTARY = "apply_rotary_pos_emb"
-_NORM_FORMS = ({"offset": 0.0, "casting_mode": "llama"}, {"offset": 1.0, "casting_mode": "gemma"})
+_NORM_FORMS: tuple[dict[str, Any], ...] = (
+    {"offset": 0.0, "casting_mode": "llama"},
+    {"offset": 1.0, "casting_mode": "gemma"},
+)
 
 
 class _Replacement(partial[Any]):
@@ -61,14 +63,22 @@ def _norm_for(module: Any, kernels: Any) -> Callable[..., Tensor] | None:
 
 
 def _attention_for(module: Any, kernels: Any) -> Callable[..., Any] | None:
-    """The layer's own forward, reading the rotary function from a copy of its globals. Other models keep theirs."""
-    own = type(module).forward
-    if not (isinstance(own, FunctionType) and _ROTARY in own.__code__.co_names and hasattr(module, "head_dim")):
+    """The layer's own forward, during which its family's rotary function is Liger's. Other models keep theirs."""
+    own = inspect.unwrap(type(module).forward)
+    if not (_ROTARY in own.__code__.co_names and hasattr(module, "head_dim")):
         return None
-    names = vars(sys.modules[own.__module__])
+    names = own.__globals__
     if not _rotates_alike(names[_ROTARY], kernels.liger_rope, module.head_dim, next(module.parameters()).device):
         return None
-    return FunctionType(own.__code__, names | {_ROTARY: kernels.liger_rope}, None, own.__defaults__, own.__closure__)
+
+    def attend(layer: Any, *arguments: Any, **options: Any) -> Any:
+        stock, names[_ROTARY] = names[_ROTARY], kernels.liger_rope
+        try:
+            return type(layer).forward(layer, *arguments, **options)
+        finally:
+            names[_ROTARY] = stock
+
+    return attend
 
 
 @torch.no_grad()

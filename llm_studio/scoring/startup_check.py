@@ -141,7 +141,7 @@ class _Check:
         """A kind whose gradient is next to nothing, such as a key's bias, is all rounding, and gets more room."""
         if not all_sums[0]:
             return None
-        errors, sizes = sum(torch.stack(list(sums.values())) for sums in all_sums).sqrt().T
+        errors, sizes = torch.stack([torch.stack(list(sums.values())) for sums in all_sums]).sum(0).sqrt().T
         if not sizes.isfinite().all():  # fp16 has overflowed in the stock model.
             return None
         is_close = errors <= self._tolerance.gradient * sizes.clamp(min=0.01 * sizes.max())

@@ -51,7 +51,7 @@ class _Varlen(torch.autograd.Function):
     def forward(
         ctx: Any, query: Tensor, key: Tensor, value: Tensor, tree: Tree, scale: float, window: tuple[int, int]
     ) -> Tensor:
-        runs = (*tree.bounds, max(branch.size for branch in tree.branches), max(tree.path_sizes))
+        runs: tuple[Any, ...] = (*tree.bounds, max(branch.size for branch in tree.branches), max(tree.path_sizes))
         keys, values = key.index_select(0, tree.paths), value.index_select(0, tree.paths)
         output, log_sums = varlen_attn(
             query, keys, values, *runs, return_aux=AuxRequest(lse=True), scale=scale, window_size=window, **_GROUPED
