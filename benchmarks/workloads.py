@@ -20,7 +20,7 @@ class Workload:
 
 
 def from_file(argument: str, pairs: int) -> Workload:
-    """`FILE` gives one pair a prompt, `FILE:all` every comparison of each prompt."""
+    """`FILE` gives one pair a prompt, `FILE:all` every comparison of each prompt, until there are enough."""
     whole = argument.endswith(":all")
     path = Path(argument.removesuffix(":all"))
     prompts = defaultdict(list)
@@ -28,9 +28,11 @@ def from_file(argument: str, pairs: int) -> Workload:
         if _size(example) <= _MAX_CHARACTERS:
             prompts[example.prompt_key].append(example)
     groups = sorted((group if whole else group[:1] for group in prompts.values()), key=lambda group: _size(group[0]))
-    count = min(len(groups), max(1, round(pairs * len(groups) / sum(map(len, groups)))))
-    # Evenly spaced by length, so that a few pairs stand for the file.
-    chosen = [groups[int((index + 0.5) * len(groups) / count)] for index in range(count)]
+    for count in range(1, len(groups) + 1):
+        # Evenly spaced by length, so that a few pairs stand for the file.
+        chosen = [groups[int((index + 0.5) * len(groups) / count)] for index in range(count)]
+        if sum(map(len, chosen)) >= pairs:
+            break
     name = f"{path.name}, {'all comparisons' if whole else 'distinct prompts'}"
     return Workload(name, [example for group in chosen for example in group])
 
