@@ -11,18 +11,19 @@ from llm_studio.models.pretrained import DTYPES, Pretrained
 from llm_studio.models.ref import ModelRef
 from llm_studio.scoring.layouts import SHARED, distinct
 from llm_studio.scoring.packing import pack
+from llm_studio.scoring.products import linear
 from llm_studio.settings.config import OBJECTIVES, LengthSettings, TrainingSettings
 from llm_studio.training.plan import EpochPlan
 from llm_studio.training.units import make_units
 
 
 def product_rate(device: str, precision: str) -> float:
-    """The best of several large matrix products, in FLOP a second."""
+    """The best of several large matrix products, in FLOP a second, through the kernel that our own take."""
     size = 8192 if device == "cuda" else 1024
     matrix, best = torch.randn(size, size, device=device, dtype=DTYPES[precision]), 0.0
     for _ in range(40):
         started = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
+        linear(matrix, matrix)[0, 0].item()
         best = max(best, 2 * size**3 / (time.perf_counter() - started))
     return best
 
