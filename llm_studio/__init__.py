@@ -7,12 +7,13 @@ if TYPE_CHECKING:
     from llm_studio.comparing.standalone import evaluate
     from llm_studio.data.audit import check
     from llm_studio.errors import InputError, RunError
+    from llm_studio.pairing.standalone import make_pairs
     from llm_studio.settings.config import Config
     from llm_studio.studio import Studio
     from llm_studio.training.standalone import train
 
 __version__ = "0.1.0"
-__all__ = ["Config", "InputError", "RunError", "Studio", "__version__", "check", "evaluate", "train"]
+__all__ = ["Config", "InputError", "RunError", "Studio", "__version__", "check", "evaluate", "make_pairs", "train"]
 
 # Imported on first use, so that `llm-studio --help` loads neither pandas nor torch.
 _HOMES = {
@@ -22,6 +23,7 @@ _HOMES = {
     "Studio": "studio",
     "check": "data.audit",
     "evaluate": "comparing.standalone",
+    "make_pairs": "pairing.standalone",
     "train": "training.standalone",
 }
 

@@ -11,6 +11,9 @@ from typing import IO, Any
 
 import platformdirs
 
+from llm_studio.errors import InputError
+from llm_studio.wording import listed
+
 
 def default_home() -> Path:
     return Path(os.environ.get("LLM_STUDIO_HOME") or platformdirs.user_data_dir("preference-studio")).expanduser()
@@ -19,6 +22,16 @@ def default_home() -> Path:
 def make_home(home: Path) -> None:
     """A workspace holds its user's data, so only they can read it."""
     home.mkdir(parents=True, exist_ok=True, mode=0o700)
+
+
+def make_output_folder(folder: Path, entries: Iterable[str]) -> None:
+    """For new work that will write these `entries`."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another.") from None
+    if taken := [name for name in entries if (folder / name).exists()]:
+        raise InputError(f"{folder} holds files that would be replaced: {listed(taken)}. Choose an empty folder.")
 
 
 @contextmanager
@@ -61,6 +74,17 @@ def write_lines(path: Path, values: Iterable[Any]) -> None:
 def append_line(path: Path, value: Any) -> None:
     with path.open("ab") as file:
         file.write(json_line(value))
+
+
+def append_durably(path: Path, values: Iterable[Any]) -> None:
+    """For what must survive a power cut. A last line that a killed writer left unfinished is dropped first."""
+    with path.open("a+b") as file:
+        file.seek(max(0, file.tell() - 1))
+        if file.read(1) not in (b"", b"\n"):
+            file.truncate(path.read_bytes().rfind(b"\n") + 1)
+        file.write(b"".join(map(json_line, values)))
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def read_lines_from(path: Path, offset: int) -> tuple[list[Any], int]:

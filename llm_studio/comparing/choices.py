@@ -1,5 +1,6 @@
 """What a user may name as a model: a run, an experiment's id, a model, an adapter, or a model at an endpoint."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,6 +54,12 @@ def choose(name: str | Path | int, home: Path, plain: PlainModelSettings, token:
         start = local_model(public_name(base.base), base.with_changes(tokenizer=tokenizer), token)
         return Choice(local_model(folder.name, start.ref.with_changes(adapter=ref.base), token), start)
     return Choice(local_model(public_name(ref.base), ref, token))
+
+
+def check_plain_settings(choices: Sequence[Choice], plain: PlainModelSettings) -> None:
+    has_plain_model = any(isinstance(each.model, LocalModel) and not each.run for each in choices)
+    if plain.model_dump(exclude_defaults=True) and not has_plain_model:
+        raise InputError("The model settings are for a Hub model or a model folder, and a run has its own. Clear them.")
 
 
 def _of_run(run: RunFolder, name: str, token: str | None) -> Choice:

@@ -1,17 +1,13 @@
 """Carrying out the plan in an evaluation's folder. It goes on from wherever an earlier attempt ended."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from llm_studio.comparing.answering import compare_answers
-from llm_studio.comparing.choices import local_model
 from llm_studio.comparing.concluding import judge_and_conclude, update_conclusion
-from llm_studio.comparing.respondent import Respondent
+from llm_studio.comparing.opening import respondent_for
 from llm_studio.data.stored import read_examples
-from llm_studio.errors import InputError
 from llm_studio.evaluation.report import build_report
-from llm_studio.records.answers import Question
-from llm_studio.records.evaluation_folder import Contender, EvaluationFolder, EvaluationPlan, ServedModel
+from llm_studio.records.evaluation_folder import EvaluationFolder, EvaluationPlan, ServedModel
 from llm_studio.records.progress import Outcome
 from llm_studio.records.reporter import Reporter, Stopped
 from llm_studio.records.results import AnswersReport
@@ -32,24 +28,12 @@ def run_evaluation(folder: EvaluationFolder, home: Path | None = None) -> Outcom
 
 def _answer(folder: EvaluationFolder, plan: EvaluationPlan, reporter: Reporter) -> None:
     questions = folder.questions()
-    start, tuned = (_respondent(each, folder, plan, questions, reporter) for each in (plan.start, plan.tuned))
+    start, tuned = (
+        respondent_for(each, questions, folder.path, plan.config.hardware, reporter)
+        for each in (plan.start, plan.tuned)
+    )
     is_served = isinstance(plan.start, ServedModel) or isinstance(plan.tuned, ServedModel)
     examples = [] if is_served else read_examples(folder.examples_file)
     results = compare_answers(folder, start, tuned, questions, plan.config, examples=examples, cautions=plan.cautions)
     folder.want_length(plan.config.evaluation.length_is_wanted)
     update_conclusion(folder, build_report(results, 0, [], [], picked=False) if results else AnswersReport())
-
-
-def _respondent(
-    model: Contender, folder: EvaluationFolder, plan: EvaluationPlan, questions: Sequence[Question], reporter: Reporter
-) -> Respondent:
-    """Each kind's library takes seconds to import."""
-    if isinstance(model, ServedModel):
-        from llm_studio.comparing.served import Served
-
-        return Served(model, folder.path, reporter)
-    if local_model(model.name, model.ref).identity != model.identity:
-        raise InputError(f"The weights of {model.name} have changed since this evaluation began. Start a new one.")
-    from llm_studio.comparing.local import Local
-
-    return Local(model, questions, plan.config.hardware, reporter)

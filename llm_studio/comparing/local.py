@@ -2,8 +2,10 @@
 
 import gc
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -12,7 +14,7 @@ import torch
 from llm_studio.cache import Cache
 from llm_studio.comparing.harness import run_tasks
 from llm_studio.comparing.questions import as_example
-from llm_studio.comparing.respondent import Likelihoods, Respondent
+from llm_studio.comparing.respondent import Keep, Likelihoods, Respondent, Slot, Tell
 from llm_studio.data.examples import Example
 from llm_studio.encoding.chat_format import TemplateError
 from llm_studio.encoding.loading import encoder_for
@@ -20,7 +22,7 @@ from llm_studio.encoding.tokens import Tokens
 from llm_studio.evaluation.smoke_test import PASSAGES, TASKS
 from llm_studio.generation.drafts import Draft, share_written
 from llm_studio.generation.sampler import Sampler
-from llm_studio.generation.sampling import Answer, Sampling
+from llm_studio.generation.sampling import Answer, Refusal, Sampling
 from llm_studio.models.pretrained import Pretrained
 from llm_studio.models.runtime import pick_device, pick_precision, without_cudnn_attention
 from llm_studio.records.answers import ModelChecks, Question, SmokeResult
@@ -70,12 +72,51 @@ class Local(Respondent):
         cache = Cache(["whole answers", *self._conditions, self._encoder.chat.end_ids, sampling.plain()])
         prompts = {each.key: self._prompts[each.key] for each in questions}
         known = cache.look_up({prompt.digest for prompt in prompts.values()})
-        missing = list({each.digest: each for each in prompts.values() if each.digest not in known}.values())
+        missing = [Slot(each) for each in questions if prompts[each.key].digest not in known]
         log.info("Answers of %s: %d to write, %d reused", self.name, len(missing), len(known))
+
+        def keep(written: list[tuple[Slot, Answer | Refusal]]) -> None:
+            cache.add(new := {prompts[slot.question.key].digest: answer for slot, answer in written})
+            known.update(new)
+
         if missing:
             self.reporter.tell(phase)
-            known |= self._write(missing, sampling, phase, cache)
+            self.draw(missing, sampling, keep, partial(self.reporter.tell, phase))
         return {key: Answer(*known[prompt.digest]) for key, prompt in prompts.items()}
+
+    def draw(self, slots: Sequence[Slot], sampling: Sampling, keep: Keep, tell: Tell) -> None:
+        sampler, saved_at = Sampler(self._model(), self._encoder.chat), time.monotonic()
+        prompts, waiting = {}, defaultdict(list)  # Two questions may have the same tokens.
+        for slot in slots:
+            prompt = self._prompts[slot.question.key]
+            prompts[prompt.digest] = prompt
+            waiting[prompt.digest, slot.number].append(slot)
+        all_drafts: Sequence[Draft] = ()
+
+        def save() -> None:
+            written: list[tuple[Slot, Answer | Refusal]] = []
+            for draft in (each for each in all_drafts if each.done):
+                answered = waiting.pop((draft.prompt.digest, draft.number), [])
+                written += [(slot, sampler.answer(draft)) for slot in answered]
+            keep(written)
+
+        def listen(drafts: Sequence[Draft]) -> bool:
+            nonlocal all_drafts, saved_at
+            all_drafts = drafts
+            if time.monotonic() > saved_at + _SAVE_SECONDS:
+                save()
+                saved_at = time.monotonic()
+            tell(share_written(drafts))
+            return True
+
+        try:
+            with without_cudnn_attention():
+                sampler.sample(list(prompts.values()), sampling, listen)
+        finally:
+            save()
+
+    def load(self) -> None:
+        self._model()
 
     def check(self, settings: AnswerSettings) -> ModelChecks:
         tasks = []
@@ -106,33 +147,6 @@ class Local(Respondent):
         except TemplateError:
             return None
         return prompt if len(prompt) + _LEAST_ROOM <= self._encoder.limits.max_length else None
-
-    def _write(self, prompts: list[Tokens], sampling: Sampling, phase: str, cache: Cache) -> dict[str, Answer]:
-        """Finished answers go to the cache as the work goes on, and when it is stopped."""
-        sampler, saved_at = Sampler(self._model(), self._encoder.chat), time.monotonic()
-        written: dict[str, Answer] = {}
-        all_drafts: Sequence[Draft] = ()
-
-        def save() -> None:
-            finished = (each for each in all_drafts if each.done and each.prompt.digest not in written)
-            cache.add(new := {each.prompt.digest: sampler.answer(each) for each in finished})
-            written.update(new)
-
-        def listen(drafts: Sequence[Draft]) -> bool:
-            nonlocal all_drafts, saved_at
-            all_drafts = drafts
-            if time.monotonic() > saved_at + _SAVE_SECONDS:
-                save()
-                saved_at = time.monotonic()
-            self.reporter.tell(phase, share_written(drafts))
-            return True
-
-        try:
-            with without_cudnn_attention():
-                sampler.sample(prompts, sampling, listen)
-        finally:
-            save()
-        return written
 
     def _smoke_test(self) -> SmokeResult | None:
         """None for a model that takes no text alone, or too little of it."""

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from llm_studio.comparing.choices import Choice
+from llm_studio.comparing.choices import Choice, check_plain_settings
 from llm_studio.comparing.harness import check_tasks
 from llm_studio.comparing.questions import questions_of
-from llm_studio.data.examples import Example, kind_of
+from llm_studio.data.examples import NO_ANSWER, Example, kind_of
 from llm_studio.data.experiment_data import ExperimentData, experiment_data
-from llm_studio.data.prompts import NO_ANSWER, read_prompts
+from llm_studio.data.prompts import read_prompts
 from llm_studio.data.readers.sources import Source
 from llm_studio.data.split import MIN_PROMPTS, spread_over_prompts, unrelated
 from llm_studio.data.table import Table
@@ -18,8 +18,10 @@ from llm_studio.files import fingerprint, write_lines
 from llm_studio.judges.checks import check_judge
 from llm_studio.records.answers import Question
 from llm_studio.records.evaluation_folder import EvaluationFolder, EvaluationPlan, LocalModel, ServedModel
+from llm_studio.records.lineage import lineage
 from llm_studio.records.results import Names
 from llm_studio.records.run_folder import RunFolder
+from llm_studio.settings.config import ReadingSettings
 from llm_studio.settings.evaluating import EvaluationConfig
 from llm_studio.wording import counted
 
@@ -31,16 +33,17 @@ class Data:
     name: str
     examples: Sequence[Example]
     notes: Sequence[str] = ()
+    unseen_by: Sequence[RunFolder] = ()  # Runs that are known not to have trained on them.
 
     @staticmethod
     def name_of(source: Source) -> str:
         return Path(source).name if isinstance(source, str | Path) else "a DataFrame"
 
     @classmethod
-    def of(cls, name: str, table: Table, config: EvaluationConfig) -> "Data":
-        if config.data.validation_sheet:
-            raise InputError("An evaluation reads one table. Name it in data.sheet, and clear data.validation_sheet.")
-        return cls(name, *read_prompts(table, config.data))
+    def of(cls, name: str, table: Table, reading: ReadingSettings) -> "Data":
+        if reading.validation_sheet:
+            raise InputError("Only one table is read here. Name it in data.sheet, and clear data.validation_sheet.")
+        return cls(name, *read_prompts(table, reading))
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def plan_evaluation(
         start = start.with_changes(name=f"the other {start.name}")
     choices = [model, *filter(None, [against])]
     _check_settings(choices, config)
-    examples, cautions = _without_leaks(data.examples, choices, skip=config.evaluation.skip_trained)
+    examples, cautions = _without_leaks(data, choices, skip=config.evaluation.skip_trained)
     every = questions_of(examples)
     if len(questions := every[: config.evaluation.prompts]) < len(every):
         cautions.append(
@@ -97,7 +100,7 @@ def plan_evaluation(
 
 def held_out_by_all(runs: Sequence[RunFolder]) -> Data:
     """The runs' held-out examples that none of them was trained on."""
-    known = [_data_of(run) for run in runs]
+    known = [data_of(run) for run in runs]
     if not runs or None in known:
         raise InputError(
             "Held-out prompts are known only for a run whose data is as it was. Choose a dataset or a file."
@@ -113,26 +116,23 @@ def held_out_by_all(runs: Sequence[RunFolder]) -> Data:
         by_prompt = own | by_prompt
     if not (examples := unrelated([each for group in by_prompt.values() for each in group], trained)):
         raise InputError("No prompt was held out by all of these runs. Evaluate them on a file of new prompts.")
-    return Data("held-out prompts", examples)
+    return Data("held-out prompts", examples, unseen_by=runs)
 
 
 def _check_settings(choices: Sequence[Choice], config: EvaluationConfig) -> None:
     check_tasks(config.evaluation)
     if config.evaluation.tasks and any(isinstance(each.model, ServedModel) for each in choices):
         raise InputError("Harness tasks need both models on this machine. Clear evaluation.tasks.")
-    has_plain_model = any(isinstance(each.model, LocalModel) and not each.run for each in choices)
-    if config.model.model_dump(exclude_defaults=True) and not has_plain_model:
-        raise InputError("The model settings are for a Hub model or a model folder, and a run has its own. Clear them.")
+    check_plain_settings(choices, config.model)
 
 
-def _without_leaks(
-    examples: Sequence[Example], choices: Sequence[Choice], *, skip: bool
-) -> tuple[list[Example], list[str]]:
-    kept, cautions = list(examples), []
+def _without_leaks(prompts: Data, choices: Sequence[Choice], *, skip: bool) -> tuple[list[Example], list[str]]:
+    kept, cautions = list(prompts.examples), []
     for name, run in ((each.model.name, each.run) for each in choices if each.run):
-        if run.config().model.adapter:
+        ancestors = [RunFolder(run.path.with_name(str(each.experiment))) for each in lineage(run)]
+        if run.config().model.adapter and not (ancestors and set(ancestors) <= set(prompts.unseen_by)):
             cautions.append(f"{name} goes on from an earlier adapter, which may have been trained on these prompts.")
-        if (data := _data_of(run)) is None:
+        if (data := data_of(run)) is None:
             cautions.append(f"The data of {name} is gone or has changed, so it may have been trained on these prompts.")
             continue
         unseen = unrelated(kept, data.split.train)
@@ -145,7 +145,8 @@ def _without_leaks(
     return kept, cautions
 
 
-def _data_of(run: RunFolder) -> ExperimentData | None:
+def data_of(run: RunFolder) -> ExperimentData | None:
+    """None when it is gone, or has changed."""
     try:
         data = experiment_data(run.config())
     except InputError:

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from llm_studio.data.examples import Example
-from llm_studio.data.prompts import NO_ANSWER
+from llm_studio.data.examples import NO_ANSWER, Example
 from llm_studio.data.reasoning import whole_text
 from llm_studio.records.answers import Question
+from llm_studio.records.provenance import BY_MODEL
 
 
 def questions_of(examples: Sequence[Example]) -> list[Question]:
@@ -27,6 +27,7 @@ def _question(examples: list[Example]) -> Question:
     good = [whole_text(each.answer) for each in examples if each.label is not False and each.answer != NO_ANSWER]
     bad = [whole_text(each.answer) for each in examples if each.label is False]
     bad += [whole_text(each.rejected) for each in examples if each.rejected and not each.rejected_prompt]
+    judges = [e.provenance.judged_by for e in examples if e.provenance and e.provenance.label == BY_MODEL]
     first = examples[0]
     return Question(
         key=first.prompt_key,
@@ -36,4 +37,5 @@ def _question(examples: list[Example]) -> Question:
         images=list(first.images),
         chosen=next((text for text in good if text not in bad), None),
         rejected=next((text for text in bad if text not in good), None),
+        labelled_by=next(iter(judges), None),
     )

@@ -1,15 +1,27 @@
-"""One of the two models, as the comparison uses it."""
+"""A model that answers prompts: one of the two in a comparison, or a writer of candidates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from llm_studio.data.examples import Example
-from llm_studio.generation.sampling import Answer, Sampling
+from llm_studio.generation.sampling import Answer, Refusal, Sampling
 from llm_studio.records.answers import ModelChecks, Question
 from llm_studio.records.reporter import Reporter
 from llm_studio.settings.answers import AnswerSettings
 
 Likelihoods = dict[str, list[tuple[int, float]]]  # By example: each side's tokens and summed log-probability.
+
+
+class Slot(NamedTuple):
+    """One of the answers to a question."""
+
+    question: Question
+    number: int = 0
+
+
+Keep = Callable[[list[tuple[Slot, Answer | Refusal]]], None]
+Tell = Callable[[float], None]  # Hears the share that is done, and raises on Stop.
 
 
 class Respondent(ABC):
@@ -27,6 +39,13 @@ class Respondent(ABC):
     @abstractmethod
     def answer(self, questions: Sequence[Question], sampling: Sampling, phase: str) -> dict[str, Answer]:
         """By the question's key, without any that it refused. Those from an interrupted call are not drawn again."""
+
+    @abstractmethod
+    def draw(self, slots: Sequence[Slot], sampling: Sampling, keep: Keep, tell: Tell) -> None:
+        """Finished answers go to `keep` as the work goes on, and when it is stopped."""
+
+    def load(self) -> None:  # noqa: B027
+        """Get ready now, rather than at the first answer."""
 
     def check(self, settings: AnswerSettings) -> ModelChecks:
         return ModelChecks(name=self.name)

@@ -4,33 +4,31 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from llm_studio.cache import Cache
-from llm_studio.comparing.respondent import Respondent
+from llm_studio.comparing.respondent import Keep, Respondent, Slot, Tell
 from llm_studio.errors import RunError
 from llm_studio.explanations import ENDPOINT_KEY
-from llm_studio.generation.endpoint import Endpoint, Refusal, request_for
-from llm_studio.generation.sampling import Answer, Sampling
+from llm_studio.generation.endpoint import Endpoint, request_for
+from llm_studio.generation.sampling import Answer, Refusal, Sampling
 from llm_studio.records.answers import Question
 from llm_studio.records.evaluation_folder import ServedModel
 from llm_studio.records.job_log import log
 from llm_studio.records.reporter import Reporter
 
-_CONCURRENCY = 16
-
 
 class Served(Respondent):
-    def __init__(self, model: ServedModel, folder: Path, reporter: Reporter) -> None:
+    def __init__(self, model: ServedModel, folder: Path, reporter: Reporter, concurrency: int) -> None:
         """Its answers are kept in `folder` alone: tomorrow, another model may be served under the same name."""
         super().__init__(model.name, reporter)
         self._model, self._folder = model, folder
+        self._endpoint = Endpoint(model.url, model.name, ENDPOINT_KEY, concurrency)
 
     def answer(self, questions: Sequence[Question], sampling: Sampling, phase: str) -> dict[str, Answer]:
         cache = Cache([self._model.plain(), sampling.plain()], self._folder)
         answers = {key: Answer(*row) for key, row in cache.look_up({each.key for each in questions}).items()}
         missing = [each for each in questions if each.key not in answers]
-        endpoint = Endpoint(self._model.url, self._model.name, ENDPOINT_KEY, _CONCURRENCY)
         self.reporter.tell(phase)
         refusal = ""
-        for place, reply in endpoint.replies(
+        for place, reply in self._endpoint.replies(
             [request_for(each, sampling) for each in missing], self.reporter.heed_stop
         ):
             if isinstance(reply, Refusal):
@@ -42,3 +40,13 @@ class Served(Respondent):
         if not answers:
             raise RunError(refusal)
         return answers
+
+    def draw(self, slots: Sequence[Slot], sampling: Sampling, keep: Keep, tell: Tell) -> None:
+        requests, done = [request_for(slot.question, sampling, slot.number) for slot in slots], 0
+
+        def heed_stop() -> None:
+            tell(done / len(slots))
+
+        for place, reply in self._endpoint.replies(requests, heed_stop, patient=True):
+            keep([(slots[place], reply)])
+            done += 1

@@ -11,11 +11,10 @@ from llm_studio.comparing.planning import Data, Planned, plan_evaluation
 from llm_studio.data.readers.sources import Source, read_table
 from llm_studio.errors import InputError
 from llm_studio.export.report_page import report_page
-from llm_studio.files import default_home, replacing
+from llm_studio.files import default_home, make_output_folder, replacing
 from llm_studio.records.evaluation_folder import EvaluationFolder, EvaluationPlan
 from llm_studio.records.job_log import job_log, log
 from llm_studio.settings.loading import evaluation_config
-from llm_studio.wording import listed
 
 _PAGE = "report.html"
 _ENTRIES = (
@@ -48,7 +47,7 @@ def plan(
     config, home = evaluation_config(settings), default_home()
     other = None if against is None else choose(against, home, config.model)
     chosen = choose(model, home, config.model)
-    prompts = Data.of(Data.name_of(data), read_table(data, config.data.sheet), config)
+    prompts = Data.of(Data.name_of(data), read_table(data, config.data.sheet), config.data)
     return plan_evaluation(chosen, other, prompts, config)
 
 
@@ -71,15 +70,8 @@ def carry_out(planned: Planned, folder: EvaluationFolder) -> dict[str, Any] | No
 
 
 def _check_folder(plan: EvaluationPlan, folder: EvaluationFolder) -> None:
-    try:
-        folder.path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {folder.path}: {error.strerror}. Choose another.") from None
     if not folder.plan_file.exists():
-        if taken := [name for name in _ENTRIES if (folder.path / name).exists()]:
-            raise InputError(
-                f"{folder.path} holds files that would be replaced: {listed(taken)}. Choose an empty folder."
-            )
+        make_output_folder(folder.path, _ENTRIES)
     elif folder.report() and _what_is_answered(folder.plan()) != _what_is_answered(plan):
         raise InputError(f"{folder.path} holds an evaluation of other models, prompts or settings. Use a new folder.")
 

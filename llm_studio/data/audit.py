@@ -14,6 +14,7 @@ from llm_studio.data.shapes.building import Reading, Remark, read_examples
 from llm_studio.data.table import Table
 from llm_studio.errors import InputError
 from llm_studio.files import fingerprint
+from llm_studio.records.provenance import BY_MODEL
 from llm_studio.settings.config import ReadingSettings
 from llm_studio.settings.loading import validated
 from llm_studio.wording import listed
@@ -136,10 +137,10 @@ def _findings(reading: Reading) -> list[Finding]:
     findings = [_gathered(kind, found) for kind, found in remarks.items()]
     if not reading.examples:
         reasons = " ".join(f"{KINDS[f.kind].title}: rows {listed(f.rows, 5)}. {f.detail}".strip() for f in findings)
-        noun = "example" if reading.shape in ("labelled", "answers") else "pair"
+        noun = {"labelled": "example", "answers": "example", "prompts": "prompt"}.get(reading.shape, "pair")
         raise InputError(f"No {noun} is left to train on. {reasons} Fill in the cells, or correct the column mapping.")
     examples = reading.examples
-    findings += [*_repeats(examples), *_imbalances(examples)]
+    findings += [*_repeats(examples), *_imbalances(examples), _model_labelled(examples)]
     if "rejected_prompt" not in reading.columns:
         findings.append(Finding.about("different_prompts", (e for e in examples if e.rejected_prompt)))
     return findings
@@ -166,10 +167,16 @@ def _repeats(examples: Sequence[Example]) -> Iterator[Finding]:
     if repeats:
         detail = f"Row {repeats[0][0].rows[0]} repeats row {repeats[0][1].rows[0]}."
         yield Finding.about("duplicate", (example for example, _ in repeats), detail)
-    if kind_of(examples[0]) != "answers":
+    if kind_of(examples[0]) in ("pairs", "labelled"):
         prompts = Counter(example.prompt_key for example in examples)
         checked = (e for e in examples if prompts[e.prompt_key] > 1 or e.rejected_prompt)
         yield Finding.about("contradictory", (e for e in checked if identity(e.flipped()) in first))
+
+
+def _model_labelled(examples: Sequence[Example]) -> Finding:
+    judges = {e.key: e.provenance.judged_by for e in examples if e.provenance and e.provenance.label == BY_MODEL}
+    detail = f"The judge was {listed(sorted(set(judges.values())))}."
+    return Finding.about("model_labelled", (example for example in examples if example.key in judges), detail)
 
 
 def _by_length(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:

@@ -1,4 +1,4 @@
-"""An example is a context and its answers: a pair, one labelled answer, or an answer alone."""
+"""An example is a context and its answers: a pair, one labelled answer, an answer alone, or none yet."""
 
 import json
 from dataclasses import dataclass, replace
@@ -6,11 +6,14 @@ from functools import cached_property
 from typing import Any
 
 from llm_studio.files import fingerprint
+from llm_studio.records.provenance import Provenance
 
 Message = dict[str, Any]
 Conversation = tuple[Message, ...]
 
-KIND_NAMES = {"pairs": "pairs", "labelled": "labelled answers", "answers": "answers alone"}
+KIND_NAMES = {"pairs": "pairs", "labelled": "labelled answers", "answers": "answers alone", "prompts": "prompts"}
+NO_ANSWER: Message = {"role": "assistant", "content": ""}  # The answer of a prompt alone.
+ONLY_PROMPTS = "This data holds prompts alone, and no answer to learn from. Make pairs of it, or correct the columns."
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Example:
     tools: tuple[dict[str, Any], ...] = ()
     images: tuple[str, ...] = ()  # data: URIs, in the order of the prompt's image parts.
     tree: str | None = None  # Examples of one conversation tree share this.
+    provenance: Provenance | None = None  # Of a pair that was made here.
 
     @cached_property
     def prompt_key(self) -> str:
@@ -40,7 +44,8 @@ class Example:
     def flipped(self) -> "Example":
         if self.rejected is None:
             return replace(self, label=None if self.label is None else not self.label)
-        swapped = replace(self, answer=self.rejected, rejected=self.answer)
+        provenance = self.provenance and self.provenance.flipped()
+        swapped = replace(self, answer=self.rejected, rejected=self.answer, provenance=provenance)
         if self.rejected_prompt:
             return replace(swapped, prompt=self.rejected_prompt, rejected_prompt=self.prompt)
         return swapped
@@ -50,10 +55,11 @@ class Example:
         record: dict[str, Any] = {"prompt": list(self.prompt)}
         if self.rejected is not None:
             record |= {"chosen": [self.answer], "rejected": [self.rejected]}
-        else:
+        elif self.answer != NO_ANSWER:
             record |= {"completion": [self.answer]} | ({} if self.label is None else {"label": self.label})
         optional = {"rejected_prompt": self.rejected_prompt, "tools": self.tools, "images": self.images}
-        return record | {name: list(value) for name, value in optional.items() if value}
+        record |= {name: list(value) for name, value in optional.items() if value}
+        return record | ({"provenance": self.provenance.plain()} if self.provenance else {})
 
     def stored(self) -> dict[str, Any]:
         """`record`, with what a worker needs to split the data and to name the user's rows."""
@@ -66,18 +72,23 @@ class Example:
             key=origin["key"],
             rows=tuple(origin["rows"]),
             prompt=tuple(record["prompt"]),
-            answer=(record.get("chosen") or record["completion"])[0],
+            answer=(record.get("chosen") or record.get("completion", [NO_ANSWER]))[0],
             rejected=record.get("rejected", [None])[0],
             rejected_prompt=tuple(record.get("rejected_prompt", ())) or None,
             label=record.get("label"),
             tools=tuple(record.get("tools", ())),
             images=tuple(record.get("images", ())),
             tree=origin["tree"],
+            provenance=Provenance(**record["provenance"]) if "provenance" in record else None,
         )
 
 
 def kind_of(example: Example) -> str:
-    return "pairs" if example.rejected is not None else "answers" if example.label is None else "labelled"
+    if example.rejected is not None:
+        return "pairs"
+    if example.label is not None:
+        return "labelled"
+    return "prompts" if example.answer == NO_ANSWER else "answers"
 
 
 def text_of(message: Message) -> str:

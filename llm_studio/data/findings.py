@@ -64,6 +64,7 @@ KINDS = {
         "KTO needs both labels, and weights to offset a gap.",
         "Remove enough to balance",
     ),
+    "model_labelled": Kind("info", "Model-labelled pairs", "They carry its taste, and its mistakes.", None),
     "cut": Kind("warning", "Cut to fit", "Raise the longest example to keep them whole.", "Remove them"),
     "identical_when_cut": _aside("warning", "Identical once cut", "Set aside: the sides differ only past the limit."),
     "too_long": _aside(

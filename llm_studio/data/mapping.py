@@ -1,12 +1,13 @@
 """Which column plays which role: given, or guessed from names and cells. The roles decide the table's shape."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from llm_studio.data.messages import SPEAKERS, holds_messages, is_transcript, structured
+from llm_studio.data.messages import SPEAKERS, awaits_an_answer, holds_messages, is_transcript, structured
 from llm_studio.data.roles import ROLES, normal
-from llm_studio.data.table import Table, as_text
+from llm_studio.data.table import Table, as_text, is_blank
 from llm_studio.errors import InputError
 from llm_studio.wording import listed, nearest
 
@@ -15,6 +16,11 @@ Columns = dict[str, list[str]]
 
 _CONTEXT = ("prompt", "system", "history", "tools", "images")
 _CHAIN = ("id", "parent_id")
+# Columns that describe a prompt. Any other may hold answers under a name that we do not know.
+_ABOUT_A_PROMPT = re.compile(
+    r"(row|prompt|question|task|example)?(u?u?id|no|number|index)|column1|unnamed0|category|topic|subject|domain|tags?"
+    r"|source|lang(uage)?|split|type|task|difficulty|date|createdat"
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ SHAPES = {
     "scored": Shape("Scored answers", ("answer", "score"), _CONTEXT, ("min_gap", "threshold")),
     "ranked": Shape("Ranked answers", ("answer", "rank"), _CONTEXT, ("min_gap",)),
     "answers": Shape("Answers alone", ("answer",), (*_CONTEXT, *_CHAIN), ("inner_rows",)),
+    "prompts": Shape("Prompts alone", ("prompt",), _CONTEXT[1:]),
 }
 
 
@@ -57,7 +64,7 @@ def guess(table: Table, given: Given) -> tuple[str | None, Columns]:
         roles = (*shape.needs, *shape.may_have)
         if chosen - {"id"} <= set(roles):
             columns = _fill(table, fixed, roles)
-            if all(role in columns for role in shape.needs):
+            if all(role in columns for role in shape.needs) and _is_certain(table, name, columns, fixed):
                 return name, columns
     return None, _fill(table, fixed, ("answer", "rejected_answer", *_CONTEXT))
 
@@ -75,12 +82,14 @@ def resolve(table: Table, given: Given) -> tuple[str, Columns]:
     have = f"The table's columns are: {listed((name[:40] for name in table.columns), 30)}."
     if shape is None:
         roles = [role for role, names in _checked(table, given).items() if names]
-        fitting = [s for s in SHAPES.values() if set(roles) - {"id"} <= {*s.needs, *s.may_have}]
+        answered = (each for name, each in SHAPES.items() if name != "prompts")
+        fitting = [each for each in answered if set(roles) - {"id"} <= {*each.needs, *each.may_have}]
         if not fitting:
             raise InputError(f"The roles {listed(roles)} belong to different table shapes. Unset those not needed.")
         closest = max(fitting, key=lambda each: sum(role in columns for role in each.needs))
         missing = [role for role in closest.needs if role not in columns]
-        raise InputError(f"No column was found for {listed(missing)}. {have} Map it, as in {missing[0]}=COLUMN.")
+        alone = " For prompts alone, unset it, as in answer= with no column." if missing == ["answer"] else ""
+        raise InputError(f"No column was found for {listed(missing)}. {have} Map it, as in {missing[0]}=COLUMN.{alone}")
     if "parent_id" in columns and "id" not in columns:
         raise InputError(f"Parent ids need an id column. {have} Map one, as in id=COLUMN, or unset parent_id.")
     answer = columns.get("answer") or columns.get("answer_a")
@@ -89,11 +98,30 @@ def resolve(table: Table, given: Given) -> tuple[str, Columns]:
     return shape, columns
 
 
+def unused_columns(table: Table, columns: Columns) -> list[str]:
+    return [name for name in table.columns if not any(name in names for names in columns.values())]
+
+
 def cell_format(table: Table, column: str) -> str:
     """`messages`, `transcript` or `text`. It is judged by the column, so one odd cell stays as typed."""
     if _mostly(table, column, holds_messages):
         return "messages"
     return "transcript" if _mostly(table, column, is_transcript) else "text"
+
+
+def _is_certain(table: Table, shape: str, columns: Columns, fixed: Columns) -> bool:
+    """For a shape whose roles have all been found."""
+    if shape == "answers":
+        return not _only_asks(table, columns["answer"][0])
+    if shape == "prompts" and "answer" not in fixed:
+        return all(_ABOUT_A_PROMPT.fullmatch(normal(name)) for name in unused_columns(table, columns))
+    return True
+
+
+def _only_asks(table: Table, column: str) -> bool:
+    """Whether it holds conversations, none of which ends with an answer."""
+    cells = (cell for cell in table.frame[column] if not is_blank(cell))
+    return cell_format(table, column) != "text" and all(map(awaits_an_answer, cells))
 
 
 def _checked(table: Table, given: Given) -> Columns:

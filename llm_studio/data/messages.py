@@ -45,6 +45,15 @@ def is_transcript(cell: Any) -> bool:
     return isinstance(cell, str) and bool(_TURN.match(cell)) and "\nAssistant:" in cell
 
 
+def awaits_an_answer(cell: Any) -> bool:
+    """Whether it is a conversation whose last turn is still to be answered."""
+    try:
+        *_, last = parse_transcript(cell) if is_transcript(cell) else parse_messages(cell)
+    except ValueError:
+        return False
+    return last["role"] != "assistant" or not (last["content"] or last.get("tool_calls"))
+
+
 def parse_transcript(text: str) -> list[Message]:
     lead, *parts = (_TURN if "\n\nAssistant:" in text else _LINE_TURN).split(text)
     if lead.strip():

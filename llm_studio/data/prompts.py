@@ -1,18 +1,13 @@
-"""A table to evaluate on: one that could be trained on, or one that holds prompts alone."""
-
-from dataclasses import replace
+"""A table whose prompts are to be answered: one that could be trained on, or one that holds prompts alone."""
 
 from llm_studio.data.audit import audit
-from llm_studio.data.examples import Example, Message
-from llm_studio.data.mapping import Columns, guess, prompt_columns
+from llm_studio.data.examples import Example
+from llm_studio.data.mapping import Columns, guess, prompt_columns, unused_columns
 from llm_studio.data.shapes.cells import CellReader, SetAside
 from llm_studio.data.table import Table
 from llm_studio.errors import InputError
 from llm_studio.settings.config import ReadingSettings
 from llm_studio.wording import counted, listed
-
-NO_ANSWER: Message = {"role": "assistant", "content": ""}
-_STAND_IN: Message = {"role": "assistant", "content": "-"}  # The cell reader finds a context by its answer.
 
 
 def read_prompts(table: Table, settings: ReadingSettings) -> tuple[list[Example], list[str]]:
@@ -26,7 +21,7 @@ def read_prompts(table: Table, settings: ReadingSettings) -> tuple[list[Example]
     cells, examples, problems = CellReader(table, columns), [], {}
     for row in cells.rows:
         try:
-            examples.append(_example(cells, row))
+            examples.append(cells.question(row))
         except SetAside as problem:
             problems[row] = problem.detail
     detail = next(iter(problems.values()), "")
@@ -35,7 +30,7 @@ def read_prompts(table: Table, settings: ReadingSettings) -> tuple[list[Example]
     notes = list(table.notes)
     if problems:
         notes.append(f"Left out: {counted(len(problems), 'row')} ({listed(problems)}). {detail}")
-    if others := [name for name in table.columns if not any(name in names for names in columns.values())]:
+    if others := unused_columns(table, columns):
         notes.append(f"The table was read as prompts alone. Unused columns: {listed(others)}.")
     return examples, notes
 
@@ -53,12 +48,6 @@ def _of_prompts_alone(table: Table, settings: ReadingSettings) -> Columns | None
             f"No column was found for the prompt. The table's columns are: {listed(n[:40] for n in table.columns)}. "
             "Make the word 'prompt' its first row, or map one, as in prompt=COLUMN."
         )
-    # A column of conversations is guessed to be one of answers, even when they end with the user's turn.
-    return columns if shape is None or (shape == "answers" and found["answer"] == columns["prompt"]) else None
-
-
-def _example(cells: CellReader, row: int) -> Example:
-    side = cells.side(row, "prompt", [_STAND_IN])
-    if side.context[-1]["role"] == "assistant" and len(side.context) > 1:  # The conversation brings its own answer.
-        return cells.example(str(row), [row], [replace(side, context=side.context[:-1], answer=side.context[-1])])
-    return cells.example(str(row), [row], [replace(side, answer=NO_ANSWER)])
+    # A column of conversations is guessed to be one of answers, even when some end with the user's turn.
+    is_unanswered = shape in (None, "prompts") or (shape == "answers" and found["answer"] == columns["prompt"])
+    return columns if is_unanswered else None

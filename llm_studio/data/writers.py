@@ -47,6 +47,6 @@ def to_xlsx(examples: Sequence[Example]) -> bytes:
 
 def _is_one_text(value: Any, name: str) -> bool:
     role = "user" if name.endswith("prompt") else "assistant"
-    if name in ("label", "tools", "images") or len(value) != 1:
+    if name in ("label", "tools", "images", "provenance") or len(value) != 1:
         return False
     return isinstance(value[0]["content"], str) and value[0] == {"role": role, "content": value[0]["content"]}

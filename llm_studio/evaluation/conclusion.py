@@ -124,7 +124,8 @@ def _about_the_judge(
     figures = lead.figures
     if figures.judge_id in (None, CLOSENESS):
         return
-    if any(judge.made_labels for judge in folder.judges() if judge.id == figures.judge_id):
+    is_on_record = any(line.labelled_by == figures.judge for line in lines)
+    if is_on_record or any(judge.made_labels for judge in folder.judges() if judge.id == figures.judge_id):
         yield "This judge also made the training labels, so it flatters the model. Check with another, or yourself."
     if figures.agreement and figures.agreement.interval[0] <= 0.5:
         agreement = percent_range(figures.agreement.share, figures.agreement.interval)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing import TimeoutError as StillWaiting
 from multiprocessing.pool import ThreadPool  # Its threads are daemons, so a server that hangs cannot hold up Stop.
-from typing import Any, NamedTuple
+from typing import Any
 
 import openai
 
@@ -13,8 +13,10 @@ from llm_studio import network
 from llm_studio.data.examples import Message
 from llm_studio.endpoint_keys import key_for, origin
 from llm_studio.errors import RunError
-from llm_studio.generation.sampling import Answer, Sampling
+from llm_studio.files import fingerprint
+from llm_studio.generation.sampling import Answer, Refusal, Sampling
 from llm_studio.records.answers import Question
+from llm_studio.records.reporter import Stopped
 
 _RETRIES = 2
 _ABOUT_ONE_REQUEST = (400, 413, 422)  # Such as a conversation that is too long for the model.
@@ -22,17 +24,13 @@ _ABOUT_ONE_REQUEST = (400, 413, 422)  # Such as a conversation that is too long 
 Request = dict[str, Any]  # The arguments of a chat completion, without the model.
 
 
-class Refusal(NamedTuple):
-    """The server will not answer this request, and may answer others."""
-
-    reason: str
-
-
-def request_for(question: Question, sampling: Sampling) -> Request:
+def request_for(question: Question, sampling: Sampling, number: int = 0) -> Request:
+    """Each further answer to a question has a seed of its own."""
     images = iter(question.images)
     request = {
         "messages": [_in_protocol(message, images) for message in question.prompt],
-        **sampling.model_dump(include={"max_tokens", "temperature", "top_p", "seed"}),
+        **sampling.model_dump(include={"max_tokens", "temperature", "top_p"}),
+        "seed": int(fingerprint([sampling.seed, number]), 16) % 2**31 if number else sampling.seed,
     }
     return request | ({"tools": question.tools} if question.tools else {})
 
@@ -43,11 +41,14 @@ class Endpoint:
         self._key, self._key_variable = key_for(url, key_variable), key_variable
 
     def replies(
-        self, requests: Sequence[Request], while_waiting: Callable[[], None]
+        self, requests: Sequence[Request], heed_stop: Callable[[], None], *, patient: bool = False
     ) -> Iterator[tuple[int, Answer | Refusal]]:
-        """Each with its request's place, as they come. A fault is raised after the replies that were on their way."""
+        """Each with its request's place, as they come. A fault is raised after the replies that were on their way.
+
+        So is Stop, if it is `patient`, since those replies are paid for.
+        """
         has_ended = threading.Event()
-        faults: list[RunError] = []
+        faults: list[RunError | Stopped] = []
 
         def ask(place: int) -> tuple[int, Answer | Refusal] | None:
             try:
@@ -57,14 +58,23 @@ class Endpoint:
                 faults.append(fault)
                 return None
 
+        def heed_stop_in_time() -> None:
+            try:
+                heed_stop()
+            except Stopped as stop:
+                if not patient:
+                    raise
+                has_ended.set()
+                faults.append(stop)
+
         with self._client() as client, ThreadPool(self._concurrency) as pool:
             results, left = pool.imap_unordered(ask, range(len(requests))), len(requests)
             try:
                 while left:
+                    heed_stop_in_time()
                     try:
                         result = results.next(timeout=0.2)
                     except StillWaiting:
-                        while_waiting()
                         continue
                     left -= 1
                     if result:

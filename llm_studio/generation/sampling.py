@@ -21,3 +21,9 @@ class Answer(NamedTuple):
     text: str
     tokens: int  # Without the end token.
     cut: bool  # It had not ended.
+
+
+class Refusal(NamedTuple):
+    """A server will not answer this request, and may answer others."""
+
+    reason: str

@@ -3,17 +3,19 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from llm_studio.errors import InputError
 from llm_studio.jobs.supervisor import Supervisor
-from llm_studio.records.specs import AnySpec
+from llm_studio.records.specs import AnySpec, Spec
 from llm_studio.store.tables import ACTIVE, ExperimentRow, JobRow, fetch
 from llm_studio.store.workspace import Workspace
 
 NOT_ENDED = "The experiment has not ended. Let it finish, or stop it."
+S = TypeVar("S", bound=Spec)
 
 
 class Dispatcher:
@@ -46,6 +48,21 @@ class Dispatcher:
         self.queue.settle_ended()
         with self._workspace.read() as session:
             return fetch(session, JobRow, job_id)
+
+    def specs(self, kind: type[S]) -> dict[int, S]:
+        """Of the jobs of one kind, by id, newest first."""
+        query = select(JobRow).where(JobRow.spec["kind"].as_string() == kind.model_fields["kind"].default)
+        with self._workspace.read() as session:
+            jobs = session.scalars(query.order_by(JobRow.id.desc()))
+            return {job.id: kind.model_validate(job.spec, context=self._workspace.home) for job in jobs}
+
+    def requeue(self, job_id: int) -> None:
+        """A job that has ended goes on from what its folder holds."""
+        with self._workspace.write() as session:
+            if (job := fetch(session, JobRow, job_id)).status not in ACTIVE:
+                self._workspace.job_folder(job).reset()
+                self.queue.requeue(session, job)
+        self.supervisor.ensure_running()
 
     def wait(self, job_id: int, timeout: float | None = None) -> JobRow:
         """Returns when the job has ended, or the time is up."""

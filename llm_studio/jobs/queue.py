@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, object_session
 
 from llm_studio.errors import DiskFullError, InputError
 from llm_studio.explanations import explain
@@ -16,7 +16,7 @@ from llm_studio.jobs.slots import assign, usable_by
 from llm_studio.models.hardware import Gpu
 from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.progress import IDLE
-from llm_studio.records.specs import AnySpec
+from llm_studio.records.specs import AnySpec, SequelSpec
 from llm_studio.store.catalogue import next_position
 from llm_studio.store.recovery import finished_unnoticed, take_state_from_folder
 from llm_studio.store.tables import ACTIVE, JobRow, now
@@ -64,9 +64,9 @@ class Queue:
             processes.kill(folder)
             spec.clear_drafts(folder)
         if was_running and (outcome := folder.outcome()):
-            _end(job, outcome.status, outcome.message)
+            self._end(job, outcome.status, outcome.message)
         else:
-            _end(job, "stopped", message or spec.stopped_message(folder))
+            self._end(job, "stopped", message or spec.stopped_message(folder))
 
     def remove(self, session: Session, job: JobRow) -> None:
         """The folder goes before the row, which makes room for the change on a full disk."""
@@ -124,7 +124,7 @@ class Queue:
             if place not in assigned:
                 wanted.update(usable_by(needs[place], gpus)[0])
             elif (devices := assigned[place]) is None:
-                _end(job, "failed", "This machine does not have the GPUs that the job asks for.")
+                self._end(job, "failed", "This machine does not have the GPUs that the job asks for.")
             else:
                 self._workspace.job_folder(job).reset()
                 job.status, job.devices, job.started_at = "running", devices, job.started_at or now()
@@ -147,28 +147,32 @@ class Queue:
             processes.start(self._workspace, folder, job.devices)
         except (OSError, InputError) as error:
             if not folder.alive():
-                _end(job, "failed", f"The job could not start. {explain(error)}")
+                self._end(job, "failed", f"The job could not start. {explain(error)}")
 
     def _settle(self, job: JobRow) -> None:
         """For a job whose lock is free: an outcome means that it ended, and none that it was interrupted."""
         spec, folder = self._workspace.spec(job), self._workspace.job_folder(job)
         if outcome := folder.outcome():
-            _end(job, outcome.status, outcome.message)
+            self._end(job, outcome.status, outcome.message)
             return
         processes.kill(folder)  # Its lock may have been deleted under it.
         spec.clear_drafts(folder)
         if not folder.path.is_dir():
-            _end(job, "failed", f"Its folder, {folder.path}, is missing.")
+            self._end(job, "failed", f"Its folder, {folder.path}, is missing.")
         elif folder.stop_requested():
-            _end(job, "stopped", spec.stopped_message(folder))
+            self._end(job, "stopped", spec.stopped_message(folder))
         elif job.restarts < MAX_RESTARTS:
             job.status, job.devices, job.restarts = "queued", [], job.restarts + 1
         else:
-            _end(job, "failed", _why_it_keeps_ending(folder))
+            self._end(job, "failed", _why_it_keeps_ending(folder))
 
-
-def _end(job: JobRow, status: str, message: str) -> None:
-    job.status, job.message, job.devices, job.ended_at = status, message, [], now()
+    def _end(self, job: JobRow, status: str, message: str) -> None:
+        """A sequel is queued in the same transaction, so that no crash can lose it."""
+        job.status, job.message, job.devices, job.ended_at = status, message, [], now()
+        if status == "finished" and self._workspace.spec(job).has_sequel and (session := object_session(job)):
+            sequel_id = self._workspace.new_id(session, JobRow)
+            (folder := self._workspace.folder(JobRow, sequel_id)).mkdir()
+            self.add(session, sequel_id, SequelSpec(after=job.id), folder, None)
 
 
 def _why_it_keeps_ending(folder: JobFolder) -> str:

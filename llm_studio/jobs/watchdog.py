@@ -17,6 +17,7 @@ _WORK_SECONDS = 0.3  # Processor time that polling threads alone do not reach in
 class _Sign(NamedTuple):
     at: float
     processor_seconds: float
+    told_at: int  # When it last wrote its progress, as it does while it waits for replies that are paid for.
 
 
 class Watchdog:
@@ -36,10 +37,11 @@ class Watchdog:
                 used += process.cpu_times().user + process.cpu_times().system
         if not states:  # It is not ours to watch: the command line or an earlier release started it.
             return False
-        now = time.monotonic()
-        last = self._signs.setdefault(folder, _Sign(now, used))
+        now, told_at = time.monotonic(), folder.progress_written_at()
+        last = self._signs.setdefault(folder, _Sign(now, used, told_at))
         if psutil.STATUS_STOPPED in states:  # Its other processes may spin while they wait for it.
             return now - last.at > _SUSPENDED_SECONDS
-        if psutil.STATUS_DISK_SLEEP in states or abs(used - last.processor_seconds) > _WORK_SECONDS:
-            self._signs[folder] = _Sign(now, used)
+        has_worked = abs(used - last.processor_seconds) > _WORK_SECONDS
+        if psutil.STATUS_DISK_SLEEP in states or has_worked or told_at != last.told_at:
+            self._signs[folder] = _Sign(now, used, told_at)
         return now - self._signs[folder].at > _SILENT_SECONDS

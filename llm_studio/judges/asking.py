@@ -21,11 +21,17 @@ class Place:
 
     hardware: DeviceSettings
     heed_stop: Callable[[], None]  # For a judge to call while it waits.
+    is_patient: bool = False  # Whether Stop waits for the replies that are on their way.
 
 
 class Judge(Protocol):
     def judge(self, settings: JudgeSettings, comparisons: Sequence[Comparison], place: Place) -> Iterator[Judgement]:
         """One for each comparison, in any order."""
+
+
+def judgements_of(settings: JudgeSettings, comparisons: Sequence[Comparison], place: Place) -> Iterator[Judgement]:
+    kind: Judge = import_module(f"llm_studio.judges.{settings.kind}")
+    return kind.judge(settings, comparisons, place)
 
 
 def ask_judge(folder: ResultsFolder, settings: JudgeSettings, hardware: DeviceSettings, reporter: Reporter) -> None:
@@ -41,7 +47,6 @@ def ask_judge(folder: ResultsFolder, settings: JudgeSettings, hardware: DeviceSe
     )
     if not missing:
         return
-    kind: Judge = import_module(f"llm_studio.judges.{settings.kind}")
-    for done, judgement in enumerate(kind.judge(settings, missing, Place(hardware, reporter.heed_stop)), 1):
+    for done, judgement in enumerate(judgements_of(settings, missing, Place(hardware, reporter.heed_stop)), 1):
         append_line(folder.judgements_file(settings.id), judgement.plain())
         reporter.tell("judging", 1 - (len(missing) - done) / len(wanted))

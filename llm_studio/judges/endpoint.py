@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from llm_studio.errors import RunError
 from llm_studio.explanations import JUDGE_KEY
-from llm_studio.generation.endpoint import Endpoint, Refusal
+from llm_studio.generation.endpoint import Endpoint
+from llm_studio.generation.sampling import Refusal
 from llm_studio.judges.asking import Place
 from llm_studio.judges.question import REASON_FIRST, question, read_verdict
 from llm_studio.records.answers import Comparison, Judgement
@@ -24,7 +25,7 @@ def judge(settings: JudgeSettings, comparisons: Sequence[Comparison], place: Pla
         for each in comparisons
     ]
     refused = []
-    for index, reply in endpoint.replies(requests, place.heed_stop):
+    for index, reply in endpoint.replies(requests, place.heed_stop, patient=place.is_patient):
         key = comparisons[index].key
         if isinstance(reply, Refusal):
             refused.append(Judgement(comparison=key, preference=None, reason=reply.reason))

@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Any, Literal
 
+from pydantic import Field
+
 from llm_studio.files import fingerprint
 from llm_studio.records.record import Record, Value
 from llm_studio.settings.answers import JudgeSettings
@@ -21,6 +23,7 @@ class Question(Value):
     images: list[str] = []
     chosen: str | None = None
     rejected: str | None = None
+    labelled_by: str | None = Field(None, exclude_if=lambda judge: judge is None)  # The model that chose, if one did.
 
 
 class Comparison(Value):
@@ -74,7 +77,7 @@ class AnswersLine(Question):
 
     def labels(self) -> Comparison | None:
         """The user's own pair, by which a judge is tested."""
-        if self.chosen is None or self.rejected is None:
+        if self.chosen is None or self.rejected is None or self.labelled_by:
             return None
         return Comparison(prompt=self.prompt, tools=self.tools, first=self.chosen, second=self.rejected)
 

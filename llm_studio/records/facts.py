@@ -25,6 +25,8 @@ class RunFacts(Record):
     format: int = 3
     rate_is_default: bool = False  # The learning rate was left blank, so a clone's follows its own model.
     sweep: list[int] = []  # The experiments that were queued with it, itself too.
+    pairs_job: int | None = None  # The job that made its pairs, and that it followed.
+    earlier_rounds: list[int] = []  # The experiments, oldest first.
     data_hash: str | None = None  # None until the run has begun.
     model_hash: str | None = None
     held_out_hash: str | None = None

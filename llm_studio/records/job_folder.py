@@ -92,6 +92,11 @@ class JobFolder:
     def write_progress(self, progress: Progress) -> None:
         progress.write(self.path / "progress.json", durable=False)
 
+    def progress_written_at(self) -> int:
+        with suppress(FileNotFoundError):
+            return (self.path / "progress.json").stat().st_mtime_ns
+        return 0
+
     def note_disconnection(self, error: str) -> None:
         write_json(self.path / "disconnected.json", error, durable=False)
 

@@ -15,6 +15,7 @@ PHASES = {
     "verifying": "Verifying the export",
     "answering_start": "Writing the answers to compare with",
     "answering_tuned": "Writing the new answers",
+    "writing": "Writing answers",
     "checking": "Looking for harms",
     "tasks": "Running the harness tasks",
     "judging": "The judge reads the answers",

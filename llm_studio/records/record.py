@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from llm_studio.errors import InputError
-from llm_studio.files import read_json, write_json, write_lines
+from llm_studio.files import append_durably, read_json, write_json, write_lines
 
 
 class Value(BaseModel):
@@ -43,6 +43,10 @@ class Value(BaseModel):
     @classmethod
     def write_all(cls, path: Path, values: Iterable[Self]) -> None:
         write_lines(path, (value.plain() for value in values))
+
+    @classmethod
+    def append_all(cls, path: Path, values: Iterable[Self]) -> None:
+        append_durably(path, (value.plain() for value in values))
 
 
 class Record(Value):

@@ -36,6 +36,7 @@ class Spec(Value):
     gives_way: ClassVar[bool] = False  # Whether it is asked to end when it is idle and other work waits.
 
     needs: Needs = Needs()
+    has_sequel: bool = False  # When it has finished, a SequelSpec is queued.
 
     @property
     def title(self) -> str:
@@ -101,6 +102,14 @@ class PushSpec(Spec):
         return f"Push to {self.repository}"
 
 
+class RoundMark(Value):
+    """Of an evaluation that compares a round with the first round's start."""
+
+    experiment: int
+    first: int
+    judge: str  # Its id.
+
+
 class EvaluateSpec(Spec):
     """Its folder is an evaluation folder, whose plan says the rest."""
 
@@ -110,6 +119,7 @@ class EvaluateSpec(Spec):
     name: str
     plan_hash: str
     group: list[int] = []  # The experiments that are evaluated on the same prompts, to be compared.
+    round: RoundMark | None = None
 
     @property
     def title(self) -> str:
@@ -128,6 +138,37 @@ class JudgeSpec(Spec):
         return f"Ask {self.judge.title} to judge"
 
 
+class PairsSpec(Spec):
+    """Its folder is a pairs folder, whose plan says the rest."""
+
+    priority = 1
+
+    kind: Literal["pairs"] = "pairs"
+    name: str
+    plan_hash: str
+
+    @property
+    def title(self) -> str:
+        return f"Make {self.name[:1].lower()}{self.name[1:]}"
+
+    def saves_on_stop(self, folder: JobFolder) -> bool:
+        return folder.progress().phase in ("writing", "judging")
+
+
+class SequelSpec(Spec):
+    """Queues what follows a job: training after pairs, and evaluations after a round."""
+
+    priority = 1
+
+    kind: Literal["sequel"] = "sequel"
+    needs: Needs = Needs("none")
+    after: int
+
+    @property
+    def title(self) -> str:
+        return f"Queue what follows job {self.after}"
+
+
 class ChatSpec(Spec):
     priority, gives_way = 2, True
 
@@ -141,7 +182,7 @@ class ChatSpec(Spec):
         return f"Chat with {Path(next(iter(self.models.values())).base).name}"
 
 
-AnySpec = TrainSpec | ExportSpec | PushSpec | EvaluateSpec | JudgeSpec | ChatSpec
+AnySpec = TrainSpec | ExportSpec | PushSpec | EvaluateSpec | JudgeSpec | PairsSpec | SequelSpec | ChatSpec
 JobSpec = Annotated[AnySpec, Field(discriminator="kind")]
 SPECS: TypeAdapter[AnySpec] = TypeAdapter(JobSpec)
 

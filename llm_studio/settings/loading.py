@@ -22,6 +22,7 @@ from llm_studio.settings.config import (
     with_values,
 )
 from llm_studio.settings.evaluating import EvaluationConfig
+from llm_studio.settings.pairing import PairsConfig
 from llm_studio.settings.section import Section
 from llm_studio.wording import nearest
 
@@ -40,6 +41,11 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
 def evaluation_config(values: Mapping[str, Any] | None) -> EvaluationConfig:
     """Its keys may be nested or dotted."""
     return validated(EvaluationConfig, _absolute(with_values({}, values or {}), Path.cwd()))
+
+
+def pairs_config(values: Mapping[str, Any] | None) -> PairsConfig:
+    """Its keys may be nested or dotted."""
+    return validated(PairsConfig, _absolute(with_values({}, values or {}), Path.cwd()))
 
 
 def judge_settings(values: Mapping[str, Any]) -> JudgeSettings:

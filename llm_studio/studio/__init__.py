@@ -1,4 +1,4 @@
-"""Studio: datasets, experiments, evaluations, jobs and exports, for every front end. It never imports torch."""
+"""Studio: datasets, pairs, experiments, evaluations, jobs and exports, for every front end. It never imports torch."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -17,11 +17,17 @@ from llm_studio.studio.evaluation_queue import EvaluationQueue
 from llm_studio.studio.evaluations import Evaluations
 from llm_studio.studio.experiments import Experiments
 from llm_studio.studio.exports import Exports
+from llm_studio.studio.inputs import Inputs
 from llm_studio.studio.jobs import Jobs
 from llm_studio.studio.keys import Keys
+from llm_studio.studio.links import Links
 from llm_studio.studio.models import Models
+from llm_studio.studio.pairs import Pairs
+from llm_studio.studio.pairs_queue import PairsQueue
 from llm_studio.studio.preferences import Preferences
 from llm_studio.studio.results import Results
+from llm_studio.studio.rounds import Rounds
+from llm_studio.studio.sequels import Sequels
 from llm_studio.studio.submissions import Submissions
 from llm_studio.studio.uploads import Uploads
 from llm_studio.studio.votes import Votes
@@ -43,7 +49,11 @@ class Studio:
         self.datasets = Datasets(workspace)
         self.experiments = Experiments(workspace, dispatcher, self._submissions)
         self.jobs = Jobs(workspace, dispatcher)
-        self._evaluation_queue = EvaluationQueue(workspace, dispatcher, self.experiments, self.datasets)
+        inputs = Inputs(workspace, self.experiments)
+        self._evaluation_queue = EvaluationQueue(workspace, dispatcher, inputs, self.datasets)
+        self._pairs_queue = PairsQueue(workspace, dispatcher, inputs, self.experiments, self.datasets)
+        self._rounds = Rounds(workspace, self._pairs_queue, self._evaluation_queue)
+        self.pairs = Pairs(workspace, self._pairs_queue, self._rounds, self.jobs)
         self.evaluations = Evaluations(self._evaluation_queue, self.jobs)
         self.results = Results(workspace, self.experiments, self.datasets, self._evaluation_queue, self.jobs)
         self.exports = Exports(workspace, dispatcher)
@@ -63,7 +73,19 @@ class ServedStudio(Studio):
         self.models = Models(workspace)
         self.uploads = Uploads(workspace)
         self.chats = Chats(workspace, dispatcher)
-        self.votes = Votes(workspace, self.experiments, self.datasets)
+        self.pairs_queue, self.rounds = self._pairs_queue, self._rounds
+        self.sequels = Sequels(
+            workspace,
+            self.jobs,
+            self.experiments,
+            self.submissions,
+            self.evaluation_queue,
+            self.pairs,
+            self.pairs_queue,
+            self.rounds,
+        )
+        self.votes = Votes(workspace, self.experiments, self.pairs_queue)
+        self.links = Links(workspace)
         self.keys = Keys(workspace)
         self.preferences = Preferences(workspace.home)
         self.dataset_folder, self.run_folder = workspace.dataset, workspace.run

@@ -78,8 +78,8 @@ class Datasets:
         known = {each.key for each in [*version.examples(), *(version.validation() or [])]}
         if unknown := sorted((dropped | flipped) - known):
             raise InputError(f"Dataset {dataset_id} has no example with the key {listed(unknown)}.")
-        if flipped and self.get(dataset_id).kind == "answers":
-            raise InputError("Answers alone have no label to flip. Drop them instead.")
+        if flipped and self.get(dataset_id).kind in ("answers", "prompts"):
+            raise InputError("Answers or prompts alone have no label to flip. Drop them instead.")
         recipe = version.recipe()
         change = ", ".join(
             f"{verb} {counted(len(keys), 'example')}"

@@ -19,7 +19,7 @@ class Dataset:
     version: int
     parent_id: int | None
     change: str
-    kind: str  # pairs, labelled or answers.
+    kind: str  # pairs, labelled, answers or prompts.
     rows: int
     examples: int
     findings: int

@@ -6,7 +6,8 @@ from typing import Any
 
 from llm_studio.export.report_page import report_page
 from llm_studio.studio.descriptions import Job
-from llm_studio.studio.evaluation_queue import DataChoice, EvaluationQueue, ModelChoice
+from llm_studio.studio.evaluation_queue import EvaluationQueue
+from llm_studio.studio.inputs import DataChoice, ModelChoice
 from llm_studio.studio.jobs import Jobs
 
 

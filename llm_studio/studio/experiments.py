@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
+from llm_studio.data.examples import ONLY_PROMPTS
 from llm_studio.errors import InputError, MissingError
 from llm_studio.export.card import refresh_cards
 from llm_studio.jobs.dispatch import Dispatcher
@@ -45,7 +46,8 @@ class Experiments:
 
     def try_methods(self, config: ConfigSource, dataset: Dataset | int) -> builtins.list[Experiment]:
         """Queue every objective that suits the dataset, each on its own defaults, on one split."""
-        names = objectives_for(self._workspace.dataset(id_of(dataset)).summary()["kind"])
+        if not (names := objectives_for(self._workspace.dataset(id_of(dataset)).summary()["kind"])):
+            raise InputError(ONLY_PROMPTS)
         return self.sweep(*sweeps.over_methods(config_values(config), {}, names), dataset)
 
     def get(self, experiment_id: int) -> Experiment:

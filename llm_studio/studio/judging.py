@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import select
-
 from llm_studio.comparing.concluding import update_conclusion, with_answers
 from llm_studio.errors import InputError
 from llm_studio.evaluation.win_rates import ROUND, for_you, vote_key
@@ -15,7 +13,6 @@ from llm_studio.records.results_folder import ResultsFolder
 from llm_studio.records.specs import JudgeSpec, Needs
 from llm_studio.settings.answers import JudgeSettings
 from llm_studio.settings.loading import judge_settings
-from llm_studio.store.tables import JobRow
 from llm_studio.store.workspace import Workspace
 
 
@@ -75,11 +72,12 @@ class Judging:
 
     def latest_jobs(self) -> dict[str, int]:
         """By the judge's id."""
-        return {spec.judge.id: key for key, spec in self._specs().items() if spec.results == str(self.folder.path)}
+        oldest_first = reversed(self._dispatcher.specs(JudgeSpec).items())
+        return {spec.judge.id: key for key, spec in oldest_first if spec.results == str(self.folder.path)}
 
     def last_judge(self) -> JudgeSettings | None:
         """The one last asked about these answers, or else about any."""
-        elsewhere = [spec.judge for spec in reversed(self._specs().values())]
+        elsewhere = [spec.judge for spec in self._dispatcher.specs(JudgeSpec).values()]
         return next(iter(self.folder.judges() or elsewhere), None)
 
     def ballot(self) -> Ballot:
@@ -111,9 +109,3 @@ class Judging:
     def want_length(self, wanted: bool) -> None:
         self.folder.want_length(wanted)
         update_conclusion(self.folder)
-
-    def _specs(self) -> dict[int, JudgeSpec]:
-        query = select(JobRow).where(JobRow.spec["kind"].as_string() == "judge").order_by(JobRow.id)
-        with self._workspace.read() as session:
-            jobs = session.scalars(query)
-            return {job.id: JudgeSpec.model_validate(job.spec, context=self._workspace.home) for job in jobs}

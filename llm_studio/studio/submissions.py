@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,8 @@ class Submission:
     configs: list[Config]
     warnings: list[str]
     rates_are_default: bool
+    pairs_job: int | None = None  # The job that it follows.
+    earlier_rounds: Sequence[int] = ()
 
 
 class Submissions:
@@ -106,9 +109,11 @@ class Submissions:
             source = self._store.keep(source, submission.data.title, reuse=True).id
         with self._workspace.adding() as (session, made):
             fetch(session, DatasetRow, source)
-            ids = [self._enqueue(session, made, source, config) for config in submission.configs]
+            is_a_round = bool(submission.earlier_rounds)
+            ids = [self._enqueue(session, made, source, config, is_a_round) for config in submission.configs]
             for run in map(self._workspace.run_folder, ids):
                 run.record(rate_is_default=submission.rates_are_default, sweep=ids if len(ids) > 1 else [])
+                run.record(pairs_job=submission.pairs_job, earlier_rounds=submission.earlier_rounds)
         self._supervisor.ensure_running()
         return ids
 
@@ -126,7 +131,7 @@ class Submissions:
         folder = self._workspace.dataset_folder(dataset_id)
         return _Data(dataset_id, title, folder.examples(), folder.validation())
 
-    def _enqueue(self, session: Session, made: list[Path], dataset_id: int, config: Config) -> int:
+    def _enqueue(self, session: Session, made: list[Path], dataset_id: int, config: Config, is_a_round: bool) -> int:
         experiment_id = self._workspace.new_id(session, ExperimentRow)
         run, dataset = self._workspace.run_folder(experiment_id), self._workspace.dataset_folder(dataset_id)
         run.path.mkdir()
@@ -137,7 +142,8 @@ class Submissions:
         own = {"data": config.data.model_copy(update=files), "model": config.model.model_copy(update=weights)}
         run.write_config(config.model_copy(update=own), self._workspace.home)
         run.record(lineage=trace(config.model, run))
-        spec, job_id = TrainSpec(needs=Needs.of(config.hardware)), self._workspace.new_id(session, JobRow)
+        spec = TrainSpec(needs=Needs.of(config.hardware), has_sequel=is_a_round)
+        job_id = self._workspace.new_id(session, JobRow)
         row = ExperimentRow(
             id=experiment_id,
             name=config.name,

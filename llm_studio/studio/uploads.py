@@ -10,8 +10,8 @@ from typing import IO
 from llm_studio.data.audit import read_tables
 from llm_studio.data.dataset_folder import Recipe
 from llm_studio.data.readers.sources import read_table
-from llm_studio.data.table import Table
-from llm_studio.errors import NotFoundError
+from llm_studio.data.table import Table, from_records
+from llm_studio.errors import InputError, NotFoundError
 from llm_studio.folders import remove_folder, scratch_folder
 from llm_studio.records.record import Record
 from llm_studio.settings.config import HUB_PREFIX, ReadingSettings
@@ -59,6 +59,13 @@ class Uploads:
     def keep(self, recipe: Recipe, name: str, parent: Dataset | None = None) -> Dataset:
         origin = (parent.id, "Columns mapped again") if parent else ()
         return describe_dataset(self._workspace, self._store.keep(recipe, name, *origin))
+
+    def keep_lines(self, text: str) -> Dataset:
+        """Pasted prompts, one a line."""
+        if not text.strip():
+            raise InputError("Paste your prompts first, one a line.")
+        table = from_records(enumerate(({"prompt": line.strip()} for line in text.split("\n")), 1), "the pasted lines")
+        return self.keep(Recipe(table), "Pasted prompts")
 
     def discard(self, upload_id: str) -> None:
         remove_folder(self._folder(upload_id))

@@ -7,7 +7,7 @@ from typing import Any
 
 from llm_studio.comparing.choices import choose
 from llm_studio.comparing.harness import check_tasks
-from llm_studio.data.examples import KIND_NAMES, Example, kind_of
+from llm_studio.data.examples import KIND_NAMES, ONLY_PROMPTS, Example, kind_of
 from llm_studio.data.split import MIN_PROMPTS, Split
 from llm_studio.errors import InputError
 from llm_studio.files import read_json
@@ -130,6 +130,8 @@ def reference_model(config: Config, home: Path, token: str | None = None) -> Loc
 def check_data(config: Config, split: Split, description: dict[str, Any]) -> list[str]:
     """Refuse data that the objective or model cannot learn from, and return warnings."""
     kind = kind_of(split.train[0])
+    if kind == "prompts":
+        raise InputError(ONLY_PROMPTS)
     if kind not in config.objective.takes:
         raise InputError(
             f"{config.objective.label} needs pairs or labels that this dataset lacks: it holds {KIND_NAMES[kind]}. "

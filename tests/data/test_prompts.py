@@ -57,3 +57,30 @@ def test_a_prompt_is_seen_when_a_trained_conversation_passes_through_it_or_leads
 
     other, later = [user("Maps?")], [*CHAT, assistant("Yes"), user("More?")]
     assert [list(e.prompt) for e in unrelated(examples(CHAT[:1], CHAT, later, other), examples(CHAT))] == [other]
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "expected"),
+    [
+        ([{"id": 7, "Question": "Tea?", "category": "drinks"}], {}, [user("Tea?")]),
+        ([{"prompt": "Tea?", "system": "Be brief."}], {}, [system("Be brief."), user("Tea?")]),
+        ([{"messages": CHAT}], {}, CHAT),
+        ([{"prompt": "\n\nHuman: Tea?\n\nAssistant:"}], {}, [user("Tea?")]),
+        ([{"prompt": "Tea?", "gold": "Yes"}], {"answer": None}, [user("Tea?")]),
+    ],
+)
+def test_prompts_alone_are_a_shape(rows, columns, expected):
+    audit = read(rows, columns=columns)
+    assert (audit.summary()["kind"], [each.record() for each in audit.examples]) == ("prompts", [{"prompt": expected}])
+
+
+def test_a_column_that_may_hold_answers_is_never_dropped_unasked():
+    with pytest.raises(InputError, match="For prompts alone, unset it"):
+        read([{"prompt": "Tea?", "gold": "Yes"}])
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_single_column_needs_no_quotes(tmp_path, ending):
+    lines = ["Tea, or coffee?", "Maps; charts, and so on", "Rain?"]
+    (path := tmp_path / "t.csv").write_bytes(ending.join(["Prompt", *lines, '"Soup, hot"']).encode())
+    assert [each.prompt[0]["content"] for each in read(path).examples] == [*lines, "Soup, hot"]

@@ -1,5 +1,6 @@
 """The real command and the real server."""
 
+import http.client
 import os
 import re
 import subprocess
@@ -35,6 +36,15 @@ def until(condition, seconds=120, pause=0.03):
 def job_folder(studio, job_id):
     """Of a job that is not an experiment's training."""
     return JobFolder(studio.home / "jobs" / str(job_id))
+
+
+def raw(server, method, path, **headers):
+    """httpx would tidy the path and correct the length."""
+    connection = http.client.HTTPConnection(httpx.URL(server.url).netloc.decode())
+    connection.request(method, path, headers={name.replace("_", "-"): value for name, value in headers.items()})
+    status = connection.getresponse().status
+    connection.close()
+    return status
 
 
 class Server:

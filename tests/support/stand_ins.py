@@ -127,7 +127,7 @@ class FaultyStandIn(StandIn):
 
 
 class EndpointStandIn(StandIn):
-    """`answer` gets a request, and returns a reply's text or an HTTP status."""
+    """`answer` gets a request, and returns a reply's text or an HTTP status. A text that ends in … was cut."""
 
     def __init__(self, answer):
         self.answer, self.requests, self.headers = answer, [], []
@@ -138,7 +138,26 @@ class EndpointStandIn(StandIn):
         self.headers.append(headers)
         if isinstance(reply := self.answer(request), int):
             return reply, {"error": {"message": f"No: {headers['authorization']}"}}, {"Retry-After-Ms": "1"}
-        return 200, {"choices": [{"message": {"content": reply}, "finish_reason": "stop"}]}, {}
+        reason = "length" if reply and reply.endswith("…") else "stop"
+        return 200, {"choices": [{"message": {"content": reply}, "finish_reason": reason}]}, {}
+
+
+class WriterStandIn(EndpointStandIn):
+    """`write` gets the last message's text, and how many of its other answers have been asked for before."""
+
+    def __init__(self, write):
+        seeds, lock = {}, threading.Lock()
+
+        def answer(request):
+            with lock:
+                known = seeds.setdefault(json.dumps(request["messages"]), [])
+                known += [request["seed"]] * (request["seed"] not in known)
+            return write(request["messages"][-1]["content"], known.index(request["seed"]))
+
+        super().__init__(answer)
+
+    def model(self, name="writer"):
+        return f"{self.url}/v1#{name}"
 
 
 class JudgeStandIn(EndpointStandIn):

@@ -16,6 +16,7 @@ from llm_studio.data.table import Table, find_header, from_grid, from_records
 from llm_studio.errors import InputError
 
 _GAP = re.compile(r"[\s,]*")
+_NO_SEPARATOR = "\x1f"  # No text holds it.
 
 
 def read_text(data: bytes, suffix: str) -> Table:
@@ -30,7 +31,7 @@ def read_text(data: bytes, suffix: str) -> Table:
 def _read_delimited(text: Text, head: str) -> Table:
     csv.field_size_limit(2**31 - 1)  # The table has a limit of its own, whose error names the cell.
     declared = re.match(r'"?sep=(.)"?\n', head)  # Excel's hint, which it does not show as a row.
-    separator = declared[1] if declared else max(",\t;|", key=lambda candidate: _fit(head, candidate))
+    separator = declared[1] if declared else _separator(head)
     top = list(csv.reader(io.StringIO(head[declared.end() if declared else 0 :]), delimiter=separator))
     header = top[find_header(top) or 0] if top else []
     spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:]) and not header[0].startswith(" ")
@@ -52,6 +53,15 @@ def _read_delimited(text: Text, head: str) -> Table:
     if is_plain and (not grid or all(line.count("\t") + 1 == len(header) for line in text.lines() if line.strip())):
         grid = [line.removesuffix("\n").split("\t") for line in islice(text.lines(), bool(declared), None)]
     return from_grid(grid)
+
+
+def _separator(head: str) -> str:
+    """Under a header of one known name, commas are part of the text, unless they make a table of their own."""
+    best = max(",\t;|", key=lambda candidate: _fit(head, candidate))
+    known_names, even_rows, _ = _fit(head, best)
+    first_line = head.lstrip().partition("\n")[0]
+    is_one_name = is_known_header(first_line) and best not in first_line
+    return _NO_SEPARATOR if is_one_name and known_names < 2 and even_rows < 1 else best
 
 
 def _fit(text: str, separator: str) -> tuple[int, float, int]:

@@ -5,11 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from llm_studio.data.examples import Example, Message, text_of
-from llm_studio.data.mapping import SHAPES, Columns, resolve
+from llm_studio.data.examples import NO_ANSWER, Example, Message, text_of
+from llm_studio.data.mapping import SHAPES, Columns, resolve, unused_columns
 from llm_studio.data.messages import SPEAKERS, holds_messages, parse_messages, structured
 from llm_studio.data.progress import tracked
 from llm_studio.data.roles import ROLES, normal
@@ -71,15 +71,17 @@ def read_examples(table: Table, settings: ReadingSettings) -> Reading:
         raise InputError("inner_rows is for rounds chained by id and parent id, and this table has none. Clear it.")
     builder = _Builder(CellReader(table, columns), settings, Reading(shape, columns))
     builder.build()
-    builder.reading.notes |= dict.fromkeys(_unused_columns(table, shape, columns))
+    builder.reading.notes |= dict.fromkeys(_notes_on_unused(table, shape, columns))
     return builder.reading
 
 
-def _unused_columns(table: Table, shape: str, columns: Columns) -> Iterator[str]:
+def _notes_on_unused(table: Table, shape: str, columns: Columns) -> Iterator[str]:
     """Notes on columns that are left out, where that is likely to be a surprise."""
-    unused = [name for name in table.columns if not any(name in names for names in columns.values())]
+    unused = unused_columns(table, columns)
     if unused and shape == "answers":
         yield f"No rejected answer or label is mapped, so this suits only SFT. Unused columns: {listed(unused)}."
+    if unused and shape == "prompts":
+        yield f"The table was read as prompts alone. Unused columns: {listed(unused)}."
     for name in unused:
         if normal(name) in map(normal, ROLES["parent_id"].names.split()) and table.sample(name):
             yield f"The column '{name}' is not used, so each row stands alone, without its earlier rounds."
@@ -95,6 +97,8 @@ class _Builder:
         shape = self.reading.shape
         if shape == "winner":
             self._winners()
+        elif shape == "prompts":
+            self._prompts()
         elif shape == "list":
             self._lists()
         elif shape == "messages":
@@ -103,6 +107,13 @@ class _Builder:
             self._scored()
         else:
             self._rounds()
+
+    def _prompts(self) -> None:
+        for row in self._rows():
+            with self._attempt(str(row), row):
+                if (example := self.cells.question(row)).answer != NO_ANSWER:
+                    self.reading.notes["Where a conversation ends with an answer, that answer is left out."] = None
+                self.reading.examples.append(replace(example, answer=NO_ANSWER))
 
     def _rounds(self) -> None:
         """One round a row: a pair, a labelled answer or an answer alone."""
@@ -115,10 +126,8 @@ class _Builder:
             with self._attempt(str(row), row):
                 sides = [cells.side(row, role) for role in ("answer", "rejected_answer") if role in cells.columns]
                 tree = str(root) if (root := forest.root.get(row)) in trees else None
-                example = cells.example(
-                    str(row), [row], sides, forest.ancestors(row), label=self._label(row), tree=tree
-                )
-                self.reading.examples.append(example)
+                facts = {"label": self._label(row), "tree": tree, "provenance": cells.provenance(row)}
+                self.reading.examples.append(cells.example(str(row), [row], sides, forest.ancestors(row), **facts))
         self._report_orphans(forest)
 
     def _inner_row_is_trained(self, row: int) -> bool:

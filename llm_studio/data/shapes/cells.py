@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from llm_studio.data.examples import Example, Message, text_of
+from llm_studio.data.examples import NO_ANSWER, Example, Message, text_of
 from llm_studio.data.images import place_images
 from llm_studio.data.mapping import Columns, cell_format
 from llm_studio.data.messages import parse_history, parse_messages, parse_tools, parse_transcript, structured
 from llm_studio.data.reasoning import FIELDS
 from llm_studio.data.table import CellError, Row, Table, as_text, is_blank
+from llm_studio.records.provenance import Provenance
 
 _SPOKEN = ("prompt", "rejected_prompt", "answer", "rejected_answer", "answer_a", "answer_b")
+_STAND_IN: Message = {"role": "assistant", "content": "-"}  # A context is found by its answer.
 
 
 class SetAside(Exception):
@@ -112,6 +114,22 @@ class CellReader:
             images=placed[0][1],
             **facts,
         )
+
+    def question(self, row: int) -> Example:
+        """A row of prompts alone. It has NO_ANSWER, unless its conversation ends with one."""
+        side = self.side(row, "prompt", [_STAND_IN])
+        if side.context[-1]["role"] == "assistant" and len(side.context) > 1:
+            return self.example(str(row), [row], [Side(side.context[:-1], side.context[-1])])
+        return self.example(str(row), [row], [replace(side, answer=NO_ANSWER)])
+
+    def provenance(self, row: int) -> Provenance | None:
+        """A column of this name may also be the user's own, which means something else."""
+        if (cell := self.rows[row].get("provenance")) is None:
+            return None
+        try:
+            return Provenance.model_validate(structured(cell))
+        except ValueError:
+            return None
 
     @contextmanager
     def reading(self, row: int, column: str) -> Iterator[None]:

@@ -1,0 +1,93 @@
+"""Making pairs in a folder of the user's choice, with no database."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from llm_studio.comparing.choices import choose
+from llm_studio.comparing.planning import Data
+from llm_studio.data.readers.sources import Source, read_table
+from llm_studio.errors import InputError, RunError
+from llm_studio.files import default_home, make_output_folder, write_json, write_lines
+from llm_studio.pairing.deciding import decide
+from llm_studio.pairing.making import make_pairs_in
+from llm_studio.pairing.planning import Material, PlannedPairs, plan_pairs
+from llm_studio.pairing.pool import Pool
+from llm_studio.pairing.summary import described, nothing_is_left
+from llm_studio.records.job_log import job_log, log
+from llm_studio.records.pairs_folder import PairsFolder, PairsPlan
+from llm_studio.settings.loading import pairs_config
+
+PAIRS, _SUMMARY = "pairs.jsonl", "summary.json"
+_ENTRIES = (
+    *(PAIRS, _SUMMARY, "plan.json", "prompts.jsonl", "validation.jsonl", "candidates.jsonl", "matchups.jsonl"),
+    *("batch.json", "votes.jsonl", "outcome.json", "progress.json", "stop"),
+)
+
+
+def make_pairs(
+    model: str | Path | int,
+    data: Source,
+    folder: str | Path,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    resume: bool = False,
+) -> dict[str, Any]:
+    """Write `pairs.jsonl` in `folder`, and return the counts and the audit's findings.
+
+    `resume` keeps what is written and judged there, also for more prompts or another judge.
+    """
+    planned = plan(model, data, settings)
+    for warning in planned.warnings:
+        log.warning(warning)
+    return carry_out(planned, PairsFolder(Path(folder).expanduser().resolve()), resume=resume)
+
+
+def plan(model: str | Path | int, data: Source, settings: Mapping[str, Any] | None) -> PlannedPairs:
+    config = pairs_config(settings)
+    find = partial(choose, home=default_home(), plain=config.model)
+    read = Data.of(Data.name_of(data), read_table(data, config.data.sheet), config.data)
+    planned = plan_pairs(find(model), Material(read.name, read.examples, read.notes), config, find)
+    if planned.plan.method == "candidates" and config.judge.kind == "none":
+        raise InputError(
+            "Nothing says which answer is better. Give a judge (judge.kind), a style guide (pairs.guide), a stronger "
+            "model (pairs.teacher) or a column of good answers. People can label in the studio."
+        )
+    return planned
+
+
+def carry_out(planned: PlannedPairs, folder: PairsFolder, *, resume: bool) -> dict[str, Any]:
+    _check_folder(planned.plan, folder, resume=resume)
+    with folder.claim():
+        folder.reset()
+        planned.write(folder)
+        with job_log(folder):
+            try:
+                outcome = make_pairs_in(folder)
+            finally:
+                summary = _write_results(folder)
+            if outcome.status == "finished" and not summary["pairs"]:
+                raise RunError(nothing_is_left(summary["set_aside"]))
+            folder.finish(outcome)
+    return summary
+
+
+def _write_results(folder: PairsFolder) -> dict[str, Any]:
+    summary = described(folder.batch(), pool := Pool.of_folder(folder))
+    write_lines(folder.path / PAIRS, (pair.record() for pair in decide(pool).pairs))
+    write_json(folder.path / _SUMMARY, summary)
+    return summary
+
+
+def _check_folder(plan: PairsPlan, folder: PairsFolder, *, resume: bool) -> None:
+    if not folder.plan_file.exists():
+        make_output_folder(folder.path, _ENTRIES)
+    elif not resume:
+        raise InputError(f"{folder.path} already holds pairs. Add --resume to go on with them, or use a new folder.")
+    elif _what_is_written(folder.plan()) != _what_is_written(plan):
+        raise InputError(f"{folder.path} holds answers of other models, prompts or settings. Use a new folder.")
+
+
+def _what_is_written(plan: PairsPlan) -> list[Any]:
+    return [plan.writers, plan.data_hash, plan.config.generation.model_dump(exclude={"answers"})]

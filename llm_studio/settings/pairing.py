@@ -1,0 +1,50 @@
+"""The settings for making pairs."""
+
+from typing import Literal
+
+from llm_studio.settings.answers import GenerationSettings, JudgeSettings
+from llm_studio.settings.config import DeviceSettings, ReadingSettings
+from llm_studio.settings.evaluating import PlainModelSettings
+from llm_studio.settings.section import Section, setting
+
+Method = Literal["answers", "guide", "candidates"]
+MAX_CANDIDATES = 16  # For one prompt: an LLM judges their 120 pairs in 240 requests.
+
+
+class CandidateSettings(GenerationSettings):
+    temperature: float = setting(0.8, "Temperature", "0 always takes the likeliest token. Higher varies more.", ge=0)
+    answers: int | None = setting(
+        None,
+        "Answers from each model",
+        "To each prompt. Blank: 4 in all for a judge to rank, 2 in all for people, and otherwise 1.",
+        ge=1,
+        le=MAX_CANDIDATES,
+    )
+
+
+class PairSettings(Section):
+    method: Literal["auto", "answers", "guide", "candidates"] = setting(
+        "auto", "Method", "Auto: guide if there is a guide or a teacher, answers if the data has any, else candidates."
+    )
+    prompts: int | None = setting(None, "Prompts", "The most to use, for a trial. Blank: all.", ge=1)
+    guide: str | None = setting(
+        None, "Style guide", "The chosen answer's writer reads it. It stays out of the pairs.", max_length=20_000
+    )
+    teacher: str | None = setting(None, "Teacher", "The model that writes the chosen answer. Blank: the same model.")
+    other_models: list[str] = setting([], "Other models", "They answer too, as the first model does.")
+    every_pair: bool = setting(
+        False, "Keep every pair", "Of the candidates that a judge ranks. Otherwise, the best against the worst."
+    )
+    keep_cut: bool | None = setting(
+        None, "Keep cut answers", "Use those that had not ended. Blank: only with the chat template 'continue'."
+    )
+    concurrency: int = setting(4, "Requests at once", "To an endpoint that writes answers.", ge=1, le=128)
+
+
+class PairsConfig(Section):
+    model: PlainModelSettings = PlainModelSettings()
+    data: ReadingSettings = ReadingSettings()
+    pairs: PairSettings = PairSettings()
+    generation: CandidateSettings = CandidateSettings()
+    judge: JudgeSettings = JudgeSettings()
+    hardware: DeviceSettings = DeviceSettings()

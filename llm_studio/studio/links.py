@@ -1,0 +1,63 @@
+"""Links for colleagues. Each lets one person label one set of pairs, or read one report, until it is revoked."""
+
+import hashlib
+import secrets
+from datetime import UTC, datetime
+
+from filelock import FileLock
+
+from llm_studio.errors import InputError
+from llm_studio.records.answers import YOU
+from llm_studio.records.provenance import OWNER
+from llm_studio.records.record import Record, Value
+from llm_studio.store.names import checked_name
+from llm_studio.store.workspace import Workspace
+from llm_studio.studio.votes import Subject
+
+
+class Link(Value):
+    id: str  # The hash of its secret, which is itself kept nowhere.
+    subject: Subject
+    name: str  # Of the colleague.
+    created_at: datetime
+
+    @property
+    def is_for_labelling(self) -> bool:
+        return self.subject.kind in ("pairs", "votes")
+
+
+class _Links(Record):
+    links: list[Link] = []
+
+
+class Links:
+    def __init__(self, workspace: Workspace) -> None:
+        self._file = workspace.home / "links.json"
+        self._lock = FileLock(workspace.home / "links.lock")
+
+    def add(self, subject: Subject, name: str) -> str:
+        """Returns its secret."""
+        if not name.strip():
+            raise InputError("Type your colleague's name first.")
+        if (name := checked_name(name)).casefold() in (YOU, OWNER):
+            raise InputError(f"Your own votes go by the name '{name}'. Type your colleague's.")
+        secret = secrets.token_urlsafe(24)
+        link = Link(id=_hashed(secret), subject=subject, name=name, created_at=datetime.now(UTC))
+        with self._lock:
+            _Links(links=[*self.all(), link]).write(self._file)
+        return secret
+
+    def all(self) -> list[Link]:
+        return (_Links.read(self._file) or _Links()).links
+
+    def find(self, secret: str) -> Link | None:
+        return next((link for link in self.all() if link.id == _hashed(secret)), None)
+
+    def revoke(self, link_id: str) -> None:
+        """The votes that were made through it stay."""
+        with self._lock:
+            _Links(links=[link for link in self.all() if link.id != link_id]).write(self._file)
+
+
+def _hashed(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

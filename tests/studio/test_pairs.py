@@ -1,0 +1,122 @@
+import json
+import threading
+from collections import Counter
+
+import psutil
+import pytest
+
+from llm_studio import InputError
+from llm_studio.comparing.planning import data_of
+from llm_studio.files import read_lines
+from llm_studio.studio import ServedStudio
+from tests.support.pairing import grade, graded_writer, grader, prompts
+from tests.support.processes import job_folder, until
+from tests.support.stand_ins import JudgeStandIn, preferring
+
+
+def keys(examples):
+    return {example.prompt_key for example in examples}
+
+
+def hold(server, after):
+    """Its requests after so many hang, until the returned event is set."""
+    usual, released = server.answer, threading.Event()
+
+    def answer(request):
+        if server.requests.index(request) >= after:
+            released.wait(60)
+        return usual(request)
+
+    server.answer = answer
+    return released
+
+
+def test_kills_while_writing_and_judging_lose_and_double_nothing(studio):
+    with graded_writer() as writer, grader() as judge:
+        holds = [(writer, hold(writer, 13), "candidates"), (judge, hold(judge, 13), "judgements-*")]
+        job = studio.pairs.start(
+            writer.model(), prompts(20), settings={"judge": judge.settings(), "generation.answers": 2}
+        )
+        folder = job_folder(studio, job.id)
+        for server, released, name in holds:
+            until(lambda s=server: len(s.requests) == 13 + 4)
+            (path,) = until(lambda n=name: list(folder.path.glob(f"{n}.jsonl")))
+            until(lambda p=path: len(read_lines(p)) == 13)
+            with path.open("ab") as file:
+                file.write(b'{"half a li')
+            psutil.Process(folder.pid()).kill()
+            released.set()
+        summary = studio.pairs.wait(job.id, 120)
+    assert (summary["status"], summary["pairs"], studio.jobs.get(job.id).restarts) == ("finished", 20, 2)
+    for server, _, name in holds:
+        sent = [json.dumps(request) for request in server.requests]
+        again = {request for request, count in Counter(sent).items() if count > 1}
+        assert (len(sent), again) == (44, set(sent[13:17]))  # Only those whose reply never came.
+        assert len(read_lines(next(folder.path.glob(f"{name}.jsonl")))) == 40
+    lines = [json.loads(line) for line in studio.pairs.export(job.id).splitlines()]
+    assert [line["prompt"][0]["content"] for line in lines] == list(prompts(20)["prompt"])
+    assert {grade(line["chosen"][0]["content"]) for line in lines} == {4}
+
+
+def test_a_trial_takes_the_rest_and_held_out_prompts_stay_so_and_all_outlives_the_database(studio, config):
+    dataset = studio.datasets.add(prompts(15)[:12], "asked", validation=prompts(15)[12:])
+    assert dataset.kind == "prompts"
+    with pytest.raises(InputError, match="Make pairs"):
+        studio.experiments.submit(config({"data": {}}), dataset)
+    with graded_writer() as writer, grader() as judge:
+        key = studio.pairs.start(writer.model(), dataset, settings={"judge": judge.settings(), "pairs.prompts": 10}).id
+        assert studio.pairs.wait(key, 120)["prompts"] == 10
+        studio.pairs.resume(key)
+        summary = studio.pairs.wait(key, 120)
+    assert (summary["pairs"], summary["validation_pairs"], len(writer.requests)) == (12, 3, 60)
+    with pytest.raises(InputError, match="nothing to resume"):
+        studio.pairs.resume(key)
+    saved = studio.pairs.save(key)
+    assert studio.pairs.save(key) == saved and (saved.kind, saved.name) == ("pairs", "Pairs from asked")
+    assert keys(studio.dataset_folder(saved.id).validation()) == keys(studio.dataset_folder(dataset.id).validation())
+
+    first = studio.dataset_folder(saved.id).examples()[0]
+    flipped = studio.dataset_folder(studio.datasets.edit(saved.id, flip=[first.key]).id).examples()[0]
+    assert (first.provenance.label, flipped.provenance.label) == ("model-labelled", "labelled by people")
+    (sheet := studio.home / "pairs.xlsx").write_bytes(studio.datasets.export(saved.id, "xlsx"))
+    assert studio.datasets.export(studio.datasets.add(sheet).id) == studio.pairs.export(key)
+    (studio.home / "studio.db").unlink()
+    assert ServedStudio(studio.home).pairs.summary(key) == summary
+
+
+def test_rounds_go_on_from_each_other_on_the_same_prompts_and_are_compared_with_the_first_model(trained):
+    first = data_of(trained.run_folder(1)).split
+    with pytest.raises(InputError, match="needs a judge"):
+        trained.pairs.another_round(1)
+    with JudgeStandIn(preferring(lambda text: text)) as judge:
+        settings = {"judge": judge.settings(), "pairs": {"keep_cut": True, "prompts": 8}, "generation.answers": 2}
+        for number in (2, 3):
+            job = trained.pairs.another_round(number - 1, settings)
+            assert trained.pairs.wait(job.id, 200)["experiment_id"] == number, trained.jobs.list(ended=3)
+            until(lambda: not trained.jobs.list(), 300, 0.3)
+            settings.pop("judge", None)  # The next round takes it from this one.
+    rounds = trained.pairs.rounds(1)
+    assert rounds == trained.pairs.rounds(3) and [each["experiment_id"] for each in rounds] == [1, 2, 3]
+    answers = [trained.evaluations.answers(each["evaluation_id"]) for each in rounds]
+    assert len(trained.evaluations.list()) == 3
+    for each, lines in zip(rounds, answers, strict=True):
+        assert [(e["key"], e["start"]) for e in lines] == [(e["key"], e["start"]) for e in trained.results.answers(1)]
+        wins = [(line["tuned"] > line["start"]) + (line["tuned"] == line["start"]) / 2 for line in lines]
+        assert each["win_rate"] == pytest.approx(sum(wins) / len(wins))
+    for number in (2, 3):
+        run = trained.run_folder(number)
+        split = data_of(run).split
+        assert keys(split.validation) == keys(first.validation) and keys(split.train) <= keys(first.train)
+        assert {each.provenance.chosen_by[:2] for each in split.train} == {f"#{number - 1}"}
+        assert run.facts().lineage[-1].experiment == number - 1
+        cautions = " ".join(trained.evaluations.report(rounds[number - 1]["evaluation_id"])["cautions"])
+        assert "also made the training labels" in cautions and "may have been trained" not in cautions
+    assert trained.sequels.follow(job.id) == "Queued experiment 3." and trained.experiments.count() == 3
+
+
+def test_a_sequel_that_cannot_train_says_why(trained):
+    with JudgeStandIn(lambda *_: "Verdict: A") as judge:
+        job = trained.pairs.another_round(1, {"judge": judge.settings(), "pairs": {"keep_cut": True, "prompts": 2}})
+        assert trained.pairs.wait(job.id, 200)["experiment_id"] is None
+    sequel = trained.jobs.get(trained.pairs_queue.sequel_of(job.id))
+    assert sequel.status == "failed" and "no pairs" in sequel.message

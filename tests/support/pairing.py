@@ -1,0 +1,34 @@
+"""Prompts, and stand-ins that answer and judge them."""
+
+import re
+
+import pandas as pd
+
+from tests.support.stand_ins import JudgeStandIn, WriterStandIn, preferring
+from tests.support.tables import pairs
+
+_GRADES = ["Grade 2: fine", "Grade 4: splendid", "Grade 1: poor", "Grade 3: nice"]
+
+
+def prompts(count):
+    return pd.DataFrame({"prompt": [row["prompt"] for row in pairs(count)]})
+
+
+def grade(text):
+    return int(match[1]) if (match := re.search(r"Grade (\d)", text)) else 0
+
+
+def graded_writer():
+    """A prompt's first two answers have the grades 2 and 4, and the next two 1 and 3."""
+    return WriterStandIn(lambda prompt, number: f"{_GRADES[number]} on {prompt.split()[-1]}")
+
+
+def grader():
+    return JudgeStandIn(preferring(grade))
+
+
+def made(studio, count, model, **settings):
+    """The id of finished pairs."""
+    job = studio.pairs.start(model, prompts(count), settings=settings)
+    assert studio.pairs.wait(job.id, 120)["status"] == "finished", studio.jobs.log(job.id)
+    return job.id
