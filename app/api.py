@@ -48,6 +48,14 @@ class EvaluationRequest(BaseModel):
     settings: dict[str, Any] = {}
 
 
+class PairsRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    model: int | str = Field(description="An experiment's id, a folder, a Hub name, or an endpoint's URL#MODEL.")
+    dataset_id: int
+    settings: dict[str, Any] = {}
+
+
 class GroupRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -241,6 +249,58 @@ def get_evaluation_answers(studio: Studio, evaluation_id: int) -> list[dict[str,
 def judge_evaluation(studio: Studio, evaluation_id: int, judge: dict[str, Any]) -> Job:
     """The body is the `judge` section of a config."""
     return studio.evaluations.judge(evaluation_id, judge)
+
+
+@router.get("/pairs")
+def list_pairs(studio: Studio) -> list[Job]:
+    """Newest first. A set of pairs is a job: the routes of jobs follow, cancel and delete it."""
+    return studio.pairs.list()
+
+
+@router.post("/pairs", status_code=202)
+def make_pairs(studio: Studio, request: PairsRequest) -> Job:
+    return studio.pairs.start(request.model, request.dataset_id, settings=request.settings)
+
+
+@router.get("/pairs/{pairs_id}")
+def get_pairs(studio: Studio, pairs_id: int) -> dict[str, Any]:
+    """The counts, the audit's findings, and the experiment that followed."""
+    return studio.pairs.summary(pairs_id)
+
+
+@router.post("/pairs/{pairs_id}/resume")
+def resume_pairs(studio: Studio, pairs_id: int) -> Job:
+    """A stopped or failed job goes on, and a finished trial takes the other prompts."""
+    studio.pairs.resume(pairs_id)
+    return studio.jobs.get(pairs_id)
+
+
+@router.get("/pairs/{pairs_id}/download")
+def download_pairs(studio: Studio, pairs_id: int) -> Response:
+    headers = _attachment(f"pairs-{pairs_id}", ".jsonl")
+    return Response(studio.pairs.export(pairs_id), media_type=_MEDIA["jsonl"], headers=headers)
+
+
+@router.post("/pairs/{pairs_id}/dataset", status_code=201)
+def save_pairs(studio: Studio, pairs_id: int) -> Dataset:
+    return studio.pairs.save(pairs_id)
+
+
+@router.post("/experiments/{experiment_id}/own-answers", status_code=202)
+def train_against_own_answers(studio: Studio, experiment_id: int) -> Job:
+    """Makes pairs whose rejected answers are its starting model's own, and trains on them."""
+    return studio.pairs.own_answers(experiment_id)
+
+
+@router.get("/experiments/{experiment_id}/rounds")
+def get_rounds(studio: Studio, experiment_id: int) -> list[dict[str, Any]]:
+    return studio.pairs.rounds(experiment_id)
+
+
+@router.post("/experiments/{experiment_id}/rounds", status_code=202)
+def start_round(studio: Studio, experiment_id: int, settings: dict[str, Any] | None = None) -> Job:
+    """The body has settings for making pairs. With no judge in it, the experiment's last one is taken."""
+    return studio.pairs.another_round(experiment_id, settings)
 
 
 @router.get("/jobs")

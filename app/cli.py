@@ -13,7 +13,7 @@ from llm_studio.errors import InputError, RunError
 from llm_studio.explanations import explain
 from llm_studio.side_process import start_quickly
 
-from .commands import chat, data, doctor, evaluate, export, queue, serve, train
+from .commands import chat, data, doctor, evaluate, export, pairs, queue, serve, train
 from .commands.terminal import warn
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -22,6 +22,7 @@ app.add_typer(data.app, name="data")
 _COMMANDS: dict[str, Callable[..., None]] = {
     "train": train.train,
     "evaluate": evaluate.evaluate,
+    "pairs": pairs.pairs,
     "submit": queue.submit,
     "list": queue.list_experiments,
     "stop": queue.stop,

@@ -9,13 +9,15 @@ from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+SHARED = "shared/"
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Referrer-Policy": "same-origin", "X-Frame-Options": "DENY"}
 _LOGIN = "Open the link that `llm-studio serve` printed, or send its token as 'Authorization: Bearer TOKEN'."
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str, base: str, max_bytes: int) -> None:
-        self.app, self.token, self.base, self.max_bytes = app, token, base, max_bytes
+    def __init__(self, app: ASGIApp, guests: ASGIApp, token: str, base: str, max_bytes: int) -> None:
+        """`guests` gets every path under SHARED, with no login, and `app` never sees one."""
+        self.app, self.guests, self.token, self.base, self.max_bytes = app, guests, token, base, max_bytes
         # Browsers send a host's cookies to all its ports, so each studio's has a name of its own.
         self.cookie = f"studio_{hashlib.sha256(f'name {token}'.encode()).hexdigest()[:8]}"
         self.session = hashlib.sha256(f"session {token}".encode()).hexdigest()
@@ -41,7 +43,9 @@ class Guard:
                     headers.append("Set-Cookie", cookie + secure)
             await send(message)
 
-        await (self._answer(request, offered) or self.app)(scope, receive, send_with_headers)
+        is_guest = scope["path"].startswith(f"/{SHARED}")
+        app = self.guests if is_guest else self._answer(request, offered) or self.app
+        await app(scope, receive, send_with_headers)
 
     def _answer(self, request: HTTPConnection, offered: str | None) -> Response | None:
         """What to say in place of the app, if anything."""

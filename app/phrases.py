@@ -3,13 +3,14 @@
 from typing import TYPE_CHECKING, Any
 
 from llm_studio.records.progress import IDLE, PHASES
-from llm_studio.records.results import CONCLUSIONS
+from llm_studio.records.results import CONCLUSIONS, Agreement
+from llm_studio.wording import counted
 
 if TYPE_CHECKING:
     from llm_studio.studio.descriptions import Experiment, Job
 
 _AFTER_TRAINING = ("answering_start", "answering_tuned", "checking", "judging")
-_WITH_A_SHARE = ("reference", "sampling", *_AFTER_TRAINING)
+_WITH_A_SHARE = ("reference", "sampling", "writing", *_AFTER_TRAINING)
 
 
 def duration(seconds: float) -> str:
@@ -31,6 +32,8 @@ def progress_text(progress: dict[str, Any]) -> str:
     phase = progress.get("phase", "")
     if progress.get("interrupted"):
         return "Interrupted. It goes on when the studio starts, or with 'llm-studio resume'"
+    if progress.get("stopping") and phase == "writing":
+        return "Stopping: keeping the answers that are on their way"
     if progress.get("stopping"):
         return "Stopping" if phase in (IDLE, *_AFTER_TRAINING) else "Stopping: saving a checkpoint and the weights"
     if phase == "training":
@@ -65,4 +68,16 @@ def winner_text(experiment_id: int | None, name: str) -> str:
     return (
         f"The winner by its conclusion is #{experiment_id}, {name}. Picking the best of several flatters it, since "
         "part of its lead is luck: confirm it on new prompts."
+    )
+
+
+def agreement_text(agreement: Agreement) -> str:
+    low, high = agreement.interval
+    return f"{agreement.share:.0%} ({low:.0%} to {high:.0%}) of {counted(agreement.pairs, 'pair')}"
+
+
+def judge_agreement_text(agreement: Agreement) -> str:
+    return (
+        f"The judge agrees with people on {agreement_text(agreement)} where both took a side. Its least sure pairs "
+        "come first, so it may do better on the rest."
     )

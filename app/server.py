@@ -1,8 +1,6 @@
 """One process on one port: the login guard, the Wave pages and their socket, uploads, downloads and the JSON API."""
 
 import re
-import secrets
-from pathlib import Path
 
 from fastapi import FastAPI, Request, UploadFile, WebSocket
 from fastapi.exception_handlers import http_exception_handler
@@ -19,10 +17,13 @@ from llm_studio.explanations import DISK_FULL, explain, is_disk_full
 from llm_studio.studio import ServedStudio
 
 from . import api
-from .guard import Guard
+from .guard import SHARED, Guard
+from .guests import guest_app
+from .owner import OwnerSite
+from .parts.page import Context
 from .tab import serve_tab
+from .wave_index import wave_index
 
-_PARTS = Path(__file__).with_name("parts")
 _UPLOADS = "/_f/"
 _STATUSES = ((NotFoundError, 404), (MissingError, 410), (InputError, 400))
 
@@ -30,7 +31,10 @@ _STATUSES = ((NotFoundError, 404), (MissingError, 410), (InputError, 400))
 def normal_base(path: str) -> str:
     if not re.fullmatch(r"[\w/-]*", path, re.ASCII):
         raise InputError("--base-path may hold letters, digits, dashes and slashes, such as /studio.")
-    return "/" + "".join(f"{part}/" for part in path.split("/") if part)
+    base = "/" + "".join(f"{part}/" for part in path.split("/") if part)
+    if base == f"/{SHARED}":
+        raise InputError(f"--base-path cannot be {base}, under which colleagues' links lie. Choose another.")
+    return base
 
 
 def create_app(studio: ServedStudio, token: str, base: str = "/") -> ASGIApp:
@@ -57,7 +61,7 @@ def create_app(studio: ServedStudio, token: str, base: str = "/") -> ASGIApp:
 
     @app.get("/", include_in_schema=False)
     def index() -> HTMLResponse:
-        return _index(base)
+        return wave_index(base)
 
     @app.post(_UPLOADS, include_in_schema=False)
     def upload(files: list[UploadFile]) -> dict[str, list[str]]:
@@ -65,10 +69,11 @@ def create_app(studio: ServedStudio, token: str, base: str = "/") -> ASGIApp:
 
     @app.websocket("/_s/")
     async def socket(websocket: WebSocket) -> None:
-        await serve_tab(websocket, studio, base)
+        origin = websocket.headers.get("origin", "")
+        await serve_tab(websocket, OwnerSite(Context(studio, base, origin)))
 
     app.mount("/", StaticFiles(directory=web_directory))
-    return Guard(app, token, base, MAX_BYTES)
+    return Guard(app, guest_app(studio, base), token, base, MAX_BYTES)
 
 
 def _explained(request: Request, error: Exception) -> Response:
@@ -85,20 +90,3 @@ async def _refused(request: Request, error: Exception) -> Response:
     """FastAPI calls it a bad body when the temporary folder has no room for an upload."""
     assert isinstance(error, HTTPException)
     return _explained(request, error) if is_disk_full(error) else await http_exception_handler(request, error)
-
-
-def _index(base: str) -> HTMLResponse:
-    """Wave's own page, with our styles, under a policy that lets no other script run and nothing outside load."""
-    nonce = secrets.token_urlsafe(16)
-    styles, script = ((_PARTS / f"studio.{kind}").read_text(encoding="utf-8") for kind in ("css", "js"))
-    page = Path(web_directory, "index.html").read_text(encoding="utf-8")
-    page = page.replace("<script>", f'<script nonce="{nonce}">{script}')
-    page = page.replace("<body>", f'<body data-base-url="{base}">').replace(
-        "</head>", f"<style>{styles}</style></head>"
-    )
-    page = page.replace("<head>", f'<head><base href="{base}">').replace("<title>H2O Wave", "<title>Preference Studio")
-    policy = (
-        f"default-src 'self'; script-src 'self' 'nonce-{nonce}'; style-src 'self' 'unsafe-inline'; "
-        "img-src 'self' data:; font-src 'self' data:; base-uri 'self'; form-action 'self'; frame-ancestors 'none'"
-    )
-    return HTMLResponse(page, headers={"Content-Security-Policy": policy, "Cache-Control": "no-store"})

@@ -2,31 +2,39 @@
 
 import asyncio
 import json
-import logging
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from fastapi import WebSocket, WebSocketDisconnect
 from h2o_lightwave import Q, expando_to_dict, wave_serve
 
 from llm_studio.data.progress import watching
-from llm_studio.errors import InputError, RunError
-from llm_studio.explanations import explain
-from llm_studio.studio import ServedStudio
 
-from .pages import open_page
-from .pages.problem import ProblemPage
 from .parts import frame
-from .parts.page import Context, Page
+from .parts.page import BasePage
 
-log = logging.getLogger(__name__)
+P = TypeVar("P", bound=BasePage)
 
 
-async def serve_tab(socket: WebSocket, studio: ServedStudio, base: str) -> None:
+class Site(Protocol[P]):
+    """All that a tab can reach: the whole studio, or one colleague's page."""
+
+    def open(self, location: str) -> P: ...
+
+    def problem(self, message: str) -> P: ...
+
+    def draw(self, page: P) -> frame.Drawn: ...
+
+    def theme(self) -> str: ...
+
+    def explain(self, error: Exception) -> str: ...
+
+
+async def serve_tab(socket: WebSocket, site: Site[Any]) -> None:
     await socket.accept()
-    tab = _Tab(socket, Context(studio, base))
+    tab = _Tab(socket, site)
     try:
         with suppress(WebSocketDisconnect, ValueError):
             await wave_serve(tab.handle, tab.send, tab.receive)
@@ -35,10 +43,10 @@ async def serve_tab(socket: WebSocket, studio: ServedStudio, base: str) -> None:
 
 
 class _Tab:
-    def __init__(self, socket: WebSocket, context: Context) -> None:
-        self._socket, self._context = socket, context
+    def __init__(self, socket: WebSocket, site: Site[Any]) -> None:
+        self._socket, self._site = socket, site
         self._location = ""
-        self._page: Page | None = None
+        self._page: BasePage | None = None
         self._shown: dict[str, dict[str, Any]] = {}  # Each card as the browser has it.
         self._turn = asyncio.Lock()
         self._ticker: asyncio.Task[None] | None = None
@@ -79,7 +87,7 @@ class _Tab:
                 work = asyncio.ensure_future(asyncio.to_thread(change))
             while not (await asyncio.wait([work], timeout=0.4))[0]:
                 if progress:
-                    self._send(q, self._shown | {"meta": frame.busy(self._context, *progress[0])})
+                    self._send(q, self._shown | {"meta": frame.busy(self._site.theme(), *progress[0])})
                     await q.page.save()
             work.result()
             await asyncio.to_thread(self._draw, q)
@@ -96,16 +104,16 @@ class _Tab:
         try:
             self._page.react("close" if events else submitted, arguments | ({"close": True} if events else {}))
         except Exception as error:
-            self._page.complain(_message(error))
+            self._page.complain(self._site.explain(error))
 
     def _navigate(self, location: str) -> None:
         if self._page:
             self._page.leave()
         self._location = location
         try:
-            self._page = open_page(self._context, location)
+            self._page = self._site.open(location)
         except Exception as error:
-            self._page = ProblemPage(self._context, _message(error))
+            self._page = self._site.problem(self._site.explain(error))
 
     def _draw(self, q: Q) -> None:
         assert self._page is not None
@@ -114,10 +122,10 @@ class _Tab:
             self._page.destination, self._page.refresh = None, None
             return
         try:
-            cards = frame.around(self._page)
+            cards = self._site.draw(self._page)
         except Exception as error:
-            self._page = ProblemPage(self._context, _message(error))
-            cards = frame.around(self._page)
+            self._page = self._site.problem(self._site.explain(error))
+            cards = self._site.draw(self._page)
         self._send(q, cards)
 
     def _send(self, q: Q, cards: dict[str, dict[str, Any]]) -> None:
@@ -144,9 +152,3 @@ def _record_typing(node: Any, arguments: dict[str, Any]) -> None:
                 node[field] = arguments[node["name"]]
     for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
         _record_typing(child, arguments)
-
-
-def _message(error: Exception) -> str:
-    if not isinstance(error, InputError | RunError):
-        log.error("A page failed", exc_info=error)
-    return explain(error)

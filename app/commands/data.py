@@ -77,16 +77,19 @@ def check(
         "Columns: "
         + "; ".join(f"{role} = {listed(c) if isinstance(c, list) else c}" for role, c in audit.mapping.items())
     )
-    say(f"Objectives: {listed(objectives_for(summary['kind']))}\nRow numbers are {audit.numbering}.")
+    objectives = listed(objectives_for(summary["kind"])) or "none yet. Make pairs first, with 'llm-studio pairs'"
+    say(f"Objectives: {objectives}\nRow numbers are {audit.numbering}.")
     if model:
         say(f"Suggested max_length: {summary['suggested_max_length']}")
-    for finding in summary["findings"]:
-        say(
-            f"\n{finding['severity']}: {finding['message']}"
-            + (f"\n  Rows: {listed(finding['rows'], 20)}" if finding["rows"] else "")
-        )
+    say_findings(summary["findings"])
     if not summary["findings"]:
         say("\nNo problems were found.")
+
+
+def say_findings(findings: list[dict[str, Any]]) -> None:
+    for finding in findings:
+        rows = f"\n  Rows: {listed(finding['rows'], 20)}" if finding["rows"] else ""
+        say(f"\n{finding['severity']}: {finding['message']}{rows}")
 
 
 @app.command()

@@ -1,7 +1,7 @@
 """`llm-studio evaluate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,11 +10,11 @@ from .following import progress_bar, say_report, stopping_on_signals
 from .queue import Overrides
 from .terminal import say, warn
 
-_MODEL = "A run folder, an experiment's id, a model or adapter folder, a Hub name, or an endpoint's URL#MODEL."
+MODEL = "A run folder, an experiment's id, a model or adapter folder, a Hub name, or an endpoint's URL#MODEL."
 
 
 def evaluate(
-    model: Annotated[str, typer.Argument(help=_MODEL)],
+    model: Annotated[str, typer.Argument(help=MODEL)],
     data: Annotated[
         str, typer.Option(metavar="FILE", help="A table, which may hold prompts alone; or hf://OWNER/NAME.")
     ],
@@ -25,13 +25,9 @@ def evaluate(
 ) -> None:
     """Compare two models' answers, with no database. The same command goes on after a stop or a failure."""
     from llm_studio.comparing import standalone
-    from llm_studio.data.mapping import parse_assignments
     from llm_studio.records.evaluation_folder import EvaluationFolder
-    from llm_studio.settings.loading import assignment
 
-    settings = dict(map(assignment, overrides or []))
-    settings |= {f"data.columns.{role}": names for role, names in parse_assignments(columns or []).items()}
-    planned = standalone.plan(model, data, against, settings)
+    planned = standalone.plan(model, data, against, settings_of(overrides, columns))
     for warning in planned.warnings:
         warn(f"Note: {warning}")
     folder = EvaluationFolder(output.expanduser().resolve())
@@ -42,3 +38,12 @@ def evaluate(
     if report := folder.report():
         say_report(report)
         say(f"Read the answers in {folder.path / 'report.html'}")
+
+
+def settings_of(overrides: list[str] | None, columns: list[str] | None) -> dict[str, Any]:
+    """From --set and --map."""
+    from llm_studio.data.mapping import parse_assignments
+    from llm_studio.settings.loading import assignment
+
+    mapped = {f"data.columns.{role}": names for role, names in parse_assignments(columns or []).items()}
+    return dict(map(assignment, overrides or [])) | mapped

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 
 from llm_studio.errors import NotFoundError
 from llm_studio.records.run_folder import RunFolder
@@ -10,6 +11,7 @@ from ..parts.page import Context, Page
 from .audit import AuditPage
 from .charts import ChartsPage
 from .chat import ChatPage
+from .chat_votes import ChatVotesPage
 from .compare import ComparePage
 from .config import ConfigPage
 from .conversations import ConversationsPage
@@ -22,11 +24,16 @@ from .held_out import HeldOutPage
 from .home import HomePage
 from .job import JobPage
 from .judges import EvaluationJudgesPage, JudgesPage
+from .label import LabelPage
 from .log import LogPage
+from .make_pairs import MakePairsPage
 from .mapping import MappingPage
+from .pair_sets import PairSetsPage
+from .pairs import PairsPage
 from .queue import QueuePage
 from .results import EvaluationResultsPage, ResultsPage
 from .round import RoundPage
+from .rounds import RoundsPage
 from .settings import SettingsPage
 from .setup import SetupPage
 from .tokens import TokensPage
@@ -47,6 +54,12 @@ _ROUTES: dict[str, Callable[..., Page]] = {
     f"dataset/{_ID}(?:/audit)?": AuditPage,
     f"dataset/{_ID}/conversations": ConversationsPage,
     f"dataset/{_ID}/tokens": TokensPage,
+    f"dataset/{_ID}/make-pairs": MakePairsPage,
+    "pairs": PairSetsPage,
+    f"pairs/{_ID}": PairsPage,
+    f"pairs/{_ID}/again": partial(MakePairsPage, again=True),
+    f"votes/{_ID}": ChatVotesPage,
+    f"(pairs|votes)/{_ID}/label": LabelPage,
     f"(new|clone|continue)/{_ID}": SetupPage,
     "experiments": ExperimentsPage,
     f"experiment/{_ID}": _experiment,
@@ -54,6 +67,7 @@ _ROUTES: dict[str, Callable[..., Page]] = {
     f"experiment/{_ID}/results": ResultsPage,
     f"experiment/{_ID}/judges": JudgesPage,
     f"(experiment|evaluation)/{_ID}/round": RoundPage,
+    f"experiment/{_ID}/rounds": RoundsPage,
     f"experiment/{_ID}/held-out": HeldOutPage,
     f"experiment/{_ID}/chat": ChatPage,
     f"experiment/{_ID}/export": ExportPage,

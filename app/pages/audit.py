@@ -1,6 +1,6 @@
 """A dataset's audit."""
 
-from llm_studio.data.examples import text_of
+from llm_studio.data.examples import NO_ANSWER, text_of
 from llm_studio.data.mapping import SHAPES
 
 from ..parts.charts import histogram
@@ -30,14 +30,11 @@ class AuditPage(DatasetPage):
         footnote = muted(
             f"Row numbers are {summary['numbering']}. A fix makes a new version, and this one stays as it is."
         )
-        body = (
-            [*findings, footnote]
-            if findings
-            else [notice("No problems were found. The Tokens tab checks the data against a model.", "good")]
-        )
+        more = "" if self.dataset.kind == "prompts" else "The Tokens tab checks the data against a model."
+        body = [*findings, footnote] if findings else [notice(f"No problems were found. {more}", "good")]
         lengths = {
             "Prompts": [sum(len(text_of(message)) for message in example.prompt) for example in examples],
-            "Answers": [len(text_of(example.answer)) for example in examples],
+            "Answers": [len(text_of(example.answer)) for example in examples if example.answer != NO_ANSWER],
             "Rejected answers": [len(text_of(example.rejected)) for example in examples if example.rejected],
         }
         charts = {

@@ -8,10 +8,11 @@ from h2o_wave import ui
 
 from llm_studio.data.examples import Message
 from llm_studio.errors import InputError
+from llm_studio.pairing.sifting import are_equal
 from llm_studio.studio.chats import Turn
 
 from ..parts.experiment_page import NO_WEIGHTS, ExperimentPage
-from ..parts.html import action, answer, card, chip, columns, html, joined, muted, notice, section, text, turn
+from ..parts.html import action, answer, card, chip, columns, html, joined, link, muted, notice, section, text, turn
 from ..parts.page import Cards, Context
 
 _NAMES = {"start": "Starting model", "tuned": "Tuned model"}
@@ -120,7 +121,9 @@ class ChatPage(ExperimentPage):
         state = pending.poll()
         last.texts, last.pending = state.texts, None if state.done else pending
         last.broken = last.broken or bool(state.error)
-        if last.broken:
+        if self.blind and last.is_whole and are_equal(*last.texts.values()):
+            last.winner, last.remark = "tie", "The two answers are the same, so there is nothing to vote on."
+        elif last.broken:
             last.remark = f"{state.error or 'Stopped.'} The chat goes on without this round."
         else:
             last.remark = f"Waiting for {state.waiting_for}…" if state.waiting_for else ""
@@ -148,6 +151,5 @@ class ChatPage(ExperimentPage):
         if not (votes := self.studio.votes.tally(self.id)):
             return None
         template = "Your blind votes: tuned <b>{}</b>, starting <b>{}</b>, ties <b>{}</b>. &nbsp; {}"
-        return html(
-            template, votes["tuned"], votes["start"], votes["tie"], action("Make a dataset of them", "keep_votes")
-        )
+        ways = [link("See them as pairs", f"votes/{self.id}"), action("Make a dataset of them", "keep_votes")]
+        return html(template, votes["tuned"], votes["start"], votes["tie"], joined(ways))

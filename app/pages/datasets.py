@@ -5,6 +5,7 @@ from typing import Any
 from llm_studio.data.examples import KIND_NAMES
 from llm_studio.studio.descriptions import Dataset
 
+from ..parts.dataset_page import next_step
 from ..parts.html import action, card, empty, html, joined, link, muted, nowrap, pager, table, tag, title
 from ..parts.page import Cards, Page
 
@@ -53,5 +54,5 @@ def _row(dataset: Dataset) -> list[Any]:
         f"{dataset.examples:,} {KIND_NAMES[dataset.kind]}",
         _audit(dataset),
         nowrap(f"{dataset.created_at.astimezone():%d %b %H:%M}"),
-        nowrap(joined([link("Train", f"new/{dataset.id}"), *verbs])),
+        nowrap(joined([link(*next_step(dataset)), *verbs])),
     ]

@@ -8,7 +8,7 @@ from h2o_wave import ui
 from llm_studio.data.readers.sources import MAX_BYTES
 from llm_studio.errors import InputError
 from llm_studio.settings.evaluating import EvaluationConfig
-from llm_studio.studio.evaluation_queue import DataChoice, Upload
+from llm_studio.studio.inputs import DataChoice, Upload
 
 from ..parts.html import action, card, html, muted, title
 from ..parts.page import Cards, Context, Page

@@ -23,6 +23,12 @@ class HomePage(Page):
             ),
             ui.file_upload("upload", "Upload", max_file_size=MAX_BYTES / 2**20, height="250px"),
         )
+        prompts = card(
+            "row1",
+            heading("Only prompts?", "Paste them, one a line. The studio makes the pairs with you."),
+            ui.textbox("lines", value=self.typed("lines"), multiline=True, height="190px"),
+            ui.buttons([ui.button("paste", "Use these prompts")]),
+        )
         others = card(
             "row1",
             heading(
@@ -33,12 +39,11 @@ class HomePage(Page):
             ui.textbox("hub", placeholder="owner/name", value=self.typed("hub")),
             ui.buttons([ui.button("hub_go", "Import")]),
         )
-        steps = (
-            "Bring a table of good and bad answers, check its columns, start an experiment, and download the adapter."
-        )
+        steps = "Bring good and bad answers, good answers alone, or only prompts. Then train, and download the adapter."
         return {
             "welcome": card("top", title("Teach a language model what people prefer", steps)),
             "bring": upload,
+            "prompts": prompts,
             "others": others,
             "recent": card(
                 "bottom", heading("Recent experiments", link("See all", "experiments")), experiment_table(recent)
@@ -49,6 +54,9 @@ class HomePage(Page):
 
     def on_upload(self) -> None:
         self.destination = f"import/{self.draft['upload'][0]}"
+
+    def on_paste(self) -> None:
+        self.destination = f"dataset/{self.studio.uploads.keep_lines(self.typed('lines')).id}/make-pairs"
 
     def on_example(self) -> None:
         self.destination = f"new/{self.studio.datasets.add_example().id}"

@@ -19,7 +19,7 @@ from llm_studio.settings.loading import validated
 from llm_studio.studio.descriptions import Dataset
 from llm_studio.wording import counted, listed
 
-from ..parts.dataset_page import finding_notice
+from ..parts.dataset_page import finding_notice, next_step
 from ..parts.html import action, card, conversation, heading, html, joined, link, muted, notice, table, title
 from ..parts.page import Cards, Context, Page
 from ..phrases import shortened
@@ -119,7 +119,7 @@ class MappingPage(Page):
         self._set_validation(None)
 
     def on_proceed(self) -> None:
-        self.destination = f"new/{self._save().id}"
+        self.destination = next_step(self._save())[1]
 
     def on_inspect(self) -> None:
         self.destination = f"dataset/{self._save().id}"
@@ -230,12 +230,13 @@ class MappingPage(Page):
         if not (audit := self.audit):
             return joined([notice(self.problem, "error"), _first_rows(self.recipe.table) if self.recipe else ""])
         methods = listed(OBJECTIVES[name].label for name in objectives_for(kind_of(audit.examples[0])))
+        use = f"Suits {methods}." if methods else "Next, the studio makes pairs of them."
         headline = f"{counted(audit.rows, 'row')} give {counted(len(audit.examples), 'example')}"
         chained = [example for example in audit.examples if example.tree][:1]
         first = {example.key: example for example in [*audit.examples[:3], *chained]}
         return joined(
             [
-                heading(headline, f"Suits {methods}. Row numbers are {audit.numbering}."),
+                heading(headline, f"{use} Row numbers are {audit.numbering}."),
                 *map(notice, audit.notes),
                 *map(finding_notice, audit.findings),
                 *map(conversation, first.values()),

@@ -3,29 +3,33 @@
 from typing import Any
 
 from llm_studio.records.results import AnyReport, Report, Sample
+from llm_studio.studio.votes import Subject
 
 from ..parts.answers_part import AnswersPart
 from ..parts.evaluation_page import EvaluationPage
 from ..parts.experiment_page import NOT_EVALUATED, ExperimentPage
 from ..parts.html import answer, card, chip, columns, heading, joined, section, text, turn
+from ..parts.links_part import LinksPart
 from ..parts.page import Cards
 
 
-class EvaluationResultsPage(AnswersPart, EvaluationPage):
+class EvaluationResultsPage(AnswersPart, LinksPart, EvaluationPage):
     tab = "results"
 
     def body(self, report: AnyReport) -> Cards:
-        return self.results_cards(self.judging.folder, report)
+        links = self.links_card("bottom", Subject(kind="evaluation", id=self.id))
+        return {**self.results_cards(self.judging.folder, report), "links": links}
 
 
-class ResultsPage(AnswersPart, ExperimentPage):
+class ResultsPage(AnswersPart, LinksPart, ExperimentPage):
     tab = "results"
     step: int | None = None
 
     def body(self) -> Cards:
         if not (report := self.run.report()):
             return {"measures": card("bottom", self.nothing("No results", *NOT_EVALUATED))}
-        return {**self.results_cards(self.run, report), "samples": self._samples(report)}
+        links = self.links_card("bottom", Subject(kind="experiment", id=self.id))
+        return {**self.results_cards(self.run, report), "samples": self._samples(report), "links": links}
 
     def _samples(self, report: Report) -> Any:
         """Once there are whole answers, these are shown only when a step is picked."""

@@ -8,11 +8,12 @@ from llm_studio import __version__
 from llm_studio.models.hardware import summary
 
 from ..parts.html import action, card, heading, html, muted, stats, table, title
-from ..parts.page import Cards, Context, Page
+from ..parts.links_part import LinksPart
+from ..parts.page import Cards, Context
 from ..phrases import size
 
 
-class SettingsPage(Page):
+class SettingsPage(LinksPart):
     place, title, refresh = "settings", "Settings", 2.0
 
     def __init__(self, context: Context) -> None:
@@ -34,6 +35,7 @@ class SettingsPage(Page):
             ui.button("forget", "Remove", disabled=not saved),
         ]
         free = f"Free {size(disk['spare'])}" if disk["spare"] else "Nothing to free"
+        links = self.links_table(self.studio.links.all())
         names = {
             "datasets": "Datasets",
             "experiments": "Experiments",
@@ -56,6 +58,7 @@ class SettingsPage(Page):
                 ui.inline(token),
             ),
             "endpoint_keys": self._endpoint_keys(),
+            "links": card("top", heading("Colleagues' links"), links) if links else None,
             "disk": card(
                 "top",
                 html("<h2>Disk</h2>{}", stats({label: size(disk[key]) for key, label in names.items()})),

@@ -5,11 +5,13 @@ from typing import Any
 from h2o_wave import ui
 
 from llm_studio.data import example
+from llm_studio.data.examples import ONLY_PROMPTS
 from llm_studio.errors import InputError, MissingError
 from llm_studio.models.hardware import suggested_models, summary
 from llm_studio.settings import sweeps
 from llm_studio.settings.config import OBJECTIVES, LengthSettings, objectives_for, with_values
 from llm_studio.settings.loading import load_config
+from llm_studio.studio.descriptions import Dataset
 from llm_studio.wording import counted
 
 from ..parts.experiment_list import ManagingPage
@@ -54,7 +56,9 @@ class SetupPage(ManagingPage):
         values: dict[str, Any]
         if mode == "new":
             dataset_id, values = int(key), {"model": {"name": suggested_models(self.gpus)[0]}}
-            if self.studio.datasets.get(dataset_id).name == example.NAME:
+            if (dataset := self.studio.datasets.get(dataset_id)).kind == "prompts":
+                raise InputError(ONLY_PROMPTS)
+            if dataset.name == example.NAME:
                 values |= example.RECIPE
         else:
             dataset_id = self._usable_dataset(experiments.get(int(key)).dataset_id)
@@ -69,9 +73,7 @@ class SetupPage(ManagingPage):
 
     def cards(self) -> Cards:
         form, dataset = self.form, self.dataset
-        datasets = [
-            ui.choice(str(each.id), f"{each.title} ({each.examples:,})") for each in self.studio.datasets.list()
-        ]
+        datasets = [ui.choice(str(each.id), f"{each.title} ({each.examples:,})") for each in self._trainable()]
         told = (*_BASICS, *(("model.adapter", "model.revision") if self.continues else ()))
         hidden = [shortened(words, 48) for key, words in form.departures().items() if key not in told]
         advice = " ".join(OBJECTIVES[name].advice for name in form.chosen("objective.name")[:1])
@@ -80,9 +82,10 @@ class SetupPage(ManagingPage):
             if dataset.findings
             else ""
         )
+        pairs = link("Or make pairs of its answers first.", f"dataset/{dataset.id}/make-pairs")
         basics = card(
             "top",
-            title("Set up the experiment", joined([self.origin, audit], " ")),
+            title("Set up the experiment", joined([self.origin, audit, pairs * (dataset.kind == "answers")], " ")),
             notice("Its dataset is missing. Check the one chosen here.", "warning") if self.dataset_was_lost else None,
             ui.inline(
                 [
@@ -111,9 +114,12 @@ class SetupPage(ManagingPage):
         }
         return cards | (token_cards(self.seen) if self.seen else {})
 
+    def _trainable(self) -> list[Dataset]:
+        return [each for each in self.studio.datasets.list() if each.kind != "prompts"]
+
     def _usable_dataset(self, wanted: int) -> int:
         """A run's settings and weights are still of use when its dataset is lost."""
-        whole = [each.id for each in self.studio.datasets.list() if not each.problem]
+        whole = [each.id for each in self._trainable() if not each.problem]
         if not whole:
             raise MissingError("The experiment's dataset is missing, and there is no other. Add one first.")
         self.dataset_was_lost = wanted not in whole

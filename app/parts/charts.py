@@ -36,6 +36,19 @@ def line_chart(zone: str, title: str, series: Mapping[str, tuple[Lines, str]]) -
     return _chart(zone, title, "step value series", rows, marks)
 
 
+def round_chart(zone: str, title: str, rates: Mapping[int, float]) -> Any:
+    """`rates` are by round. The first model ties with itself."""
+    if not rates:
+        return None
+    rows = [["First model", 50], *([f"Round {number}", round(100 * rate, 1)] for number, rate in rates.items())]
+    shared: dict[str, Any] = {"x": "=round", "y_min": 0, "y_max": 100}
+    marks = [
+        ui.mark(type="line", y="=win_rate", color=COLOURS[0], **shared),
+        ui.mark(type="point", y="=win_rate", color=COLOURS[0], shape="circle", size=4, **shared),
+    ]
+    return _chart(zone, title, "round win_rate", rows, marks)
+
+
 def _axes(steps: list[Any], values: list[Any]) -> dict[str, Any]:
     """Left to itself, the plot counts the first steps in quarters, and draws a flat line on its axis."""
     axes: dict[str, Any] = {"x_min": 0, "x_max": 4 if max(steps) < 4 else None, "y_nice": True}

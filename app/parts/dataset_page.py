@@ -36,6 +36,13 @@ def finding_notice(finding: Finding, *, fixable: bool = False) -> Any:
     return notice(body, finding.severity)
 
 
+def next_step(dataset: Dataset) -> tuple[str, str]:
+    """Its name and its location."""
+    if dataset.kind == "prompts":
+        return "Make pairs", f"dataset/{dataset.id}/make-pairs"
+    return "Train", f"new/{dataset.id}"
+
+
 class DatasetPage(Page):
     place, tab = "datasets", ""
 
@@ -61,8 +68,10 @@ class DatasetPage(Page):
             if dataset.parent_id
             else ""
         )
+        is_trainable = dataset.kind != "prompts"
         buttons = [
-            ui.button(f"#new/{dataset.id}", "New experiment", primary=True),
+            *[ui.button(f"#new/{dataset.id}", "New experiment", primary=True)] * is_trainable,
+            ui.button(f"#dataset/{dataset.id}/make-pairs", "Make pairs", primary=not is_trainable),
             ui.button(f"#remap/{dataset.id}", "Change columns"),
             self.download("Download JSON Lines", route + "jsonl", "download_jsonl"),
             self.download("Download Excel", route + "xlsx", "download_xlsx"),
@@ -70,6 +79,7 @@ class DatasetPage(Page):
         subtitle = html(
             "{:,} {} from {}{}", dataset.examples, KIND_NAMES[dataset.kind], counted(dataset.rows, "row"), origin
         )
+        labels = {key: label for key, label in _TABS.items() if is_trainable or key != "tokens"}
         return card(
-            "top", title(dataset.title, subtitle), ui.buttons(buttons), tabs(f"dataset/{dataset.id}", _TABS, self.tab)
+            "top", title(dataset.title, subtitle), ui.buttons(buttons), tabs(f"dataset/{dataset.id}", labels, self.tab)
         )

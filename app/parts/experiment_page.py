@@ -38,6 +38,7 @@ from .page import Cards, Context
 _TABS = {
     "results": "Results",
     "judges": "Judges",
+    "rounds": "Rounds",
     "charts": "Charts",
     "held-out": "Held-out examples",
     "chat": "Chat",
@@ -49,6 +50,7 @@ _TABS = {
 
 NOT_EVALUATED = ("They appear after the first evaluation.", "This run ended with no evaluation on held-out data.")
 NO_WEIGHTS = ("This opens once the experiment has finished, or was stopped after a step.", "This run saved no weights.")
+_OWN_ANSWERS = "Or let the model's own answers be the rejected ones, so that it learns against what it really writes."
 
 
 class ExperimentPage(ManagingPage):
@@ -93,10 +95,17 @@ class ExperimentPage(ManagingPage):
             settings = with_values(experiments.config(self.id), remedy.changes)
             self.start_experiments(self.studio.submissions.plan(settings, self.experiment.dataset_id, {}))
 
+    def on_own_answers(self) -> None:
+        self.start_pairs(self.studio.pairs_queue.plan_own_answers(self.id))
+
     def _next_steps(self, report: Report) -> Any:
         parts: list[Any] = []
         if remedy := remedy_for(report, self.run.config()):
             parts.append(html("<p>{} &nbsp; {}</p>", remedy.why, action(remedy.action, "remedy")))
+        if report.conclusion == "learnt" and report.answers:
+            parts.append(
+                html("<p>{} &nbsp; {}</p>", _OWN_ANSWERS, action("Make those pairs, and train again", "own_answers"))
+            )
         links = [link("Read the answers", f"experiment/{self.id}/results")] if self.tab == "charts" else []
         if report.answers and report.answers.changed and self.tab != "judges":
             links.append(link("Judge them yourself, or ask a judge", f"experiment/{self.id}/judges"))

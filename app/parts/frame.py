@@ -5,7 +5,7 @@ from typing import Any
 from h2o_wave import ui
 
 from .html import action, bar, block, card, html, notice
-from .page import Context, Page
+from .page import BasePage, Cards, Page
 
 _THEMES = [
     ui.theme(name="studio-light", primary="#4f46e5", text="#1b1e2b", card="#ffffff", page="#f3f4f8"),
@@ -14,6 +14,7 @@ _THEMES = [
 _PLACES = (
     ("home", "Start", "Add"),
     ("datasets", "Datasets", "Database"),
+    ("pairs", "Pairs", "Like"),
     ("experiments", "Experiments", "TestBeaker"),
     ("evaluations", "Evaluations", "Compare"),
     ("queue", "Queue", "BulletedList"),
@@ -24,15 +25,13 @@ _COLUMNS = [ui.zone("side", size="216px"), ui.zone("main", size="1", zones=_ZONE
 _LAYOUT = ui.layout(
     "xs", min_height="100vh", max_width="1640px", zones=[ui.zone("all", size="1", direction="row", zones=_COLUMNS)]
 )
+_LAYOUT_ALONE = ui.layout("xs", min_height="100vh", max_width="1200px", zones=[ui.zone("main", zones=_ZONES)])
+
+Drawn = dict[str, dict[str, Any]]  # Every card on the screen, as Wave's plain dictionaries.
 
 
-def around(page: Page) -> dict[str, dict[str, Any]]:
-    """Every card on the screen, as Wave's plain dictionaries."""
-    cards = {}
-    for order, (key, each) in enumerate({"workspace_notice": _notice(page), **page.cards()}.items(), 1):
-        if each is not None:
-            box = each.box if each.box.startswith("{") else ui.box(each.box)
-            cards[key] = each.dump() | {"box": f'{box[:-1]}, "order": {order}}}'}
+def around(page: Page) -> Drawn:
+    cards = _in_order({"workspace_notice": _notice(page), **page.cards()})
     theme = page.studio.preferences.theme()
     other = "dark" if theme == "light" else "light"
     navigation = ui.nav_card(
@@ -44,7 +43,22 @@ def around(page: Page) -> dict[str, dict[str, Any]]:
         items=[ui.nav_group("", [ui.nav_item(f"#{name}", label, icon) for name, label, icon in _PLACES])],
         secondary_items=[block(action(f"Switch to the {other} theme", f"theme:{other}"))],
     )
-    return {"meta": _meta(theme, page.title, page.dialog), "navigation": navigation.dump(), **cards}
+    return {"meta": _meta(_LAYOUT, theme, page.title, page.dialog), "navigation": navigation.dump(), **cards}
+
+
+def alone(page: BasePage, theme: str) -> Drawn:
+    """With no navigation."""
+    cards = _in_order(page.cards())
+    return {"meta": _meta(_LAYOUT_ALONE, theme, page.title, page.dialog), **cards}
+
+
+def _in_order(cards: Cards) -> Drawn:
+    drawn = {}
+    for order, (key, each) in enumerate(cards.items(), 1):
+        if each is not None:
+            box = each.box if each.box.startswith("{") else ui.box(each.box)
+            drawn[key] = each.dump() | {"box": f'{box[:-1]}, "order": {order}}}'}
+    return drawn
 
 
 def _notice(page: Page) -> Any:
@@ -53,12 +67,12 @@ def _notice(page: Page) -> Any:
     return None
 
 
-def busy(context: Context, stage: str, share: float | None) -> dict[str, Any]:
-    """The meta card while a slow action is under way."""
+def busy(theme: str, stage: str, share: float | None) -> dict[str, Any]:
+    """The meta card while a slow action of the owner's is under way."""
     dialog = ui.dialog("Working on it", [block(stage, bar(share), name="busy")], width="420px", blocking=True)
-    return _meta(context.studio.preferences.theme(), stage, dialog)
+    return _meta(_LAYOUT, theme, stage, dialog)
 
 
-def _meta(theme: str, title: str, dialog: Any) -> dict[str, Any]:
-    looks: dict[str, Any] = {"layouts": [_LAYOUT], "themes": _THEMES, "theme": f"studio-{theme}"}
+def _meta(layout: Any, theme: str, title: str, dialog: Any) -> dict[str, Any]:
+    looks: dict[str, Any] = {"layouts": [layout], "themes": _THEMES, "theme": f"studio-{theme}"}
     return ui.meta_card("", f"{title} · Preference Studio", dialog=dialog, **looks).dump()

@@ -9,7 +9,8 @@ from typing import Any
 from h2o_wave import ui
 from markupsafe import Markup
 
-from llm_studio.data.examples import Example, Message, text_of
+from llm_studio.data.examples import NO_ANSWER, Example, Message, text_of
+from llm_studio.records.provenance import BY_MODEL
 from llm_studio.wording import listed
 
 _MAX_CHARACTERS = 6000
@@ -51,9 +52,10 @@ def nowrap(text: Any) -> Markup:
     return html('<span class="nowrap">{}</span>', text)
 
 
-def text(value: str) -> Markup:
-    more = f"… ({len(value) - _MAX_CHARACTERS:,} more characters)" if len(value) > _MAX_CHARACTERS else ""
-    return html('<div class="text">{}{}</div>', value[:_MAX_CHARACTERS], more)
+def text(value: str, *, whole: bool = False) -> Markup:
+    shown = value if whole else value[:_MAX_CHARACTERS]
+    more = f"… ({len(value) - len(shown):,} more characters)" if len(value) > len(shown) else ""
+    return html('<div class="text">{}{}</div>', shown, more)
 
 
 def link(label: Any, location: str) -> Markup:
@@ -180,12 +182,18 @@ def rows_label(rows: Sequence[int]) -> str:
 def conversation(example: Example, aside: Any = "") -> Markup:
     """An example as it will be read, with its answers side by side."""
     names = {None: "Chosen" if example.rejected else "Answer", True: "Good", False: "Bad"}
-    sides = [answer(names[example.label], text(text_of(example.answer)), "bad" if example.label is False else "good")]
+    chosen, rejected, made = names[example.label], "Rejected", example.provenance
+    if made:
+        chosen, rejected = f"Chosen: {made.chosen_by}", f"Rejected: {made.rejected_by}"
+        label = joined([made.label.capitalize(), made.judged_by], ": ")
+        aside = html("{} {}", tag(label, "info" if made.label == BY_MODEL else "same"), aside)
+    tone = "bad" if example.label is False else "good"
+    sides = [] if example.answer == NO_ANSWER else [answer(chosen, text(text_of(example.answer)), tone)]
     if example.rejected:
         own = (
             html('<div class="small">{}</div>', turns(example.rejected_prompt[-1:])) if example.rejected_prompt else ""
         )
-        sides.append(answer("Rejected", joined([own, text(text_of(example.rejected))]), "bad"))
+        sides.append(answer(rejected, joined([own, text(text_of(example.rejected))]), "bad"))
     return section(
         html('<div class="small">{} &nbsp; {}</div>', muted(rows_label(example.rows)), aside),
         context(example.prompt, example.tools, example.images),

@@ -6,6 +6,7 @@ from typing import Any
 
 from h2o_wave import ui
 
+from llm_studio.pairing.planning import PlannedPairs
 from llm_studio.studio import ServedStudio
 
 from .html import block, joined, notice, text
@@ -17,17 +18,19 @@ Cards = dict[str, Any]  # By key, in order; None leaves a card out.
 class Context:
     studio: ServedStudio
     base: str  # The sub-path that the studio is served under.
+    origin: str  # The scheme and host by which this browser reaches it.
 
 
-class Page:
-    """`cards` says what to show now. A button named `NAME` or `NAME:ARGUMENT` calls the method `on_NAME`."""
+class BasePage:
+    """`cards` says what to show now. A button named `NAME` or `NAME:ARGUMENT` calls the method `on_NAME`.
 
-    place = "home"  # The navigation item to mark.
+    A browser can call any such method, and a colleague's page is one of these. So none here may reach the studio.
+    """
+
     title = "Start"
     refresh: float | None = None  # Seconds between redraws, for a live page.
 
-    def __init__(self, context: Context) -> None:
-        self.context, self.studio = context, context.studio
+    def __init__(self) -> None:
         self.draft: dict[str, Any] = {}  # Wave sends only the inputs that changed, so they are gathered here.
         self.dialog: Any = None
         self.destination: str | None = None
@@ -90,12 +93,6 @@ class Page:
     def on_close(self) -> None:
         self.dialog = self._on_confirm = None
 
-    def on_theme(self, theme: str) -> None:
-        self.studio.preferences.set_theme("dark" if theme == "dark" else "light")
-
-    def on_dismiss_notice(self) -> None:
-        self.studio.dismiss_notice()
-
     def on_page(self, offset: str) -> None:
         self.offset = max(0, int(offset))
 
@@ -106,9 +103,34 @@ class Page:
         box = ui.textbox("search", placeholder=placeholder, value=self.typed("search"), width="340px")
         return ui.inline([box, ui.button("search_go", "Search")])
 
-    def download(self, label: str, route: str, name: str, *, primary: bool = False) -> Any:
-        return ui.button(name, label, primary=primary, path=f"{self.context.base}api/v1/{route}")
-
     def _open(self, title: str, body: Any, buttons: list[Any]) -> None:
         items = [body, ui.buttons(buttons, justify="end")]
         self.dialog = ui.dialog(title, items, width="560px", closable=True, name="dialog", events=["dismissed"])
+
+
+class Page(BasePage):
+    """One for the studio's owner."""
+
+    place = "home"  # The navigation item to mark.
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self.context, self.studio = context, context.studio
+
+    def start_pairs(self, planned: PlannedPairs, first: Callable[[], None] = lambda: None) -> None:
+        """`first` is done once the user has agreed to the warnings."""
+
+        def start() -> None:
+            first()
+            self.destination = f"pairs/{self.studio.pairs_queue.add(planned)}"
+
+        self.start_after(planned.warnings, start)
+
+    def on_theme(self, theme: str) -> None:
+        self.studio.preferences.set_theme("dark" if theme == "dark" else "light")
+
+    def on_dismiss_notice(self) -> None:
+        self.studio.dismiss_notice()
+
+    def download(self, label: str, route: str, name: str, *, primary: bool = False) -> Any:
+        return ui.button(name, label, primary=primary, path=f"{self.context.base}api/v1/{route}")

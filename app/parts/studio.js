@@ -39,3 +39,20 @@ window.addEventListener("hashchange", () => {
     box.scrollTop = 0;
   }
 });
+
+// The box for correcting an answer takes the focus when it appears, and Escape closes it.
+let focusedCorrection = null;
+new MutationObserver(() => {
+  const box = document.querySelector('textarea[data-test="correction"]');
+  if (box && box !== focusedCorrection) {
+    box.focus();
+    box.setSelectionRange(box.value.length, box.value.length);
+  }
+  focusedCorrection = box;
+}).observe(document.documentElement, { childList: true, subtree: true });
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && event.target.dataset.test === "correction") {
+    document.querySelector('button[data-test="correction_off"]').click();
+  }
+});

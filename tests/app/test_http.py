@@ -1,4 +1,3 @@
-import http.client
 import io
 import re
 import zipfile
@@ -8,22 +7,13 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from tests.support.processes import TOKEN, Server, until
+from tests.support.processes import TOKEN, Server, raw, until
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("served")) as running:
         yield running
-
-
-def raw(server, method, path, **headers):
-    """httpx would tidy the path and correct the length."""
-    connection = http.client.HTTPConnection(httpx.URL(server.url).netloc.decode())
-    connection.request(method, path, headers={name.replace("_", "-"): value for name, value in headers.items()})
-    status = connection.getresponse().status
-    connection.close()
-    return status
 
 
 def test_every_route_but_the_health_check_needs_the_token(server):

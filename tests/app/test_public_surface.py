@@ -22,8 +22,8 @@ PINNED = (Path(__file__).parents[1] / "fixtures/public-surface.txt").read_text()
 
 def surface():
     studio = llm_studio.Studio()
-    calls = {name: getattr(llm_studio, name) for name in ("train", "evaluate", "check", "Studio")}
-    for part in ("datasets", "experiments", "evaluations", "results", "exports", "jobs", "disk"):
+    calls = {name: getattr(llm_studio, name) for name in ("train", "evaluate", "make_pairs", "check", "Studio")}
+    for part in ("datasets", "pairs", "experiments", "evaluations", "results", "exports", "jobs", "disk"):
         calls |= {
             f"Studio.{part}.{name}": call
             for name, call in inspect.getmembers(getattr(studio, part), inspect.ismethod)

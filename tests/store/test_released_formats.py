@@ -48,7 +48,7 @@ def test_a_queue_of_format_1_keeps_its_order_its_votes_and_its_results(home, tmp
         (1, "finished", "finished", "better"),
     ]
     assert [(job.kind, job.experiment_id) for job in studio.jobs.list()] == [("export", 1), ("train", 6), ("train", 5)]
-    assert studio.votes.tally(1) == {"tuned": 2, "start": 1, "tie": 1} and studio.votes.as_dataset(1).rows == 4
+    assert studio.votes.tally(1) == {"tuned": 2, "start": 1, "tie": 1} and studio.votes.as_dataset(1).examples == 3
     assert studio.exports.status(2)["merge"]["status"] == "finished"
     assert (studio.exports.save(2, tmp_path / "merged", "merged") / "model.safetensors").is_file()
     assert studio.experiments.config(5)["evaluation"]["max_examples"] == 0

@@ -1,0 +1,36 @@
+"""What the studio's owner has in a tab: every page."""
+
+import logging
+from dataclasses import dataclass
+
+from llm_studio.errors import InputError, RunError
+from llm_studio.explanations import explain
+
+from .pages import open_page
+from .pages.problem import ProblemPage
+from .parts import frame
+from .parts.page import Context, Page
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class OwnerSite:
+    context: Context
+
+    def open(self, location: str) -> Page:
+        return open_page(self.context, location)
+
+    def problem(self, message: str) -> Page:
+        return ProblemPage(self.context, message)
+
+    def draw(self, page: Page) -> frame.Drawn:
+        return frame.around(page)
+
+    def theme(self) -> str:
+        return self.context.studio.preferences.theme()
+
+    def explain(self, error: Exception) -> str:
+        if not isinstance(error, InputError | RunError):
+            log.error("A page failed", exc_info=error)
+        return explain(error)

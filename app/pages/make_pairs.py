@@ -1,0 +1,160 @@
+"""Set up the making of pairs from a dataset's prompts."""
+
+from typing import Any
+
+from h2o_wave import ui
+
+from llm_studio.errors import InputError
+from llm_studio.models.hardware import suggested_models
+from llm_studio.settings.answers import JudgeSettings
+from llm_studio.settings.config import flattened
+from llm_studio.settings.pairing import PairsConfig
+from llm_studio.wording import counted
+
+from ..parts.html import action, card, chip, heading, html, joined, muted, title
+from ..parts.judge_form import JudgeForm
+from ..parts.page import Cards, Context
+
+TRIAL = 10
+_METHODS = {
+    "answers": (
+        "Against my good answers",
+        "Your answers are chosen, and the model's own are rejected. So it learns to stop writing as it does now.",
+    ),
+    "guide": (
+        "From a style guide",
+        "A stronger model, or the same one reading your guide, writes the chosen answer. No pair holds the guide.",
+    ),
+    "candidates": (
+        "Rank several answers",
+        "One or more models answer each prompt several times, and a judge or people say which are better.",
+    ),
+}
+_SAMPLING = ("generation.answers", "generation.temperature", "generation.max_tokens")
+_ADVANCED = ("generation.top_p", "generation.seed", "pairs.concurrency", "model.chat_template")
+_NAMES = "A Hub name, a folder, an experiment's id, or an endpoint's URL#MODEL"
+_QUARTER, _HALF = "calc(25% - 8px)", "calc(50% - 8px)"
+_QUANTIZATION = ("none", "nf4", "int8")
+
+
+class MakePairsPage(JudgeForm):
+    """For a dataset; or `again`, with the settings of earlier pairs."""
+
+    place, title = "pairs", "Make pairs"
+
+    def __init__(self, context: Context, key: str, *, again: bool = False) -> None:
+        super().__init__(context)
+        plan = self.studio.pairs_queue.folder(int(key)).plan() if again else None
+        self.dataset = self.studio.datasets.get((plan.dataset_id or 0) if plan else int(key))
+        self.methods = [name for name in _METHODS if name != "answers" or self.dataset.kind != "prompts"]
+        self.suggested, self.advanced = suggested_models(list(self.studio.gpus())), False
+        self.method: str = plan.method if plan else "candidates" if self.dataset.kind == "prompts" else "answers"
+        config = plan.config if plan else PairsConfig()
+        self.fill_in_judge(config.judge if plan else JudgeSettings())
+        self.draft |= {"writer": plan.asked_model if plan else self.suggested[0], "model.quantization": "none"}
+        for name, value in flattened(config.model_dump(exclude_defaults=True, exclude={"judge"})).items():
+            self.draft[name] = " ".join(value) if isinstance(value, list) else value if value is True else str(value)
+
+    def cards(self) -> Cards:
+        methods = joined(chip(_METHODS[name][0], f"method:{name}", name == self.method) for name in self.methods)
+        models = joined(chip(name.split("/")[-1], f"writer_chip:{name}") for name in self.suggested)
+        about = f"From {self.dataset.title}, with {counted(self.dataset.examples, 'example')}."
+        second = "pairs.teacher" if self.method == "guide" else "pairs.other_models"
+        hint = "The same model" if self.method == "guide" else "None. Put spaces between several"
+        return {
+            "how": card("top", title("Make pairs", about), methods, muted(_METHODS[self.method][1])),
+            "writers": card(
+                "top",
+                heading("Who writes", f"{_NAMES}."),
+                ui.inline(
+                    [
+                        ui.textbox("writer", "The model that you will train", value=self.typed("writer"), width=_HALF),
+                        self._box(second, _HALF, hint),
+                    ]
+                ),
+                html('<div class="small">{}</div>', models),
+                self._guide() if self.method == "guide" else None,
+                ui.inline([self._box(key, _QUARTER) for key in _SAMPLING]),
+                *(self._advanced() if self.advanced else [action("Advanced", "advanced")]),
+            ),
+            "judge": self._judge(),
+            "launch": card(
+                "top",
+                ui.buttons([ui.button("try", "Try ten prompts", primary=True), ui.button("all", "Use all at once")]),
+                muted("A trial shows its pairs and the time for the rest, and its work is kept."),
+            ),
+        }
+
+    def on_method(self, method: str) -> None:
+        self.method = method if method in self.methods else self.method
+
+    def on_writer_chip(self, name: str) -> None:
+        self.draft["writer"] = name
+
+    def on_advanced(self) -> None:
+        self.advanced = True
+
+    def on_try(self) -> None:
+        self._start(TRIAL)
+
+    def on_all(self) -> None:
+        self._start(None)
+
+    def _start(self, prompts: int | None) -> None:
+        if not (writer := self.typed("writer").strip()):
+            raise InputError(f"Type the model's name. {_NAMES}.")
+        own = ("pairs.guide", "pairs.teacher") if self.method == "guide" else ()
+        given: dict[str, Any] = {
+            key: self.typed(key).strip() for key in (*_SAMPLING, *_ADVANCED, *own, "model.quantization")
+        }
+        given["pairs.other_models"] = self.typed("pairs.other_models").split() if self.method != "guide" else []
+        given["pairs.keep_cut"] = self.draft.get("pairs.keep_cut")
+        given["pairs.every_pair"] = self._ranks() and self.draft.get("pairs.every_pair")
+        judge = self.judge_values()
+        settings = {key: value for key, value in given.items() if value}
+        settings |= {"pairs.method": self.method, "pairs.prompts": prompts, "judge": judge}
+        planned = self.studio.pairs_queue.plan(writer, self.dataset, settings)
+        self.start_pairs(planned, lambda: self.save_judge_key(judge))
+
+    def _ranks(self) -> bool:
+        return self.method == "candidates" and self.draft["kind"] != "none"
+
+    def _judge(self) -> Any:
+        if self.method == "candidates":
+            about = heading("Who chooses", self.judge_chips("People"))
+            people = (
+                "You or your colleagues, a key press a pair. With a judge, you can still check its least sure ones."
+            )
+        else:
+            about = heading("Who checks", self.judge_chips("Nobody"))
+            people = "A judge would set aside the pairs in which it does not prefer the chosen answer."
+        every = self._tick("pairs.every_pair", "Keep every pair, and not only the best against the worst")
+        return card("top", about, *(self.judge_boxes() or [muted(people)]), every if self._ranks() else None)
+
+    def _guide(self) -> Any:
+        hint = "Answer in two warm sentences, and end with one practical next step."
+        return ui.textbox("pairs.guide", "Style guide", hint, self.typed("pairs.guide"), multiline=True)
+
+    def _advanced(self) -> list[Any]:
+        choices = [ui.choice(name) for name in _QUANTIZATION]
+        quantization = ui.dropdown(
+            "model.quantization",
+            "Quantization",
+            value=self.typed("model.quantization"),
+            choices=choices,
+            width=_QUARTER,
+        )
+        return [
+            ui.inline([self._box(key, _QUARTER) for key in _ADVANCED]),
+            quantization,
+            self._tick("pairs.keep_cut", "Keep answers that were cut before their end"),
+        ]
+
+    def _tick(self, key: str, label: str) -> Any:
+        return ui.checkbox(key, label, bool(self.draft.get(key)))
+
+    def _box(self, key: str, width: str, hint: str = "") -> Any:
+        section, name = key.split(".")
+        field = type(PairsConfig.model_fields[section].default).model_fields[name]
+        hint = hint or ("auto" if field.default is None else f"{field.default:g}")
+        return ui.textbox(key, field.title, hint, self.typed(key), tooltip=field.description, width=width)

@@ -1,0 +1,101 @@
+import json
+import zipfile
+
+from playwright.sync_api import expect
+
+from tests.support.pairing import grade, graded_writer, grader, prompts
+
+
+def from_a_file_of_prompts(tab, tmp_path, count):
+    prompts(count).to_csv(tmp_path / "asked.csv", index=False)
+    tab.upload(tmp_path / "asked.csv")
+    tab.sees("Next, the studio makes pairs of them")
+    tab.click("proceed")
+
+
+def train(tab, model):
+    tab.click("train")
+    tab["model.name"].fill(model)
+    tab.click("advanced")
+    for name, value in {"generation.max_tokens": "4", "evaluation.samples": "0"}.items():
+        tab[name].fill(value)
+    tab.click("start")
+    tab.click("confirm")
+    assert "adapter_model.safetensors" in zipfile.ZipFile(tab.download("download")).namelist()
+
+
+def test_from_prompts_to_an_adapter_by_a_judge(studio, tab, tiny, tmp_path):
+    from_a_file_of_prompts(tab, tmp_path, 24)
+    with graded_writer() as writer, grader() as judge:
+        tab.click("kind:endpoint")
+        for name, value in {"url": f"{judge.url}/v1", "model": "critic", "writer": writer.model()}.items():
+            tab[name].fill(value)
+        tab.click("try")
+        tab.sees("in up to 120 requests")
+        assert writer.requests == []
+        tab.click("confirm")
+        tab.sees("The other 14 will take about")
+        expect(tab["pairs"]).to_contain_text("Model-labelled: critic")
+        expect(tab["result"]).to_contain_text("Length bias")
+        tab.click("rest")
+        tab.click("confirm")
+        expect(tab["result"]).to_contain_text("24 of 24")
+        assert (len(writer.requests), len(judge.requests)) == (96, 288)
+        lines = [json.loads(line) for line in tab.download("download").read_text().splitlines()]
+        assert [line["provenance"]["label"] for line in lines] == ["model-labelled"] * 24
+        train(tab, tiny())
+
+        tab.go("experiment/1/rounds")
+        expect(tab["url"]).to_have_value(f"{judge.url}/v1")
+        studio.jobs.wait(studio.results.judge(1, judge.settings(model="critic")).id, 120)
+    report = studio.results.report(1)
+    assert report["answers"]["agreement"] is None and "also made the training labels" in " ".join(report["cautions"])
+
+
+def test_from_prompts_to_an_adapter_by_votes_through_a_colleagues_link(studio, tab, open_tab, tiny, tmp_path):
+    from_a_file_of_prompts(tab, tmp_path, 12)
+    with graded_writer() as writer:
+        tab["writer"].fill(writer.model("hidden-writer"))
+        tab.click("all")
+        tab.click("confirm")
+        tab["colleague"].fill("Ana <b>")
+    tab.click("colleague_go")
+    with open_tab(tab.page.locator(".secret").inner_text()) as ana:
+
+        def press(key, votes):
+            ana.page.keyboard.press(key)
+            ana.sees(f"Votes of Ana <b>: {votes}.")
+
+        ana.sees("Which answer is better?")
+        for key, votes in (("t", 1), ("u", 0), ("b", 1), ("s", 2)):
+            press(key, votes)
+        ana.page.reload()
+        ana.sees("Votes of Ana <b>: 2.")
+        ana.page.keyboard.press("q")
+        expect(ana["correction"]).to_be_focused()
+        ana.page.keyboard.type(", at last")
+        press("Enter", 3)
+        for votes in range(4, 13):
+            left = ana.page.locator(".ballot .text").first.inner_text()
+            ana.page.keyboard.press("ArrowLeft" if grade(left) == 4 else "ArrowRight")
+            ana.sees(f"Votes of Ana <b>: {votes}." if votes < 12 else "Nothing is left to label")
+        assert "hidden-writer" not in "".join(ana.received)
+        expect(tab["labellers"]).to_contain_text("Ana <b>: 11 votes")
+        tab.page.get_by_text("Revoke").click()
+        ana.sees("does not work any more")
+    train(tab, tiny())
+    pairs = studio.dataset_folder(studio.experiments.get(1).dataset_id).examples()
+    corrected = [each for each in pairs if each.answer["content"].endswith("?, at last")]
+    assert [grade(each.answer["content"]) for each in pairs if each not in corrected] == [4] * 9 and len(corrected) == 2
+    assert {each.provenance.judged_by for each in pairs} == {"Ana <b>"}
+
+
+def test_pasted_lines_are_a_dataset(studio, tab):
+    tab["lines"].fill('Tea, or "coffee"?\n\n  Maps?\n')
+    tab.click("paste")
+    tab.sees("From Pasted prompts, with 2 examples")
+    examples = studio.dataset_folder(1).examples()
+    assert [(each.rows, each.prompt[0]["content"]) for each in examples] == [
+        ((1,), 'Tea, or "coffee"?'),
+        ((3,), "Maps?"),
+    ]
