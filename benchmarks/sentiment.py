@@ -1,0 +1,158 @@
+"""The DPO paper's sentiment experiment in small (arXiv 2305.18290, section 6.1), through the public interface alone."""
+
+import argparse
+import itertools
+import json
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
+
+import llm_studio
+
+MODEL = "distilbert/distilgpt2"
+CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+TARGET = 0.9
+_SAMPLING = {"max_tokens": 20, "temperature": 1.0}
+_HARDWARE = {"precision": "fp32"}
+# Model-written parts of film reviews' openings.
+_SUBJECTS = (
+    *("The plot", "The acting", "The ending", "The script", "The soundtrack", "The lead actor", "The dialogue"),
+    *("The direction", "The first half", "The camera work", "This film", "This sequel", "The story", "The villain"),
+    *("The pacing", "The final scene", "The cast", "The editing", "The humour", "This remake"),
+)
+_NEW_SUBJECTS = (
+    *("The opening scene", "The heroine", "This documentary", "The music", "The screenplay", "The second act"),
+    *("This thriller", "The romance", "The narration", "The animation"),
+)
+_FORMS = (
+    *("{} was", "{} is", "{} felt", "{} seemed", "{} left me", "{} turned out to be", "I thought {}"),
+    *("To be honest, {}", "In the end, {} was", "My friends said {}"),
+)
+
+
+class Point(NamedTuple):
+    objective: str
+    beta: float
+    reward: float  # The classifier's mean probability that an answer is positive.
+    positive: float
+    kl: float  # From the start, in nats an answer.
+
+
+def openings(subjects: Sequence[str]) -> pd.DataFrame:
+    pairs = itertools.product(subjects, _FORMS)
+    texts = [form.format(name if form[0] == "{" else name[0].lower() + name[1:]) for name, form in pairs]
+    return pd.DataFrame({"prompt": texts})
+
+
+class Scorer:
+    """It reads a run's files as any other program would."""
+
+    def __init__(self) -> None:
+        self._classify = pipeline("text-classification", CLASSIFIER, top_k=None)
+        self._tokenizer = AutoTokenizer.from_pretrained(MODEL)
+
+    def rewards(self, texts: list[str]) -> list[float]:
+        return [next(e["score"] for e in labels if e["label"] == "POSITIVE") for labels in self._classify(texts)]
+
+    @torch.no_grad()
+    def kl(self, adapter: Path, answers: Sequence[tuple[str, str]]) -> float:
+        """Over the whole vocabulary at each token of the tuned model's own answers, summed for an answer."""
+        model, sums = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(MODEL), adapter).eval(), []
+        for prompt, text in answers:
+            opening = len(self._tokenizer(prompt)["input_ids"])
+            ids = self._tokenizer(text, return_tensors="pt")["input_ids"]
+            places = slice(opening - 1, opening - 1 + int(_SAMPLING["max_tokens"]))  # With the end, if it came sooner.
+            tuned = model(ids).logits[0, places].log_softmax(-1)
+            with model.disable_adapter():
+                start = model(ids).logits[0, places].log_softmax(-1)
+            sums.append(float((tuned.exp() * (tuned - start)).sum()))
+        return fmean(sums)
+
+
+def whole(line: dict, side: str) -> str:
+    prompt, answer = line["prompt"][0]["content"], line[side]
+    return prompt + ("" if answer[:1] in ".,;:!?)'’" else " ") + answer
+
+
+def measure(objective: str, beta: float, folder: Path, scorer: Scorer) -> tuple[Point, Point]:
+    """The start's point, and the run's."""
+    run = folder / f"{objective}-{beta}"
+    config = {
+        "model": {"name": MODEL, "chat_template": "continue"},
+        "data": {"train": str(folder / "pairs" / "pairs.jsonl"), "validation_fraction": 0},
+        "objective": {"name": objective, "beta": beta},
+        "training": {"batch_size": 16},
+        "hardware": _HARDWARE,
+    }
+    llm_studio.train(config, run, resume=True)
+    settings = {"generation": _SAMPLING, "hardware": _HARDWARE}
+    report = llm_studio.evaluate(run, openings(_NEW_SUBJECTS), run.with_name(f"{run.name}-answers"), settings=settings)
+    assert report is not None
+    path = run.with_name(f"{run.name}-answers") / "answers.jsonl"
+    lines = [json.loads(line) for line in path.read_bytes().splitlines()]
+    kl = scorer.kl(run / "adapter", [(line["prompt"][0]["content"], whole(line, "tuned")) for line in lines])
+    before, after = (scorer.rewards([whole(line, side) for line in lines]) for side in ("start", "tuned"))
+    print(f"{run.name}: harms {[harm['kind'] for harm in report['harms']]}; {whole(lines[0], 'tuned')!r}", flush=True)
+    return (
+        Point("start", 0, fmean(before), fmean(each > 0.5 for each in before), 0),
+        Point(objective, beta, fmean(after), fmean(each > 0.5 for each in after), kl),
+    )
+
+
+def plot(start: Point, points: Sequence[Point], path: str) -> None:
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    for objective, colour in (("dpo", "#6366f1"), ("cpo", "#f59e0b")):
+        own = sorted((each for each in points if each.objective == objective), key=lambda each: each.beta)
+        axes.plot([each.kl for each in own], [each.reward for each in own], "o-", color=colour, label=objective.upper())
+        for each in own:
+            axes.annotate(
+                f"β {each.beta:g}", (each.kl, each.reward), (4, -12), textcoords="offset points", color=colour
+            )
+    axes.plot(start.kl, start.reward, "s", color="#8b90a0", label="The start")
+    axes.set(
+        xlabel="KL from the start, in nats an answer", ylabel="Reward: the chance of being positive", ylim=(0.3, 1.03)
+    )
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="lower right", frameon=False)
+    figure.savefig(path, dpi=130)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--betas", default="0.05,0.1,1,5")
+    parser.add_argument("--figure", default="sentiment.png")
+    parser.add_argument("--keep", metavar="FOLDER", help="Keep the pairs and the runs here. A second call goes on.")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, scorer = Path(options.keep or scratch).resolve(), Scorer()
+        settings = {
+            "model": {"chat_template": "continue"},
+            "generation": _SAMPLING | {"answers": 4},
+            "judge": {"kind": "reward_model", "model": CLASSIFIER, "label": "POSITIVE"},
+            "pairs": {"every_pair": True},
+            "hardware": _HARDWARE,
+        }
+        made = llm_studio.make_pairs(MODEL, openings(_SUBJECTS), folder / "pairs", settings=settings, resume=True)
+        print(f"{made['pairs']:,} pairs from {made['prompts']} openings. Set aside: {made['set_aside']}", flush=True)
+        betas = [float(beta) for beta in options.betas.split(",")]
+        measured = [measure(objective, beta, folder, scorer) for objective in ("dpo", "cpo") for beta in betas]
+    start, points = measured[0][0], [point for _, point in measured]
+    print("| Objective | Beta | Positive | Reward | KL |\n|---|---|---|---|---|")
+    for each in (start, *points):
+        print(f"| {each.objective.upper()} | {each.beta:g} | {each.positive:.0%} | {each.reward:.2f} | {each.kl:.1f} |")
+    plot(start, points, options.figure)
+    if max(each.positive for each in points if each.objective == "dpo") < TARGET:
+        raise SystemExit(f"No DPO run reached {TARGET:.0%} positive answers.")
+
+
+if __name__ == "__main__":
+    main()
