@@ -80,7 +80,9 @@ class MakePairsPage(JudgeForm):
             "judge": self._judge(),
             "launch": card(
                 "top",
-                ui.buttons([ui.button("try", "Try ten prompts", primary=True), ui.button("all", "Use all at once")]),
+                ui.buttons(
+                    [ui.button("try", "Try ten prompts", primary=True), ui.button("use_all", "Use all at once")]
+                ),
                 muted("A trial shows its pairs and the time for the rest, and its work is kept."),
             ),
         }
@@ -97,7 +99,7 @@ class MakePairsPage(JudgeForm):
     def on_try(self) -> None:
         self._start(TRIAL)
 
-    def on_all(self) -> None:
+    def on_use_all(self) -> None:
         self._start(None)
 
     def _start(self, prompts: int | None) -> None:

@@ -88,7 +88,8 @@ def resolve(table: Table, given: Given) -> tuple[str, Columns]:
             raise InputError(f"The roles {listed(roles)} belong to different table shapes. Unset those not needed.")
         closest = max(fitting, key=lambda each: sum(role in columns for role in each.needs))
         missing = [role for role in closest.needs if role not in columns]
-        alone = " For prompts alone, unset it, as in answer= with no column." if missing == ["answer"] else ""
+        may_be_prompts = "prompt" in columns and set(columns) <= set(_CONTEXT)
+        alone = " For prompts alone, unset it, as in answer= with no column." if may_be_prompts else ""
         raise InputError(f"No column was found for {listed(missing)}. {have} Map it, as in {missing[0]}=COLUMN.{alone}")
     if "parent_id" in columns and "id" not in columns:
         raise InputError(f"Parent ids need an id column. {have} Map one, as in id=COLUMN, or unset parent_id.")

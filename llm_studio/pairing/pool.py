@@ -41,7 +41,8 @@ class Pool:
 
     @classmethod
     def of_chat(cls, run: RunFolder) -> "Pool":
-        prompts, matchups, votes = {}, [], []
+        prompts: dict[str, Prompt] = {}
+        matchups, votes = [], []
         start, tuned = public_name(run.config().model.name), run.name() or "the tuned model"
         writers = {"start": f"the start of {tuned}" if run.config().model.adapter else start, "tuned": tuned}
         for vote in Vote.read_all(run.votes_file):

@@ -13,6 +13,7 @@ from llm_studio.data.roles import ROLES
 from llm_studio.settings.config import OBJECTIVES, SECTIONS, Config
 from llm_studio.studio.descriptions import Dataset, Experiment, Job
 from llm_studio_app import api, cli
+from tests.support.pairing import graded_writer, grader, prompts
 from tests.support.processes import Server, until
 from tests.support.stand_ins import JudgeStandIn, preferring
 from tests.support.tables import pairs
@@ -135,6 +136,30 @@ def http_results(client, studio, table, model):
         yield call("GET", f"{experiment}/{route}")
 
 
+def pairs_results(client, studio):
+    def call(method, route, **options):
+        reply = client.request(method, "api/v1/" + route.format(pairs_id=key, experiment_id=1), **options)
+        return f"{method} /api/v1/{route}", reply.raise_for_status().json()
+
+    key, dataset = None, studio.datasets.add(prompts(3))
+    with graded_writer() as writer, grader() as judge:
+        settings = {"judge": judge.settings(), "pairs.prompts": 2}
+        _, job = call("POST", "pairs", json={"model": writer.model(), "dataset_id": dataset.id, "settings": settings})
+        key = job["id"]
+        assert studio.pairs.wait(key, 120)["pairs"] == 2
+        call("POST", "pairs/{pairs_id}/resume")
+        studio.pairs.wait(key, 120)
+    assert [each["id"] for each in call("GET", "pairs")[1]] == [key]
+    assert call("POST", "pairs/{pairs_id}/dataset")[1]["examples"] == 3
+    yield call("GET", "pairs/{pairs_id}")
+    yield "pairs.jsonl", [json.loads(line) for line in client.get(f"api/v1/pairs/{key}/download").text.splitlines()]
+    yield call("GET", "experiments/{experiment_id}/rounds")
+    for route, title in (("rounds", "Pairs for round 2"), ("own-answers", "Pairs from the own answers")):
+        _, job = call("POST", f"experiments/{{experiment_id}}/{route}")
+        assert studio.pairs_queue.folder(job["id"]).plan().title.startswith(title)
+        studio.jobs.delete(job["id"])
+
+
 def python_results(studio, table, model):
     labelled = pd.DataFrame([{"prompt": f"q{n}", "answer": "a", "label": n < 1} for n in range(4)])
     yield "check()", llm_studio.check(table)
@@ -153,6 +178,7 @@ def test_results_have_the_pinned_keys(studio, config, tiny, hub, tmp_path, monke
     with Server(studio.home, env=hub.environment(tmp_path / "hf")) as server:
         results = [
             *http_results(server.client, studio, table, tiny()),
+            *pairs_results(server.client, studio),
             *python_results(studio, table, tiny()),
             *stored_results(config, tmp_path / "run"),
         ]

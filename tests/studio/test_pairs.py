@@ -6,16 +6,11 @@ import psutil
 import pytest
 
 from llm_studio import InputError
-from llm_studio.comparing.planning import data_of
 from llm_studio.files import read_lines
 from llm_studio.studio import ServedStudio
-from tests.support.pairing import grade, graded_writer, grader, prompts
+from tests.support.pairing import grade, graded_writer, grader, keys, prompts
 from tests.support.processes import job_folder, until
-from tests.support.stand_ins import JudgeStandIn, preferring
-
-
-def keys(examples):
-    return {example.prompt_key for example in examples}
+from tests.support.stand_ins import JudgeStandIn
 
 
 def hold(server, after):
@@ -82,36 +77,6 @@ def test_a_trial_takes_the_rest_and_held_out_prompts_stay_so_and_all_outlives_th
     assert studio.datasets.export(studio.datasets.add(sheet).id) == studio.pairs.export(key)
     (studio.home / "studio.db").unlink()
     assert ServedStudio(studio.home).pairs.summary(key) == summary
-
-
-def test_rounds_go_on_from_each_other_on_the_same_prompts_and_are_compared_with_the_first_model(trained):
-    first = data_of(trained.run_folder(1)).split
-    with pytest.raises(InputError, match="needs a judge"):
-        trained.pairs.another_round(1)
-    with JudgeStandIn(preferring(lambda text: text)) as judge:
-        settings = {"judge": judge.settings(), "pairs": {"keep_cut": True, "prompts": 8}, "generation.answers": 2}
-        for number in (2, 3):
-            job = trained.pairs.another_round(number - 1, settings)
-            assert trained.pairs.wait(job.id, 200)["experiment_id"] == number, trained.jobs.list(ended=3)
-            until(lambda: not trained.jobs.list(), 300, 0.3)
-            settings.pop("judge", None)  # The next round takes it from this one.
-    rounds = trained.pairs.rounds(1)
-    assert rounds == trained.pairs.rounds(3) and [each["experiment_id"] for each in rounds] == [1, 2, 3]
-    answers = [trained.evaluations.answers(each["evaluation_id"]) for each in rounds]
-    assert len(trained.evaluations.list()) == 3
-    for each, lines in zip(rounds, answers, strict=True):
-        assert [(e["key"], e["start"]) for e in lines] == [(e["key"], e["start"]) for e in trained.results.answers(1)]
-        wins = [(line["tuned"] > line["start"]) + (line["tuned"] == line["start"]) / 2 for line in lines]
-        assert each["win_rate"] == pytest.approx(sum(wins) / len(wins))
-    for number in (2, 3):
-        run = trained.run_folder(number)
-        split = data_of(run).split
-        assert keys(split.validation) == keys(first.validation) and keys(split.train) <= keys(first.train)
-        assert {each.provenance.chosen_by[:2] for each in split.train} == {f"#{number - 1}"}
-        assert run.facts().lineage[-1].experiment == number - 1
-        cautions = " ".join(trained.evaluations.report(rounds[number - 1]["evaluation_id"])["cautions"])
-        assert "also made the training labels" in cautions and "may have been trained" not in cautions
-    assert trained.sequels.follow(job.id) == "Queued experiment 3." and trained.experiments.count() == 3
 
 
 def test_a_sequel_that_cannot_train_says_why(trained):

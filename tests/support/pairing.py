@@ -14,6 +14,10 @@ def prompts(count):
     return pd.DataFrame({"prompt": [row["prompt"] for row in pairs(count)]})
 
 
+def keys(examples):
+    return {example.prompt_key for example in examples}
+
+
 def grade(text):
     return int(match[1]) if (match := re.search(r"Grade (\d)", text)) else 0
 

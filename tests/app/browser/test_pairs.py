@@ -56,7 +56,7 @@ def test_from_prompts_to_an_adapter_by_votes_through_a_colleagues_link(studio, t
     from_a_file_of_prompts(tab, tmp_path, 12)
     with graded_writer() as writer:
         tab["writer"].fill(writer.model("hidden-writer"))
-        tab.click("all")
+        tab.click("use_all")
         tab.click("confirm")
         tab["colleague"].fill("Ana <b>")
     tab.click("colleague_go")
