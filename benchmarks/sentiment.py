@@ -21,6 +21,7 @@ MODEL = "distilbert/distilgpt2"
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TARGET = 0.9
 _SAMPLING = {"max_tokens": 20, "temperature": 1.0}
+_RATE = 1e-3  # At the default, 75 steps leave DPO far from its optimum.
 _HARDWARE = {"precision": "fp32"}
 # Model-written parts of film reviews' openings.
 _SUBJECTS = (
@@ -56,7 +57,7 @@ class Scorer:
     """It reads a run's files as any other program would."""
 
     def __init__(self) -> None:
-        self._classify = pipeline("text-classification", CLASSIFIER, top_k=None)
+        self._classify = pipeline("text-classification", CLASSIFIER, top_k=None, batch_size=25)
         self._tokenizer = AutoTokenizer.from_pretrained(MODEL)
 
     def rewards(self, texts: list[str]) -> list[float]:
@@ -89,7 +90,7 @@ def measure(objective: str, beta: float, folder: Path, scorer: Scorer) -> tuple[
         "model": {"name": MODEL, "chat_template": "continue"},
         "data": {"train": str(folder / "pairs" / "pairs.jsonl"), "validation_fraction": 0},
         "objective": {"name": objective, "beta": beta},
-        "training": {"batch_size": 16},
+        "training": {"batch_size": 16, "learning_rate": _RATE},
         "hardware": _HARDWARE,
     }
     llm_studio.train(config, run, resume=True)
@@ -100,11 +101,10 @@ def measure(objective: str, beta: float, folder: Path, scorer: Scorer) -> tuple[
     lines = [json.loads(line) for line in path.read_bytes().splitlines()]
     kl = scorer.kl(run / "adapter", [(line["prompt"][0]["content"], whole(line, "tuned")) for line in lines])
     before, after = (scorer.rewards([whole(line, side) for line in lines]) for side in ("start", "tuned"))
-    print(f"{run.name}: harms {[harm['kind'] for harm in report['harms']]}; {whole(lines[0], 'tuned')!r}", flush=True)
-    return (
-        Point("start", 0, fmean(before), fmean(each > 0.5 for each in before), 0),
-        Point(objective, beta, fmean(after), fmean(each > 0.5 for each in after), kl),
-    )
+    point = Point(objective, beta, fmean(after), fmean(each > 0.5 for each in after), kl)
+    harms = [harm["kind"] for harm in report["harms"]]
+    print(f"{run.name}: {point.positive:.0%} positive; harms {harms}; {whole(lines[0], 'tuned')!r}", flush=True)
+    return Point("start", 0, fmean(before), fmean(each > 0.5 for each in before), 0), point
 
 
 def plot(start: Point, points: Sequence[Point], path: str) -> None:

@@ -16,11 +16,11 @@ from ..phrases import judge_agreement_text
 from .html import answer, bar, card, columns, context, empty, html, joined, key_button, muted, text, title
 from .page import BasePage, Cards
 
-_CHOICES = {
+_CHOICES = {  # The up and down arrows are left for scrolling.
     "left": ("Left is better", {"ArrowLeft": "←", "a": "A"}),
     "right": ("Right is better", {"ArrowRight": "→", "d": "D"}),
-    TIE: ("Tie", {"ArrowUp": "↑", "t": "T"}),
-    BOTH_BAD: ("Both bad", {"ArrowDown": "↓", "b": "B"}),
+    TIE: ("Tie", {"t": "T"}),
+    BOTH_BAD: ("Both bad", {"b": "B"}),
     SKIP: ("Skip", {"s": "S"}),
 }
 _EDIT_KEYS = {"left": "q", "right": "e"}
@@ -45,19 +45,20 @@ class LabellingPart(BasePage):
             about = html("You have labelled {}, and every vote is saved. {}", counted(done, "pair"), self.way_out)
             return {"label": card("top", empty("Nothing is left to label", about), _agreement(pool), undo)}
         matchup, prompt = self._matchup, pool.prompts[self._matchup.prompt]
+        answers = self._answers(labeller, matchup)
         votes = (key_button(label, f"vote:{name},{matchup.key}", keys) for name, (label, keys) in _CHOICES.items())
         return {
             # The buttons come before the answers, so that they never move.
             "label": card(
                 "top",
                 title("Which answer is better?", self._progress(labeller, pool, done)),
-                joined([bar(_labelled(pool) / len(pool.for_people)), _agreement(pool)]),
-                None if self._edited else joined([*votes, undo]),
+                bar(_labelled(pool) / len(pool.for_people)),
+                joined([*([] if self._edited else [*votes, undo]), _agreement(pool)]),
             ),
             "pair": card(
                 "top",
                 context(prompt.prompt, prompt.tools, prompt.images),
-                html('<div class="ballot">{}</div>', self._answers(labeller, matchup)),
+                html('<div class="matchup" id="{}" tabindex="-1">{}</div>', matchup.key, answers),
             ),
             "editor": self._editor() if self._edited else None,
         }
@@ -101,7 +102,7 @@ class LabellingPart(BasePage):
         return columns(*sides)
 
     def _editor(self) -> Any:
-        label = f"Make the {self._edited} answer the right one. It is then chosen over both."
+        label = f"Correct the {self._edited} answer. Your version is then chosen over both."
         box = ui.textbox("correction", label, value=self.typed("correction"), multiline=True, height="200px")
         buttons = [ui.button("correction_go", "Save", primary=True), ui.button("correction_off", "Cancel")]
         return card("top", box, ui.buttons(buttons), muted("Enter saves, Shift+Enter breaks the line, Esc cancels."))

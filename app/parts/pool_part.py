@@ -67,7 +67,7 @@ class PoolPart(LinksPart):
             "result": card("top", stats(figures), joined([findings, _set_aside(summary, batch)]), ui.buttons(buttons)),
             "labellers": card("top", heading("Labellers"), _labellers(summary)) if summary.votes else None,
             "pairs": card("bottom", shown, pager(self.offset, _PAGE, summary.pairs)) if summary.pairs else None,
-            "links": self.links_card("bottom" if summary.pairs and not summary.waiting else "top", self.subject),
+            "links": self.links_card("top" if leads else "bottom", self.subject),
         }
 
 

@@ -33,12 +33,24 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-// A new page starts at its top.
-window.addEventListener("hashchange", () => {
+function scrollToTop() {
   for (let box = document.querySelector('[data-test="main"]'); box; box = box.parentElement) {
     box.scrollTop = 0;
   }
-});
+}
+
+window.addEventListener("hashchange", scrollToTop);
+
+// A new pair to label starts at its top, and takes the focus so that keys scroll it.
+let shownMatchup;
+new MutationObserver(() => {
+  const matchup = document.querySelector(".matchup");
+  if (matchup && matchup.id !== shownMatchup) {
+    scrollToTop();
+    matchup.focus({ preventScroll: true });
+  }
+  shownMatchup = matchup?.id;
+}).observe(document.documentElement, { childList: true, subtree: true });
 
 // The box for correcting an answer takes the focus when it appears, and Escape closes it.
 let focusedCorrection = null;

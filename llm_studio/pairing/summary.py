@@ -14,7 +14,7 @@ from llm_studio.records.record import Value
 from llm_studio.records.results import Agreement
 
 _REMEDIES = {
-    "cut": "Raise generation.max_tokens, or turn on pairs.keep_cut.",
+    "cut": "Allow longer answers (generation.max_tokens), or keep cut ones (pairs.keep_cut).",
     "equal": "Raise generation.temperature.",
     "flipped": "The judge goes by position: choose a stronger one.",
     "unreadable": "Raise judge.reply_tokens, or choose another judge.",

@@ -1,7 +1,8 @@
 """On the way from prompts to pairs: candidates, the matchups of two of them, and people's votes on those."""
 
 from datetime import datetime
-from typing import Any
+from functools import lru_cache
+from typing import Any, Self
 
 from llm_studio.records.answers import YOU, Question
 from llm_studio.records.record import Record, Value
@@ -64,6 +65,11 @@ class Vote(Value):
     labeller: str = YOU
     matchup: str | None = None  # None for a vote in a chat, which brings its own.
     correction: str | None = None  # The winner's text, as the labeller has put it right.
+
+    @classmethod
+    @lru_cache(maxsize=4096)  # Every key press reads them all again.
+    def from_line(cls, line: bytes) -> Self:
+        return super().from_line(line)
 
 
 class Discard(Value):

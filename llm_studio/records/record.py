@@ -26,6 +26,10 @@ class Value(BaseModel):
         return self.model_validate(dict(self) | changes)
 
     @classmethod
+    def from_line(cls, line: bytes) -> Self:
+        return cls.model_validate(json.loads(line))
+
+    @classmethod
     def read_all(cls, path: Path) -> list[Self]:
         """A last line that is still being written is left out."""
         try:
@@ -35,7 +39,7 @@ class Value(BaseModel):
         values = []
         for number, line in enumerate(lines, 1):
             try:
-                values.append(cls.model_validate(json.loads(line)))
+                values.append(cls.from_line(line))
             except ValueError:
                 raise InputError(f"Line {number:,} of {path} is damaged. Correct it, or remove it.") from None
         return values

@@ -67,6 +67,7 @@ def test_from_prompts_to_an_adapter_by_votes_through_a_colleagues_link(studio, t
             ana.sees(f"Votes of Ana <b>: {votes}.")
 
         ana.sees("Which answer is better?")
+        ana.page.keyboard.press("ArrowDown")  # It scrolls, and is no vote.
         for key, votes in (("t", 1), ("u", 0), ("b", 1), ("s", 2)):
             press(key, votes)
         ana.page.reload()
@@ -76,7 +77,7 @@ def test_from_prompts_to_an_adapter_by_votes_through_a_colleagues_link(studio, t
         ana.page.keyboard.type(", at last")
         press("Enter", 3)
         for votes in range(4, 13):
-            left = ana.page.locator(".ballot .text").first.inner_text()
+            left = ana.page.locator(".matchup .text").first.inner_text()
             ana.page.keyboard.press("ArrowLeft" if grade(left) == 4 else "ArrowRight")
             ana.sees(f"Votes of Ana <b>: {votes}." if votes < 12 else "Nothing is left to label")
         assert "hidden-writer" not in "".join(ana.received)
