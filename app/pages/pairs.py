@@ -6,6 +6,7 @@ from typing import Any
 from h2o_wave import ui
 
 from llm_studio.pairing.planning import what_is_sent
+from llm_studio.records.evaluation_folder import LocalModel
 from llm_studio.records.pairs import Batch
 from llm_studio.studio.descriptions import Dataset, Job
 from llm_studio.studio.votes import Subject
@@ -16,6 +17,8 @@ from ..parts.jobs import JobsPage, job_progress
 from ..parts.page import Cards, Context
 from ..parts.pool_part import PoolPart
 from ..phrases import duration
+
+_BATCHES = "Expect less: a model on this machine is faster with many prompts at once."
 
 
 class PairsPage(PoolPart, JobsPage):
@@ -87,7 +90,9 @@ class PairsPage(PoolPart, JobsPage):
             f"This was a trial on {counted(batch.prompts, 'prompt')}: read its result below. "
             f"The other {batch.all_prompts - batch.prompts:,}{time}."
         )
-        return card("top", notice(words, "lead info"), ui.buttons([ui.button("rest", "Make the rest", primary=True)]))
+        is_local = any(isinstance(writer.model, LocalModel) for writer in self.plan.writers)
+        rest = ui.buttons([ui.button("rest", "Make the rest", primary=True)])
+        return card("top", notice(f"{words} {_BATCHES}" if is_local else words, "lead info"), rest)
 
     def _sequel(self, job: Job) -> Any:
         if not self.plan.then:

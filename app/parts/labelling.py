@@ -20,7 +20,7 @@ _CHOICES = {  # The up and down arrows are left for scrolling.
     "left": ("Left is better", {"ArrowLeft": "←", "a": "A"}),
     "right": ("Right is better", {"ArrowRight": "→", "d": "D"}),
     TIE: ("Tie", {"t": "T"}),
-    BOTH_BAD: ("Both bad", {"b": "B"}),
+    BOTH_BAD: ("Both bad", {"x": "X"}),
     SKIP: ("Skip", {"s": "S"}),
 }
 _EDIT_KEYS = {"left": "q", "right": "e"}

@@ -19,7 +19,7 @@ from llm_studio.records.evaluation_folder import LocalModel
 from llm_studio.records.pairs_folder import PairsFolder, PairsPlan, Training
 from llm_studio.records.specs import Needs, PairsSpec, SequelSpec
 from llm_studio.settings.answers import JudgeSettings
-from llm_studio.settings.config import flattened, with_values
+from llm_studio.settings.config import ModelSettings, flattened, with_values
 from llm_studio.settings.loading import pairs_config
 from llm_studio.settings.pairing import PairsConfig
 from llm_studio.store.tables import ACTIVE, JobRow
@@ -105,6 +105,15 @@ class PairsQueue:
         judges = [*([origin.config.judge] if origin else []), *self._workspace.run(experiment_id).judges()]
         return next((judge for judge in judges if judge.kind != "none"), None)
 
+    def model_to_train(self, dataset_id: int) -> dict[str, Any] | None:
+        """The `model` settings of the one for which a dataset's pairs were made, if it can be trained."""
+        plan = self._plan_of(dataset_id)
+        model = next(each.model for each in plan.writers if not each.is_favoured) if plan else None
+        if not isinstance(model, LocalModel):
+            return None
+        keys = ModelSettings.model_fields.keys() - (set() if model.ref.adapter else {"revision"})
+        return {"name": model.ref.base, **model.ref.model_dump(include=keys, exclude_defaults=True)}
+
     def add(self, planned: PlannedPairs) -> int:
         plan = planned.plan
         is_local = any(isinstance(writer.model, LocalModel) for writer in plan.writers)
@@ -174,7 +183,9 @@ class PairsQueue:
         return settings | {"generation": generation, "pairs.keep_cut": origin.config.pairs.keep_cut}
 
     def _origin(self, experiment_id: int) -> PairsPlan | None:
-        """The plan by which its pairs were made here."""
-        dataset_id = self._experiments.get(experiment_id).dataset_id
+        return self._plan_of(self._experiments.get(experiment_id).dataset_id)
+
+    def _plan_of(self, dataset_id: int | None) -> PairsPlan | None:
+        """The one by which that dataset was made here."""
         folders = (PairsFolder(self._workspace.folder(JobRow, key)) for key in self.specs())
         return next((each.plan(self._workspace.home) for each in folders if dataset_id in each.datasets()), None)

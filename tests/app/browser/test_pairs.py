@@ -68,7 +68,7 @@ def test_from_prompts_to_an_adapter_by_votes_through_a_colleagues_link(studio, t
 
         ana.sees("Which answer is better?")
         ana.page.keyboard.press("ArrowDown")  # It scrolls, and is no vote.
-        for key, votes in (("t", 1), ("u", 0), ("b", 1), ("s", 2)):
+        for key, votes in (("t", 1), ("u", 0), ("x", 1), ("s", 2)):
             press(key, votes)
         ana.page.reload()
         ana.sees("Votes of Ana <b>: 2.")

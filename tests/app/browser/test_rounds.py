@@ -21,6 +21,10 @@ def test_a_run_that_only_learnt_trains_against_its_own_answers(studio, tab, conf
     for pair in second.train:
         assert pair.answer == before[pair.prompt_key].answer and pair.rejected != before[pair.prompt_key].rejected
         assert (pair.provenance.chosen_by, pair.provenance.label) == ("the data", "by its source")
+    tab.click("train")
+    expect(tab["model.name"]).to_have_value(config()["model"]["name"])
+    tab.click("advanced")
+    expect(tab["model.chat_template"]).to_have_value("continue")
 
 
 def test_rounds_go_on_from_each_other_on_the_same_prompts_and_are_compared_with_the_first_model(trained, tab):
@@ -56,4 +60,6 @@ def test_rounds_go_on_from_each_other_on_the_same_prompts_and_are_compared_with_
         assert run.facts().lineage[-1].experiment == number - 1
         cautions = " ".join(trained.evaluations.report(rounds[number - 1]["evaluation_id"])["cautions"])
         assert "also made the training labels" in cautions and "may have been trained" not in cautions
+    writer = trained.pairs_queue.model_to_train(trained.experiments.get(3).dataset_id)
+    assert writer["adapter"] == trained.run_folder(2).tuned_model().adapter
     assert trained.sequels.follow(job.id) == "Queued experiment 2." and trained.experiments.count() == 3
