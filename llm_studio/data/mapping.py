@@ -19,7 +19,7 @@ _CHAIN = ("id", "parent_id")
 # Columns that describe a prompt. Any other may hold answers under a name that we do not know.
 _ABOUT_A_PROMPT = re.compile(
     r"(row|prompt|question|task|example)?(u?u?id|no|number|index)|column1|unnamed0|category|topic|subject|domain|tags?"
-    r"|source|lang(uage)?|split|type|task|difficulty|date|createdat"
+    r"|source|lang(uage)?|split|type|task|difficulty|date|createdat|remarks?|notes?"
 )
 
 
@@ -80,6 +80,8 @@ def prompt_columns(table: Table, given: Given) -> Columns | None:
 def resolve(table: Table, given: Given) -> tuple[str, Columns]:
     shape, columns = guess(table, given)
     have = f"The table's columns are: {listed((name[:40] for name in table.columns), 30)}."
+    if shape is None and len(table.columns) == 1 and not columns:
+        raise InputError(f"{have} If that is a column of prompts, make the word 'prompt' its first row.")
     if shape is None:
         roles = [role for role, names in _checked(table, given).items() if names]
         answered = (each for name, each in SHAPES.items() if name != "prompts")

@@ -62,7 +62,7 @@ def test_a_prompt_is_seen_when_a_trained_conversation_passes_through_it_or_leads
 @pytest.mark.parametrize(
     ("rows", "columns", "expected"),
     [
-        ([{"id": 7, "Question": "Tea?", "category": "drinks"}], {}, [user("Tea?")]),
+        ([{"id": 7, "Question": "Tea?", "category": "drinks", "Notes": "new"}], {}, [user("Tea?")]),
         ([{"prompt": "Tea?", "system": "Be brief."}], {}, [system("Be brief."), user("Tea?")]),
         ([{"messages": CHAT}], {}, CHAT),
         ([{"prompt": "\n\nHuman: Tea?\n\nAssistant:"}], {}, [user("Tea?")]),
@@ -77,6 +77,11 @@ def test_prompts_alone_are_a_shape(rows, columns, expected):
 def test_a_column_that_may_hold_answers_is_never_dropped_unasked():
     with pytest.raises(InputError, match="For prompts alone, unset it"):
         read([{"prompt": "Tea?", "gold": "Yes"}])
+
+
+def test_a_single_column_with_no_header_says_so():
+    with pytest.raises(InputError, match="make the word 'prompt' its first row"):
+        read([{"Tea?": "Maps?"}])
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
