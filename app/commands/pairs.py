@@ -36,6 +36,7 @@ def pairs(
         summary = standalone.carry_out(planned, folder, resume=resume)
     made = f"{counted(summary['pairs'], 'pair')} from {counted(summary['prompts'], 'prompt')}"
     say(f"{made}, by the method '{planned.plan.method}', in {folder.path / standalone.PAIRS}")
+    say(f"Train on them with the objective {planned.plan.objective}.")
     if summary["set_aside"]:
         say(f"Set aside. {set_aside_text(summary['set_aside'])}")
     say_findings(summary["findings"])
@@ -43,4 +44,5 @@ def pairs(
         say(f"{outcome.message} Add --resume to go on.")
     elif left := summary["all_prompts"] - summary["prompts"]:
         time = duration(summary["seconds_left"] or 0)
-        say(f"\nThe other {left:,} will take about {time} at this pace. Leave out pairs.prompts, and add --resume.")
+        say(f"\nThe other {left:,} will take about {time} at this pace, and less with a local model.")
+        say("For those, leave out pairs.prompts, and add --resume.")

@@ -55,8 +55,8 @@ class SetupPage(ManagingPage):
         experiments, self.gpus = self.studio.experiments, list(self.studio.gpus())
         values: dict[str, Any]
         if mode == "new":
-            dataset_id, suggested = int(key), {"name": suggested_models(self.gpus)[0]}
-            values = {"model": self.studio.pairs_queue.model_to_train(dataset_id) or suggested}
+            dataset_id, values = int(key), {"model": {"name": suggested_models(self.gpus)[0]}}
+            values |= self.studio.pairs_queue.training_settings(dataset_id)
             if (dataset := self.studio.datasets.get(dataset_id)).kind == "prompts":
                 raise InputError(ONLY_PROMPTS)
             if dataset.name == example.NAME:

@@ -20,7 +20,7 @@ def remedy_for(report: Report, config: Config) -> Remedy | None:
     if report.conclusion != "learnt" or report.answers is None:
         return None
     objective = config.objective
-    if objective.name in ("sft", "orpo") or objective.model_dump().get("alpha"):
+    if objective.imitates:
         why = "The chosen answers became more likely, but not yet likely enough to be what the model writes."
         steps, epochs = config.training.max_steps, config.training.epochs
         longer = {"training.max_steps": 3 * steps} if steps else {"training.epochs": 3 * epochs}

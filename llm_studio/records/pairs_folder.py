@@ -42,6 +42,11 @@ class PairsPlan(Record):
     asked_model: str = ""  # As the user named it.
     then: Training | None = None
 
+    @property
+    def objective(self) -> str:
+        """Where the chosen answers are not the model's own, DPO is content with anything unlike the rejected ones."""
+        return "dpo" if self.method == "candidates" else "cpo"
+
 
 class PairsFolder(JobFolder):
     @property

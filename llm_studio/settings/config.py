@@ -135,6 +135,12 @@ class Objective(Section):
     takes: ClassVar[tuple[str, ...]] = ("pairs",)
     needs_reference: ClassVar[bool] = False
 
+    @property
+    def imitates(self) -> bool:
+        """Whether it makes the chosen answers more likely in themselves, and not only against the rejected ones."""
+        values = self.model_dump()
+        return values["name"] in ("sft", "orpo") or bool(values.get("alpha"))
+
     @classmethod
     def default_rate(cls, *, lora: bool, parameters: float = SMALL_MODEL) -> float:
         """A power law between the two sizes, and level outside them."""

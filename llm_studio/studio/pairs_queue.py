@@ -105,14 +105,15 @@ class PairsQueue:
         judges = [*([origin.config.judge] if origin else []), *self._workspace.run(experiment_id).judges()]
         return next((judge for judge in judges if judge.kind != "none"), None)
 
-    def model_to_train(self, dataset_id: int) -> dict[str, Any] | None:
-        """The `model` settings of the one for which a dataset's pairs were made, if it can be trained."""
-        plan = self._plan_of(dataset_id)
-        model = next(each.model for each in plan.writers if not each.is_favoured) if plan else None
-        if not isinstance(model, LocalModel):
-            return None
-        keys = ModelSettings.model_fields.keys() - (set() if model.ref.adapter else {"revision"})
-        return {"name": model.ref.base, **model.ref.model_dump(include=keys, exclude_defaults=True)}
+    def training_settings(self, dataset_id: int) -> dict[str, Any]:
+        """For pairs that were made here: the model that they were made for, and the objective that suits them."""
+        if (plan := self._plan_of(dataset_id)) is None:
+            return {}
+        settings: dict[str, Any] = {"objective": {"name": plan.objective}}
+        if isinstance(model := next(each.model for each in plan.writers if not each.is_favoured), LocalModel):
+            keys = ModelSettings.model_fields.keys() - (set() if model.ref.adapter else {"revision"})
+            settings["model"] = {"name": model.ref.base, **model.ref.model_dump(include=keys, exclude_defaults=True)}
+        return settings
 
     def add(self, planned: PlannedPairs) -> int:
         plan = planned.plan

@@ -50,8 +50,8 @@ class Sequels:
         objective, name = run.config().objective, self.experiments.get((rounds or [training.like])[0]).name
         changes: dict[str, Any] = {"objective": objective.model_dump()}
         changes["training.learning_rate"] = None if run.facts().rate_is_default else run.config().learning_rate
-        if objective.name == "sft":  # It would not look at the rejected answers.
-            changes |= {"objective": {"name": "dpo" if rounds else "cpo"}, "training.learning_rate": None}
+        if objective.name == "sft" or not (rounds or objective.imitates):  # SFT would ignore the rejected answers.
+            changes |= {"objective": {"name": plan.objective}, "training.learning_rate": None}
         if not rounds:
             changes["name"] = f"{name}, against its own answers"[-MAX_NAME:]
             return with_values(self.experiments.config(training.like), changes)

@@ -15,6 +15,7 @@ def test_a_run_that_only_learnt_trains_against_its_own_answers(studio, tab, conf
     tab.click("own_answers")
     tab.sees("Training on these pairs is experiment 2")
     assert studio.experiments.wait(2, 200).status == "finished"
+    assert [studio.run_folder(key).config().objective.name for key in (1, 2)] == ["dpo", "cpo"]
     first, second = (data_of(studio.run_folder(key)).split for key in (1, 2))
     before = {each.prompt_key: each for each in first.train}
     assert [each.record() for each in second.validation] == [each.record() for each in first.validation]
@@ -23,6 +24,7 @@ def test_a_run_that_only_learnt_trains_against_its_own_answers(studio, tab, conf
         assert (pair.provenance.chosen_by, pair.provenance.label) == ("the data", "by its source")
     tab.click("train")
     expect(tab["model.name"]).to_have_value(config()["model"]["name"])
+    expect(tab["objective.name"]).to_contain_text("CPO")
     tab.click("advanced")
     expect(tab["model.chat_template"]).to_have_value("continue")
 
@@ -60,6 +62,6 @@ def test_rounds_go_on_from_each_other_on_the_same_prompts_and_are_compared_with_
         assert run.facts().lineage[-1].experiment == number - 1
         cautions = " ".join(trained.evaluations.report(rounds[number - 1]["evaluation_id"])["cautions"])
         assert "also made the training labels" in cautions and "may have been trained" not in cautions
-    writer = trained.pairs_queue.model_to_train(trained.experiments.get(3).dataset_id)
+    writer = trained.pairs_queue.training_settings(trained.experiments.get(3).dataset_id)["model"]
     assert writer["adapter"] == trained.run_folder(2).tuned_model().adapter
     assert trained.sequels.follow(job.id) == "Queued experiment 2." and trained.experiments.count() == 3
