@@ -5,6 +5,7 @@ from typing import Literal, get_args, get_origin
 
 from llm_studio.settings.config import LARGE_MODEL, OBJECTIVES, SECTIONS, Config
 from llm_studio.settings.evaluating import PromptSettings
+from llm_studio.settings.pairing import CandidateSettings, PairSettings
 from llm_studio.settings.section import Section
 
 
@@ -40,4 +41,12 @@ An [evaluation](evaluating.md) takes `generation` and `judge` whole; the `data` 
 `hardware.device` and `hardware.precision`; `model.quantization` and `model.trust_remote_code`, for a model that is
 not a run; and these.
 
-{table("evaluation.", PromptSettings)}""")
+{table("evaluation.", PromptSettings)}
+
+## Making pairs
+
+[Making pairs](pairs.md) takes the same `judge`, `data`, `hardware` and `model` settings as an evaluation, and these.
+
+{table("pairs.", PairSettings)}
+
+{table("generation.", CandidateSettings)}""")
