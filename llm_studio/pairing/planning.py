@@ -12,6 +12,7 @@ from llm_studio.data.reasoning import whole_text
 from llm_studio.errors import InputError
 from llm_studio.files import fingerprint, write_lines
 from llm_studio.judges.checks import check_judge
+from llm_studio.models.ref import ModelRef
 from llm_studio.records.evaluation_folder import LocalModel, ServedModel
 from llm_studio.records.pairs import Prompt
 from llm_studio.records.pairs_folder import PairsFolder, PairsPlan, Writer
@@ -68,6 +69,7 @@ def plan_pairs(
         title=f"Pairs from {material.name}",
         method=method,
         writers=writers,
+        to_train=_to_train(model),
         keeps_cut=_continues(model) if settings.keep_cut is None else settings.keep_cut,
         config=config,
         data_hash=fingerprint([prompt.plain() for prompt in prompts]),
@@ -148,6 +150,15 @@ def _check_writers(method: Method, writers: list[Writer], config: PairsConfig, p
             f"Rows {listed(sorted(rows))} have tools, and an endpoint's tool calls cannot be made into pairs. "
             "Use a model on this machine."
         )
+
+
+def _to_train(choice: Choice) -> ModelRef | None:
+    """A run's model takes its chat template from the saved tokenizer, and a new run needs the settings behind that."""
+    if not isinstance(model := choice.model, LocalModel):
+        return None
+    if choice.run is None or model.ref.tokenizer is None:
+        return model.ref
+    return model.ref.with_changes(**choice.run.config().model.model_dump(include={"chat_template", "thinking"}))
 
 
 def _continues(choice: Choice) -> bool:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from llm_studio.errors import MissingError
 from llm_studio.files import read_json, write_json
+from llm_studio.models.ref import ModelRef
 from llm_studio.records.answers import Judgement
 from llm_studio.records.evaluation_folder import Contender
 from llm_studio.records.job_folder import JobFolder
@@ -34,6 +35,7 @@ class PairsPlan(Record):
     title: str
     method: Method
     writers: list[Writer]
+    to_train: ModelRef | None  # The model that the pairs are for, unless it is at an endpoint.
     keeps_cut: bool
     config: PairsConfig
     data_hash: str

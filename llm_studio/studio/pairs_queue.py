@@ -110,9 +110,9 @@ class PairsQueue:
         if (plan := self._plan_of(dataset_id)) is None:
             return {}
         settings: dict[str, Any] = {"objective": {"name": plan.objective}}
-        if isinstance(model := next(each.model for each in plan.writers if not each.is_favoured), LocalModel):
-            keys = ModelSettings.model_fields.keys() - (set() if model.ref.adapter else {"revision"})
-            settings["model"] = {"name": model.ref.base, **model.ref.model_dump(include=keys, exclude_defaults=True)}
+        if model := plan.to_train:
+            keys = ModelSettings.model_fields.keys() - (set() if model.adapter else {"revision"})
+            settings["model"] = {"name": model.base, **model.model_dump(include=keys, exclude_defaults=True)}
         return settings
 
     def add(self, planned: PlannedPairs) -> int:
