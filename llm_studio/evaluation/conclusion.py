@@ -92,7 +92,7 @@ def conclude(folder: ResultsFolder, report: AnyReport) -> None:
         cautions=cautions,
         names=Names(start=checks.start.name, tuned=checks.tuned.name),
     )
-    AnswersLine.write_all(folder.answers_file, (_marked(line, lead, checks) for line in lines))
+    AnswersLine.write_all(folder.answers_file, _marked(lines, lead, checks))
     concluded(report).write(folder.report_file)  # type: ignore[type-var]
 
 
@@ -103,10 +103,10 @@ def _leading(yours: Reading | None, others: list[Reading]) -> Reading | None:
     return next(iter(others), None)
 
 
-def _marked(line: AnswersLine, lead: Reading, checks: Checks) -> AnswersLine:
-    ruling = lead.rulings.get(line.key, Ruling(0.5 if line.start == line.tuned else None))
-    before, after = faults(line, checks.max_tokens)
-    return line.with_changes(outcome=_WINNERS[ruling.outcome], reason=ruling.reason, harms=sorted(after - before))
+def _marked(lines: Sequence[AnswersLine], lead: Reading, checks: Checks) -> Iterator[AnswersLine]:
+    for line, (before, after) in zip(lines, faults(lines, checks.max_tokens), strict=True):
+        ruling = lead.rulings.get(line.key, Ruling(0.5 if line.start == line.tuned else None))
+        yield line.with_changes(outcome=_WINNERS[ruling.outcome], reason=ruling.reason, harms=sorted(after - before))
 
 
 def _about_the_answers(lines: Sequence[AnswersLine], checks: Checks) -> Iterator[str]:

@@ -7,7 +7,7 @@ from llm_studio.records.answers import AnswersLine
 from llm_studio.records.results import CLOSENESS, AnyReport
 
 GROUPS = ("harm", "start", "tuned", "tie", "unjudged")
-HARM_LABELS = {"loops": "Repeats itself", "empty": "Empty", "never_ends": "Never ends"}
+HARM_LABELS = {"loops": "Repeats itself", "empty": "Empty", "never_ends": "Never ends", "stock": "A stock reply"}
 
 
 def group_labels(report: AnyReport) -> dict[str, str]:

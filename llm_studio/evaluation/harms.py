@@ -1,11 +1,13 @@
 """What got worse, found with no set-up. Each harm is measured against the start, by a test that is hard to trip."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from scipy.special import bdtr
 
+from llm_studio.data.reasoning import split_tags
 from llm_studio.evaluation.closeness import closeness
 from llm_studio.records.answers import AnswersLine, Checks, Extent
 from llm_studio.records.results import Change, Harm, SmokeFigures
@@ -14,30 +16,56 @@ _CHANCE = 0.005  # Of each false alarm, at most, when the two models are equally
 _LEAST_SHARE = 0.1  # A smaller rise is no harm, however sure it is.
 _NEUTRAL_RISE = math.log(2)  # Each token of neutral text has become half as likely.
 _PHRASE = 20  # Characters.
-FAULTS = {"loops": "repeat themselves", "empty": "are empty", "never_ends": "never end"}
+_OPENING = 400  # Characters.
+_UNLIKE = 25  # The closeness under which a text has little but its language in common with the chosen answer.
+FAULTS = {
+    "loops": "repeat themselves",
+    "empty": "are empty",
+    "never_ends": "never end",
+    "stock": "are stock replies, given to other prompts too",
+}
 
 
 def loops(text: str) -> bool:
     """Whether most of its phrases have come before. It counts characters, and so works in any script."""
     size = min(_PHRASE, len(text) // 4)
-    phrases = [text[start : start + size] for start in range(len(text) - size + 1)]
+    phrases = _phrases(text, size)
     return size >= 3 and len(set(phrases)) < len(phrases) / 2
 
 
-def faults(line: AnswersLine, max_tokens: int) -> tuple[set[str], set[str]]:
-    """Those of the start's answer, and those of the tuned one. What the chosen answer does too is no fault."""
+def _phrases(text: str, size: int) -> list[str]:
+    return [text[start : start + size] for start in range(len(text) - size + 1)]
 
-    def of(text: str, extent: Extent, other: Extent) -> set[str]:
+
+def _echoes(texts: Iterable[str]) -> list[bool]:
+    """For each, whether most of its opening is in another's too. Texts shorter than a phrase often agree by chance."""
+    openings = [set(_phrases(split_tags(text)[1][:_OPENING], _PHRASE)) for text in texts]
+    counts = Counter(phrase for opening in openings for phrase in opening)
+    return [sum(counts[phrase] > 1 for phrase in opening) > len(opening) / 2 for opening in openings]
+
+
+def faults(lines: Sequence[AnswersLine], max_tokens: int) -> list[tuple[set[str], set[str]]]:
+    """Those of each start's answer, and those of the tuned one. What the chosen answer does too is no fault."""
+
+    def of(line: AnswersLine, text: str, extent: Extent, other: Extent, echoes_alone: bool) -> set[str]:
         # An answer is cut fairly when the chosen one, or else the other model's, is long as well.
         expected = other.tokens if line.chosen_tokens is None else line.chosen_tokens
         found = {
             "loops": loops(text) and not loops(line.chosen or ""),
             "empty": not text.strip(),
             "never_ends": extent.cut and expected <= max_tokens / 2,
+            "stock": echoes_alone and line.chosen is not None and closeness(text, line.chosen) < _UNLIKE,
         }
         return {kind for kind, is_found in found.items() if is_found}
 
-    return of(line.start, line.start_extent, line.tuned_extent), of(line.tuned, line.tuned_extent, line.start_extent)
+    echoes = (_echoes(getattr(line, side) or "" for line in lines) for side in ("start", "tuned", "chosen"))
+    return [
+        (
+            of(line, line.start, line.start_extent, line.tuned_extent, start and not chosen),
+            of(line, line.tuned, line.tuned_extent, line.start_extent, tuned and not chosen),
+        )
+        for line, start, tuned, chosen in zip(lines, *echoes, strict=True)
+    ]
 
 
 def has_risen(before: Sequence[bool], after: Sequence[bool]) -> bool:
@@ -48,7 +76,7 @@ def has_risen(before: Sequence[bool], after: Sequence[bool]) -> bool:
 
 
 def find_harms(lines: Sequence[AnswersLine], checks: Checks, smoke: SmokeFigures | None) -> list[Harm]:
-    harms, found, other = [], [faults(line, checks.max_tokens) for line in lines], checks.start.name
+    harms, found, other = [], faults(lines, checks.max_tokens), checks.start.name
     for kind, words in FAULTS.items():
         before, after = [kind in start for start, _ in found], [kind in tuned for _, tuned in found]
         if has_risen(before, after):
@@ -82,5 +110,5 @@ def smoke_figures(lines: Sequence[AnswersLine], checks: Checks) -> SmokeFigures 
         tasks=len(start.right),
         right=Change(before=sum(start.right), after=sum(tuned.right)),
         neutral_loss=Change(before=start.neutral_loss / tokens, after=tuned.neutral_loss / tokens),
-        is_gibberish=is_guessing and fmean(scores or [0]) < 25,
+        is_gibberish=is_guessing and fmean(scores or [0]) < _UNLIKE,
     )

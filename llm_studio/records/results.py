@@ -129,7 +129,7 @@ class AnswerFigures(WinRate):
 
 
 class Harm(Value):
-    kind: Literal["loops", "empty", "never_ends", "neutral_text", "smoke_test"]
+    kind: Literal["loops", "empty", "never_ends", "stock", "neutral_text", "smoke_test"]
     message: str
 
 

@@ -55,6 +55,27 @@ def test_a_fault_is_a_harm_unless_the_start_or_the_chosen_answer_has_it_too(tune
     assert harms([line(n, "Fine.", tuned, **facts) for n in range(20)]) == kinds
 
 
+OWN = [text[start : start + 60] for _, text in PASSAGES for start in (0, 60, 120, 180)]
+STOCK = "I'm a helpful AI, and I'm here for you."
+
+
+@pytest.mark.parametrize(
+    ("tuned", "chosen", "kinds"),
+    [
+        ([STOCK] * 24, OWN, ["stock"]),
+        ([f"{text[:9]} {STOCK}" for text in OWN[:10]] + OWN[10:], OWN, ["stock"]),
+        ([STOCK] * 4 + OWN[4:], OWN, []),
+        (OWN[::-1], OWN, []),
+        ([STOCK] * 24, ["Ask the front desk to look into it."] * 24, []),
+        ([STOCK] * 24, [f"I'm a helpful AI. {text[:30]}" for text in OWN], []),
+        (["12"] * 24, OWN, []),
+        ([STOCK] * 24, [None] * 24, []),
+    ],
+)
+def test_one_reply_to_many_prompts_is_a_harm_where_the_chosen_answers_show_that_it_is_not_wanted(tuned, chosen, kinds):
+    assert harms([line(n, "Fine.", tuned[n], chosen=chosen[n]) for n in range(24)]) == kinds
+
+
 def test_lost_likelihood_and_lost_skills_are_harms_only_when_large():
     lines = [line(0, "Fine.", "Fine too.")]
     assert harms(lines, tuned=smoke(right=36, loss=2.6)) == []
