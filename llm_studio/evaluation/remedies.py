@@ -13,22 +13,28 @@ class Remedy(NamedTuple):
 
 
 def remedy_for(report: Report, config: Config) -> Remedy | None:
+    objective = config.objective
+    if not objective.imitates and [harm.kind for harm in report.harms] == ["stock"]:
+        return _imitating(report, objective.label, "A stock reply is enough for that.")
     if report.conclusion == "harmed":
         rate = float(f"{config.learning_rate / 5:.2g}")
         why = "Most harms come from steps that are too large, or too many of them."
         return Remedy(why, f"Train again at a learning rate of {rate:g}", {"training.learning_rate": rate})
     if report.conclusion != "learnt" or report.answers is None:
         return None
-    objective = config.objective
     if objective.imitates:
         why = "The chosen answers became more likely, but not yet likely enough to be what the model writes."
         steps, epochs = config.training.max_steps, config.training.epochs
         longer = {"training.max_steps": 3 * steps} if steps else {"training.epochs": 3 * epochs}
         return Remedy(why, "Train again, three times as long", longer)
+    return _imitating(report, objective.label, "If the model never wrote such answers, what it writes hardly gains.")
+
+
+def _imitating(report: Report, objective: str, effect: str) -> Remedy:
     name = "cpo" if report.kind == "pairs" else "sft"
     why = (
-        f"{objective.label} can score well by making the worse answers less likely. If the model never wrote such "
-        f"answers, what it writes hardly gains. {name.upper()} imitates the better answers directly."
+        f"{objective} can score well by making the worse answers less likely. {effect} "
+        f"{name.upper()} imitates the better answers directly."
     )
     return Remedy(
         why, f"Train again with {name.upper()}", {"objective": {"name": name}, "training.learning_rate": None}

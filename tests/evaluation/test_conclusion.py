@@ -153,3 +153,15 @@ def test_a_run_that_only_learnt_is_offered_one_that_imitates(tmp_path, objective
     remedy = remedy_for(results_folder(tmp_path, UNRELATED, likelihoods(1)).report(), load_config(values))
     config = load_config(with_values(values, remedy.changes))
     assert (config.objective.name, config.training.epochs) == then
+
+
+@pytest.mark.parametrize(
+    ("objective", "right", "then"), [("dpo", 40, ("cpo", 5e-4)), ("cpo", 40, ("cpo", 2e-4)), ("dpo", 0, ("dpo", 2e-4))]
+)
+def test_stock_replies_alone_call_for_imitation_and_other_harms_for_smaller_steps(tmp_path, objective, right, then):
+    values = {"model": {"name": "a/b"}, "data": {"train": "t.csv"}, "objective": objective}
+    values["training"] = {"learning_rate": 1e-3}
+    lines = [line(n, "Fine.", "I'm a helpful AI, and I'm here for you.", chosen=str(n)) for n in range(24)]
+    report = results_folder(tmp_path, lines, likelihoods(1), tuned=smoke(right=right)).report()
+    config = load_config(with_values(values, remedy_for(report, load_config(values)).changes))
+    assert (report.conclusion, config.objective.name, config.learning_rate) == ("harmed", *then)
