@@ -232,4 +232,4 @@ def test_every_example_in_the_manual_imports_with_no_mapping(tmp_path):
             audit = read(tmp_path / f"t.{kind}")
             assert not any(finding.sets_aside for finding in audit.findings)
             shapes.add(audit.shape)
-    assert shapes == {"pairs", "winner", "list", "scored", "messages", "labelled", "answers"}
+    assert shapes == {"pairs", "winner", "list", "scored", "messages", "labelled", "answers", "prompts"}
