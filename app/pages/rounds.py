@@ -29,7 +29,7 @@ class RoundsPage(JudgeForm, ExperimentPage):
     def body(self) -> Cards:
         rounds = self.studio.rounds.of(self.id)
         judged = {each.round: each.win_rate for each in rounds if each.win_rate is not None}
-        header = ["Round", "Win rate against the first model", "At equal length", "Conclusion"]
+        header = ["Round", "Win rate against the first model", "At equal length", "Conclusion against it"]
         listing = [table(header, map(self._row, rounds)), notice(_FLATTERS, "warning") if judged else ""]
         return {
             "round_chart": round_chart("row1", "Win rate against the first model, in %, by round", judged),

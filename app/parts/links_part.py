@@ -29,9 +29,9 @@ class LinksPart(Page):
         return card(
             zone,
             heading(*(("A colleague can help", _LABELLING) if is_for_labelling else ("Share the report", _READING))),
-            self.links_table([each for each in self.studio.links.all() if each.subject == subject]),
             self._shown_once(*self._new_link) if self._new_link else None,
             ui.inline([box, ui.button("colleague_go", "Make a link")]),
+            self.links_table([each for each in self.studio.links.all() if each.subject == subject]),
         )
 
     def links_table(self, links: Sequence[Link]) -> Any:
