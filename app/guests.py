@@ -74,6 +74,7 @@ class _GuestSite:
         """Whatever the location."""
         page = LabellingPart()
         page.labeller = self._labeller
+        page.restore(self.studio.drafts, f"link {self.secret}")
         return page
 
     def problem(self, message: str) -> BasePage:

@@ -19,7 +19,9 @@ class OwnerSite:
     context: Context
 
     def open(self, location: str) -> Page:
-        return open_page(self.context, location)
+        page = open_page(self.context, location)
+        page.restore(self.context.studio.drafts, f"page {location or 'home'}")
+        return page
 
     def problem(self, message: str) -> Page:
         return ProblemPage(self.context, message)

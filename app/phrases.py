@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from llm_studio.data.parts import Part
     from llm_studio.studio.descriptions import Experiment, Job
 
-_AFTER_TRAINING = ("answering_start", "answering_tuned", "checking", "judging")
-_WITH_A_SHARE = ("reference", "sampling", "writing", *_AFTER_TRAINING)
+AFTER_TRAINING = ("answering_start", "answering_tuned", "checking", "judging")
+_WITH_A_SHARE = ("reference", "sampling", "writing", *AFTER_TRAINING)
 
 
 def duration(seconds: float) -> str:
@@ -36,7 +36,7 @@ def progress_text(progress: dict[str, Any]) -> str:
     if progress.get("stopping") and phase == "writing":
         return "Stopping: keeping the answers that are on their way"
     if progress.get("stopping"):
-        return "Stopping" if phase in (IDLE, *_AFTER_TRAINING) else "Stopping: saving a checkpoint and the weights"
+        return "Stopping" if phase in (IDLE, *AFTER_TRAINING) else "Stopping: saving a checkpoint and the weights"
     if phase == "training":
         text = f"Step {progress['step']:,} of {progress['steps']:,}"
     else:
@@ -44,7 +44,7 @@ def progress_text(progress: dict[str, Any]) -> str:
     if phase in _WITH_A_SHARE:
         text += f": {progress['share']:.0%}"
     left = progress.get("seconds_left")
-    return f"{text}, about {duration(left)} left" if left and phase not in ("saving", "verifying") else text
+    return f"{text}, about {duration(left)} of training left" if left and phase not in ("saving", "verifying") else text
 
 
 def progress_share(progress: dict[str, Any]) -> float | None:

@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any, Protocol, TypeVar
 
 from fastapi import WebSocket, WebSocketDisconnect
@@ -12,10 +14,15 @@ from h2o_lightwave import Q, expando_to_dict, wave_serve
 
 from llm_studio.data.progress import watching
 
+from .changes import changes, fields
 from .parts import frame
+from .parts.draft import is_same
 from .parts.page import BasePage
 
 P = TypeVar("P", bound=BasePage)
+_ENTRY = "~"  # Opens a message of browser/connection.js: what was just entered in a field.
+_TICK = 0.1
+_TYPING_PAUSE = 0.4
 
 
 class Site(Protocol[P]):
@@ -47,12 +54,15 @@ class _Tab:
         self._socket, self._site = socket, site
         self._location = ""
         self._page: BasePage | None = None
-        self._shown: dict[str, dict[str, Any]] = {}  # Each card as the browser has it.
+        self._shown: frame.Drawn = {}  # Each card as the browser has it.
         self._turn = asyncio.Lock()
         self._ticker: asyncio.Task[None] | None = None
+        self._redraw_at: float | None = None
 
     async def receive(self) -> str:
-        message = await self._socket.receive_text()
+        while (message := await self._socket.receive_text()).startswith(_ENTRY):
+            async with self._turn:
+                await asyncio.to_thread(self._note_entry, dict(json.loads(message.removeprefix(_ENTRY))))
         if message.startswith("+"):  # Wave drops the hash of its handshake, "+ PATH HASH".
             rest = "".join(message.split(" ", 2)[2:])
             self._location = (json.loads(rest).get("#", "") if rest.startswith("{") else rest).lstrip("#")
@@ -75,8 +85,8 @@ class _Tab:
 
     async def _tick(self, q: Q) -> None:
         while True:
-            await asyncio.sleep((self._page and self._page.refresh) or 0.2)
-            if self._page and self._page.refresh:
+            await asyncio.sleep(_TICK)
+            if self._redraw_at is not None and self._redraw_at <= time.monotonic():
                 await self._update(q, lambda: None)
 
     async def _update(self, q: Q, change: Callable[[], None]) -> None:
@@ -93,18 +103,40 @@ class _Tab:
             await asyncio.to_thread(self._draw, q)
             await q.page.save()
 
+    def _note_entry(self, entries: dict[str, Any]) -> None:
+        """A choice that triggers is left to its event, so that no page is drawn before it has followed it."""
+        if self._page is None:
+            return
+        waits = {field["name"] for kind, field in fields(self._shown) if kind != "textbox" and field.get("trigger")}
+        self._enter(self._page, {name: value for name, value in entries.items() if name not in waits})
+        self._page.draft.save()
+        if self._page.follows_typing:
+            self._redraw_at = time.monotonic() + _TYPING_PAUSE
+
+    def _enter(self, page: BasePage, arguments: dict[str, Any], submitted: str = "") -> None:
+        """The browser already shows what the user entered, so it is put on record as shown, and not sent back."""
+        for kind, field in fields(self._shown):
+            name, slot = field["name"], "values" if "values" in field else "value"
+            if name not in arguments or (name != submitted and is_same(arguments[name], field.get(slot))):
+                continue
+            if kind == "file_upload" or field.get("password"):
+                page.draft.passing.add(name)
+            if slot in field:
+                field[slot] = deepcopy(arguments[name])
+            page.enter(name, arguments[name])
+
     def _react(self, arguments: dict[str, Any], events: dict[str, Any]) -> None:
         submitted = arguments.pop("__wave_submission_name__", "")
         location = arguments.pop("#", "" if self._page else self._location)
         if self._page is None or location != self._location:
             self._navigate(location)
             return
-        for card in self._shown.values():
-            _record_typing(card, arguments)
         try:
+            self._enter(self._page, arguments, submitted)
             self._page.react("close" if events else submitted, arguments | ({"close": True} if events else {}))
         except Exception as error:
             self._page.complain(self._site.explain(error))
+        self._page.draft.save()
 
     def _navigate(self, location: str) -> None:
         if self._page:
@@ -117,9 +149,10 @@ class _Tab:
 
     def _draw(self, q: Q) -> None:
         assert self._page is not None
+        self._redraw_at = None
         if destination := self._page.destination:
             q.page["meta"].redirect = f"#{destination}"
-            self._page.destination, self._page.refresh = None, None
+            self._page.destination = None
             return
         try:
             cards = self._site.draw(self._page)
@@ -127,28 +160,20 @@ class _Tab:
             self._page = self._site.problem(self._site.explain(error))
             cards = self._site.draw(self._page)
         self._send(q, cards)
+        if self._page.refresh:
+            self._redraw_at = time.monotonic() + self._page.refresh
 
-    def _send(self, q: Q, cards: dict[str, dict[str, Any]]) -> None:
+    def _send(self, q: Q, cards: frame.Drawn) -> None:
+        cards = deepcopy(cards)  # A page may change its own lists in place.
         if not self._shown:
             q.page.drop()  # After a lost connection, the browser still has the old cards.
         for key in self._shown.keys() - cards.keys():
             del q.page[key]
         for key, card in cards.items():
-            old = self._shown.get(key, {})
-            changed = [name for name in old | card if old.get(name) != card.get(name)]
-            if old and (key == "meta" or changed == ["data"]):
-                for name in changed:
-                    q.page[key][name] = card.get(name)
-            elif changed:
-                q.page[key] = json.loads(json.dumps(card))
+            for path, value in changes(self._shown.get(key), card):
+                *parents, last = (key, *path)
+                parent: Any = q.page
+                for step in parents:
+                    parent = parent[step]
+                parent[last] = deepcopy(value)
         self._shown = cards
-
-
-def _record_typing(node: Any, arguments: dict[str, Any]) -> None:
-    """The browser already shows what the user entered. Sending it back would take the focus from the box."""
-    if isinstance(node, dict):
-        for field in ("value", "values"):
-            if field in node and node.get("name") in arguments and "primary" not in node:
-                node[field] = arguments[node["name"]]
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        _record_typing(child, arguments)

@@ -6,13 +6,16 @@ from pathlib import Path
 from fastapi.responses import HTMLResponse
 from h2o_lightwave_web import web_directory
 
-_PARTS = Path(__file__).with_name("parts")
+_BROWSER = Path(__file__).with_name("browser")
+_STYLES = ("frame", "parts", "answers", "narrow")  # A later one overrules.
+_SCRIPTS = ("connection", "redrawing", "controls", "attention")
 
 
 def wave_index(base: str) -> HTMLResponse:
     """Wave's own page, with our styles, under a policy that lets no other script run and nothing outside load."""
     nonce = secrets.token_urlsafe(16)
-    styles, script = ((_PARTS / f"studio.{kind}").read_text(encoding="utf-8") for kind in ("css", "js"))
+    styles = "".join((_BROWSER / f"{name}.css").read_text(encoding="utf-8") for name in _STYLES)
+    script = "".join(f"{{{(_BROWSER / f'{name}.js').read_text(encoding='utf-8')}}}" for name in _SCRIPTS)
     page = Path(web_directory, "index.html").read_text(encoding="utf-8")
     page = page.replace("<script>", f'<script nonce="{nonce}">{script}')
     page = page.replace("<body>", f'<body data-base-url="{base}">').replace(

@@ -12,7 +12,8 @@ from llm_studio.models.ref import ModelRef
 from llm_studio.scoring.layouts import SHARED, distinct
 from llm_studio.scoring.packing import pack
 from llm_studio.scoring.products import linear
-from llm_studio.settings.config import OBJECTIVES, LengthSettings, TrainingSettings
+from llm_studio.settings.config import LengthSettings, TrainingSettings
+from llm_studio.settings.objectives import OBJECTIVES
 from llm_studio.training.plan import EpochPlan
 from llm_studio.training.units import make_units
 

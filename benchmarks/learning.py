@@ -8,8 +8,8 @@ import llm_studio
 from llm_studio.evaluation.measures import accuracy_text, change_text
 from llm_studio.evaluation.sentences import percent_range
 from llm_studio.records.run_folder import RunFolder
-from llm_studio.settings.config import OBJECTIVES
 from llm_studio.settings.loading import load_config
+from llm_studio.settings.objectives import OBJECTIVES
 
 _HEADER = (
     *("Objective", "Rate", "Conclusion", "Closer to the chosen", "Characters"),

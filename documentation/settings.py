@@ -3,8 +3,9 @@
 import json
 from typing import Literal, get_args, get_origin
 
-from llm_studio.settings.config import LARGE_MODEL, OBJECTIVES, SECTIONS, Config
+from llm_studio.settings.config import SECTIONS, Config
 from llm_studio.settings.evaluating import PromptSettings
+from llm_studio.settings.objectives import LARGE_MODEL, OBJECTIVES
 from llm_studio.settings.pairing import CandidateSettings, PairSettings
 from llm_studio.settings.section import Section
 

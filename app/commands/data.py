@@ -60,7 +60,7 @@ def check(
     """Audit a table: its shape, its columns and what is wrong with it."""
     from llm_studio.data.findings import Finding
     from llm_studio.data.mapping import SHAPES
-    from llm_studio.settings.config import objectives_for
+    from llm_studio.settings.objectives import objectives_for
 
     from ..phrases import how_it_was_read
 

@@ -51,7 +51,7 @@ def _experiment(context: Context, key: str) -> Page:
 
 _ID = r"(\d{1,18})"
 _ROUTES: dict[str, Callable[..., Page]] = {
-    "(?:home)?": HomePage,
+    "(?:home|(add))?": HomePage,
     "import/([0-9a-f]+)": MappingPage.for_upload,
     f"import/([0-9a-f]+)/into/{_ID}": MappingPage.for_upload,
     f"remap/{_ID}(?:/{_ID})?": MappingPage.for_dataset,

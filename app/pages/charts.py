@@ -1,38 +1,47 @@
 """An experiment's curves, and advice on them."""
 
-from typing import Any
-
-from ..parts.charts import line_chart
+from ..parts.charts import COLOURS, FAINT, Series, SmoothingPart, line_chart, points_of, steps_to_come
 from ..parts.experiment_page import ExperimentPage
-from ..parts.html import (
-    card,
-    joined,
-    notice,
-)
+from ..parts.html import card, joined, notice
 from ..parts.page import Cards
 
+_CHARTS = {
+    "loss": ("row1", "Loss", "loss"),
+    "accuracy": ("row1", "Chosen reward is higher", "rewards/accuracies"),
+    "margin": ("row1", "Reward margin", "rewards/margins"),
+    "chosen": ("row2", "Chosen reward", "rewards/chosen"),
+    "rejected": ("row2", "Rejected reward", "rewards/rejected"),
+}
 
-class ChartsPage(ExperimentPage):
+
+class ChartsPage(SmoothingPart, ExperimentPage):
     tab = "charts"
 
     def body(self) -> Cards:
-        curves = self.studio.results.curves(self.id)
+        curves, last_step = self.studio.results.curves(self.id), steps_to_come([self.experiment])
         train, held_out = curves["train"], curves["validation"]
 
-        def both(metric: str) -> dict[str, Any]:
-            return {"Training": (train, metric), "Held-out": (held_out, metric)}
+        def series(metric: str) -> list[Series]:
+            each_step = points_of(train, metric)
+            smoothed = self.smoothed(each_step)
+            return [
+                Series("Each step", FAINT, each_step if smoothed != each_step else []),
+                Series("Training", COLOURS[0], smoothed),
+                Series("Held-out", COLOURS[1], points_of(held_out, metric)),
+            ]
 
+        charts = {
+            key: line_chart(zone, name, series(metric), last_step) for key, (zone, name, metric) in _CHARTS.items()
+        }
+        rate = Series("Training", COLOURS[0], points_of(train, "learning_rate"))
         advice = [notice(text, "warning") for text in self.studio.results.advice(self.id)]
         notes = [notice(text) for text in self.run.facts().notes]
         waiting = self.nothing("No charts", "They appear with the first step.", "This run ended before its first step.")
         return {
             "advice": card("top", joined(advice)) if advice else None,
+            "smoothing": card("top", self.smoothing_chips()) if train else None,
             "waiting": None if train or held_out else card("top", waiting),
-            "loss": line_chart("row1", "Loss", both("loss")),
-            "accuracy": line_chart("row1", "Chosen reward is higher", both("rewards/accuracies")),
-            "margin": line_chart("row1", "Reward margin", both("rewards/margins")),
-            "chosen": line_chart("row2", "Chosen reward", both("rewards/chosen")),
-            "rejected": line_chart("row2", "Rejected reward", both("rewards/rejected")),
-            "rate": line_chart("row2", "Learning rate", {"Training": (train, "learning_rate")}),
+            **charts,
+            "rate": line_chart("row2", "Learning rate", [rate], last_step),
             "notes": card("bottom", joined(notes)) if notes else None,
         }

@@ -8,7 +8,22 @@ from llm_studio.settings.loading import validated
 from llm_studio.studio.conversations import START, TUNED, ChatSettings, Round, Side
 
 from ..parts.experiment_page import NO_WEIGHTS, ExperimentPage
-from ..parts.html import action, answer, card, chip, columns, html, joined, link, muted, notice, section, text, turn
+from ..parts.html import (
+    action,
+    answer,
+    card,
+    chip,
+    columns,
+    html,
+    joined,
+    link,
+    muted,
+    notice,
+    prose,
+    section,
+    text,
+    turn,
+)
 from ..parts.page import Cards, Context
 
 _TYPED = ("system", "temperature", "max_tokens")
@@ -22,10 +37,9 @@ class ChatPage(ExperimentPage):
         self.chat = self.studio.conversations.of(self.id)
         settings = self.chat.settings
         self.draft |= {"system": settings.system, "temperature": f"{settings.temperature:g}"}
-        self.draft |= {"max_tokens": str(settings.max_tokens), "message": self.chat.unsent}
-        others = {
-            str(each.id): f"#{each.id} {each.name}" for each in self.studio.chats.experiments() if each.id != self.id
-        }
+        self.draft |= {"max_tokens": str(settings.max_tokens)}
+        self.draft.passing |= {"left", "right"}  # The chat keeps these itself.
+        others = {str(each.id): each.title for each in self.studio.chats.experiments() if each.id != self.id}
         self.names = {START: "Starting model", TUNED: "Tuned model", **others}
 
     def body(self) -> Cards:
@@ -43,7 +57,11 @@ class ChatPage(ExperimentPage):
             ui.button("halt", "Stop"),
             ui.button("clear", "New chat"),
         ]
-        shown = html('<div class="rounds"><div>{}</div></div>', joined(map(self._round, rounds)))
+        shown = html(
+            '<div class="growing rounds {}"><div>{}</div></div>',
+            "answering" * self.chat.is_answering,
+            joined(map(self._round, rounds)),
+        )
         return {
             "modes": card("bottom", joined([*modes, muted(hint)]), self._controls(), self._tally()),
             "chat": card("bottom", shown) if rounds else None,
@@ -54,15 +72,13 @@ class ChatPage(ExperimentPage):
         if name in ("left", "right") and self.draft[name] in self.names:
             self._change({name: self.draft[name]})
 
-    def leave(self) -> None:
-        self.chat.unsent = self.typed("message")
-
     def on_message_go(self) -> None:
         if (question := self.typed("message")).strip():
             typed = {name: self.typed(name) for name in _TYPED}
             self._change({name: value or ChatSettings.model_fields[name].default for name, value in typed.items()})
             self.chat.send(question)
             self.draft["message"] = ""
+            self.draft.handed_in()
 
     def on_halt(self) -> None:
         self.chat.halt()
@@ -105,7 +121,7 @@ class ChatPage(ExperimentPage):
 
         def shown(letter: str, side: Side) -> Any:
             label = f"Answer {letter}" if is_hidden else self.names.get(side.model, f"#{side.model}")
-            body = [text(side.text or "…" * is_pending, whole=True), muted("Cut at its limit.") if side.is_cut else ""]
+            body = [prose(side.text or "…" * is_pending, whole=True), muted("Cut at its limit.") if side.is_cut else ""]
             return answer(label, joined(body), "good" if side.model == each.winner else "")
 
         votes = [chip("A is better", "vote:0"), chip("B is better", "vote:1"), chip("Tie", "vote:tie")]

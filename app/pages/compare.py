@@ -1,5 +1,6 @@
 """Several experiments together: a leaderboard, overlaid charts and the settings that differ."""
 
+from itertools import takewhile
 from typing import Any
 
 from h2o_wave import ui
@@ -8,13 +9,16 @@ from llm_studio.evaluation.measures import accuracy_text, change_text
 from llm_studio.evaluation.ranking import ranked, winner
 from llm_studio.evaluation.sentences import percent_range
 from llm_studio.records.results import CLOSENESS, CONCLUSIONS, AnyReport, Report
+from llm_studio.studio.descriptions import Experiment
+from llm_studio.wording import exact
 
-from ..parts.charts import COLOURS, line_chart
+from ..parts.charts import COLOURS, Series, SmoothingPart, line_chart, points_of, steps_to_come
 from ..parts.html import card, heading, html, joined, link, muted, notice, nowrap, table, tag, title
 from ..parts.jobs import job_progress
-from ..parts.page import Cards, Context, Page
-from ..phrases import winner_text
+from ..parts.page import Cards, Context
+from ..phrases import shortened, winner_text
 
+_LEGEND_LENGTH = 28
 _CHARTS = (
     ("row1", "Training loss", "train", "loss"),
     ("row1", "Held-out loss", "validation", "loss"),
@@ -28,7 +32,7 @@ _CHARTS = (
 )
 
 
-class ComparePage(Page):
+class ComparePage(SmoothingPart):
     place, title, refresh = "experiments", "Compare", 2.0
 
     def __init__(self, context: Context, keys: str) -> None:
@@ -44,15 +48,8 @@ class ComparePage(Page):
             )
         if len(self.ids) > len(COLOURS):
             warnings.append(f"The charts show the first {len(COLOURS)} runs.")
-        curves = {f"#{key}": self.studio.results.curves(key, 200) for key in self.ids[: len(COLOURS)]}
-        charts = {
-            f"overlay_{place}": line_chart(zone, name, {run: (lines[split], metric) for run, lines in curves.items()})
-            for place, (zone, name, split, metric) in enumerate(_CHARTS)
-        }
-        rows = (
-            [key, *("–" if value is None else str(value) for value in values)]
-            for key, values in comparison["differences"].items()
-        )
+        runs = {key: self.studio.experiments.get(key) for key in self.ids}
+        rows = ([key, *map(_setting, values)] for key, values in comparison["differences"].items())
         header = ["Setting", *(link(f"#{key}", f"experiment/{key}") for key in self.ids)]
         return {
             "leaderboard": card(
@@ -63,10 +60,11 @@ class ComparePage(Page):
                 ),
                 joined(notice(warning, "warning") for warning in warnings),
                 self._winner(comparison["winner"]) if comparison["comparable"] else None,
-                *map(_stored_board, comparison["boards"]),
+                *(_stored_board(board, runs) for board in comparison["boards"]),
             ),
-            "fair": None if comparison["comparable"] else self._on_common_prompts(),
-            **charts,
+            "fair": None if comparison["comparable"] else self._on_common_prompts(runs),
+            "smoothing": card("top", self.smoothing_chips()),
+            **self._charts(list(runs.values())[: len(COLOURS)]),
             "differences": card(
                 "bottom",
                 heading("Settings that differ"),
@@ -86,19 +84,26 @@ class ComparePage(Page):
 
         self.start_after(list(dict.fromkeys(w for each in proposals for w in each.planned.warnings)), start)
 
+    def _charts(self, runs: list[Experiment]) -> Cards:
+        curves = [self.studio.results.curves(each.id, 200) for each in runs]
+        names, charts = _legend(runs), {}
+        for place, (zone, name, split, metric) in enumerate(_CHARTS):
+            lines = [points_of(each[split], metric) for each in curves]
+            series = list(map(Series, names, COLOURS, map(self.smoothed, lines) if split == "train" else lines))
+            charts[f"overlay_{place}"] = line_chart(zone, name, series, steps_to_come(runs))
+        return charts
+
     def _winner(self, key: int | None) -> Any:
         if key is None or any(self.studio.experiments.get(each).active for each in self.ids):
             return None
         return notice(winner_text(key, self.studio.experiments.get(key).name))
 
-    def _on_common_prompts(self) -> Any:
+    def _on_common_prompts(self, runs: dict[int, Experiment]) -> Any:
         """The latest evaluation of each of these runs together."""
         queue, group = self.studio.evaluation_queue, sorted(self.ids)
         jobs = [self.studio.jobs.get(key) for key, spec in reversed(queue.specs().items()) if spec.group == group]
         latest = {job.experiment_id: job for job in jobs if job.experiment_id}
-        names = {
-            key: link(self.studio.experiments.get(key).name, f"evaluation/{job.id}") for key, job in latest.items()
-        }
+        names = {key: _named(runs[key], f"evaluation/{job.id}") for key, job in latest.items()}
         reports = {key: report for key, job in latest.items() if (report := queue.folder(job.id).report())}
         waiting = [html("<p>{}</p>{}", names[key], job_progress(latest[key])) for key in latest if key not in reports]
         about = f"Each run against the starting model of #{group[0]}, on held-out prompts that none of them trained on."
@@ -113,8 +118,33 @@ class ComparePage(Page):
         )
 
 
-def _stored_board(entries: list[dict[str, Any]]) -> Any:
-    names = {entry["id"]: link(entry["name"], f"experiment/{entry['id']}") for entry in entries}
+def _setting(value: Any) -> str:
+    return "–" if value is None else exact(value) if isinstance(value, float) else str(value)
+
+
+def _legend(runs: list[Experiment]) -> list[str]:
+    """A legend has little room, so long names lose the words that they all begin with."""
+    words = [each.name.split() for each in runs]
+    shared = list(takewhile(lambda column: len(set(column)) == 1, zip(*words, strict=False)))
+    is_long = max(len(each.name) for each in runs) > _LEGEND_LENGTH
+    start = max(0, len(shared) - 1) if is_long else 0  # In a sweep, the last of them names the setting.
+    names = (shortened(" ".join(each[start:]), _LEGEND_LENGTH) for each in words)
+    return [f"#{run.id} {name}" for run, name in zip(runs, names, strict=True)]
+
+
+def _named(run: Experiment, location: str) -> Any:
+    """One that did not finish is marked, since it is measured after fewer steps than it was meant to take."""
+    if run.status == "finished":
+        return link(run.name, location)
+    return html("{} {}", link(run.name, location), tag(run.status.capitalize(), run.status))
+
+
+def _stored_board(entries: list[dict[str, Any]], runs: dict[int, Experiment]) -> Any:
+    names = {}
+    for entry in entries:
+        run = runs[entry["id"]]
+        step = muted(f"at step {entry['step']:,}") if run.status != "finished" else ""
+        names[run.id] = joined([_named(run, f"experiment/{run.id}"), step], " ")
     return _board({entry["id"]: Report.model_validate(entry) for entry in entries}, names)
 
 

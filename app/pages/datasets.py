@@ -6,7 +6,7 @@ from llm_studio.data.examples import KIND_NAMES
 from llm_studio.studio.descriptions import Dataset
 
 from ..parts.dataset_page import next_step
-from ..parts.html import action, card, empty, html, joined, link, muted, nowrap, pager, table, tag, title
+from ..parts.html import action, card, empty, html, joined, link, listing, muted, nowrap, pager, tag, title
 from ..parts.page import Cards, Page
 
 _PAGE = 25
@@ -18,23 +18,23 @@ class DatasetsPage(Page):
     def cards(self) -> Cards:
         datasets = self.studio.datasets.list()
         if not datasets:
-            body = empty("No datasets yet", link("Upload a table, or take the example", "home"))
+            body = empty("No datasets yet", link("Upload a table, or take the example", "add"))
         else:
             self.offset = min(self.offset, (len(datasets) - 1) // _PAGE * _PAGE)
             rows = map(_row, datasets[self.offset : self.offset + _PAGE])
-            body = table(["Name", "Examples", "Audit", "Added", ""], rows) + pager(self.offset, _PAGE, len(datasets))
-        return {"datasets": card("top", title("Datasets", link("Add a dataset", "home") if datasets else ""), body)}
+            body = listing(["Name", "Examples", "Audit", "Added", ""], rows) + pager(self.offset, _PAGE, len(datasets))
+        return {"datasets": card("top", title("Datasets", link("Add a dataset", "add") if datasets else ""), body)}
 
     def on_rename(self, key: str) -> None:
         datasets = self.studio.datasets
-        self.ask_name(datasets.get(int(key)).name, lambda name: datasets.rename(int(key), name))
+        self.ask_name(f"dataset #{int(key)}", datasets.get(int(key)).name, lambda name: datasets.rename(int(key), name))
 
     def on_clone(self, key: str) -> None:
-        self.studio.datasets.clone(int(key))
+        self.tell(f"{self.studio.datasets.clone(int(key)).title} is at the top of the list.")
 
     def on_delete(self, key: str) -> None:
         body = html("<b>{}</b> will be deleted. This cannot be undone.", self.studio.datasets.get(int(key)).title)
-        self.confirm("Delete this dataset?", body, "Delete", lambda: self.studio.datasets.delete(int(key)))
+        self.confirm(f"Delete dataset #{int(key)}?", body, "Delete", lambda: self.studio.datasets.delete(int(key)))
 
 
 def _audit(dataset: Dataset) -> Any:
@@ -49,7 +49,7 @@ def _row(dataset: Dataset) -> list[Any]:
         html(
             '{}<div class="small">{}</div>',
             link(dataset.title, f"dataset/{dataset.id}"),
-            muted(dataset.problem or dataset.change),
+            muted(joined([f"#{dataset.id}", dataset.problem or dataset.change], " · ")),
         ),
         f"{dataset.examples:,} {KIND_NAMES[dataset.kind]}",
         _audit(dataset),

@@ -28,21 +28,29 @@ class EvaluatePage(Page):
 
     def __init__(self, context: Context, key: str | None) -> None:
         super().__init__(context)
-        self.runs = {str(each.id): f"#{each.id} {each.name}" for each in self.studio.chats.experiments()}
+        self.runs = {str(each.id): each.title for each in self.studio.chats.experiments()}
         model = key if key in self.runs else next(iter(self.runs), _OTHER)
         is_run = model != _OTHER
         self.draft |= {"model": model, "against": _START if is_run else _OTHER, "data": _HELD_OUT if is_run else _FILE}
         self.draft["evaluation.skip_trained"] = True
-        self.upload: Upload | None = None
+
+    @property
+    def upload(self) -> Upload | None:
+        return Upload(self.typed("file")) if self.typed("file") else None
+
+    def follow_draft(self) -> None:
+        for name, choices in self._choices().items():
+            if self.draft[name] not in choices:
+                self.draft.reset(name)
+        try:
+            if self.upload:
+                self.studio.uploads.name(self.upload.id)
+        except InputError:  # Uploads are kept for a day.
+            self.draft.reset("file")
 
     def cards(self) -> Cards:
-        others = {_OTHER: "Another model…"}
-        datasets = {str(each.id): each.title for each in self.studio.datasets.list() if not each.problem}
-        data = {_HELD_OUT: "The held-out prompts of these runs", _FILE: "A file of prompts…", **datasets}
-        sides = {
-            "model": self._dropdown("model", "Model", self.runs | others),
-            "against": self._dropdown("against", "Against", {_START: "Its starting model"} | self.runs | others),
-        }
+        choices = self._choices()
+        sides = [self._dropdown(side, side.capitalize(), choices[side]) for side in ("model", "against")]
         names = [
             ui.textbox(f"{side}_name", label, _NAMES, self.typed(f"{side}_name"), width=_HALF, spellcheck=False)
             for side, label in (("model", "The model's name"), ("against", "The name of the model to compare against"))
@@ -55,9 +63,9 @@ class EvaluatePage(Page):
                 title(
                     "Set up the evaluation", "Both models answer the same prompts. Then you or a judge can read them."
                 ),
-                ui.inline(list(sides.values())),
+                ui.inline(sides),
                 ui.inline(names) if names else None,
-                self._dropdown("data", "Prompts", data),
+                self._dropdown("data", "Prompts", choices["data"]),
             ),
             "file": self._file() if self.draft["data"] == _FILE else None,
             "launch": card(
@@ -69,10 +77,10 @@ class EvaluatePage(Page):
         }
 
     def on_upload(self) -> None:
-        self.upload = Upload(self.draft["upload"][0])
+        self.draft["file"] = self.draft["upload"][0]
 
     def on_other_file(self) -> None:
-        self.upload = None
+        self.draft["file"] = ""
 
     def on_start(self) -> None:
         settings: dict[str, Any] = {key: self.typed(key).strip() for row in _SETTINGS for key in row}
@@ -89,8 +97,15 @@ class EvaluatePage(Page):
 
         def start() -> None:
             self.destination = f"evaluation/{self.studio.evaluation_queue.add(proposal)}"
+            self.draft.handed_in()
 
         self.start_after(proposal.planned.warnings, start)
+
+    def _choices(self) -> dict[str, dict[str, str]]:
+        models = self.runs | {_OTHER: "Another model…"}
+        datasets = {str(each.id): each.title for each in self.studio.datasets.list() if not each.problem}
+        data = {_HELD_OUT: "The held-out prompts of these runs", _FILE: "A file of prompts…", **datasets}
+        return {"model": models, "against": {_START: "Its starting model"} | models, "data": data}
 
     def _model(self, side: str) -> str:
         if self.draft[side] != _OTHER:

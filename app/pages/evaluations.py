@@ -7,7 +7,7 @@ from h2o_wave import ui
 from llm_studio.errors import InputError
 from llm_studio.records.results import CONCLUSIONS
 
-from ..parts.html import card, empty, html, link, muted, nowrap, pager, table, tag, title
+from ..parts.html import card, empty, html, link, listing, muted, nowrap, pager, tag, title
 from ..parts.jobs import job_progress
 from ..parts.page import Cards, Page
 
@@ -21,12 +21,12 @@ class EvaluationsPage(Page):
         specs = self.studio.evaluation_queue.specs()
         rows = [self._row(key, specs[key].name) for key in list(specs)[self.offset : self.offset + _PAGE]]
         about = "Any run or model, on any dataset or file of prompts, against its start or another."
-        listing = table(["Evaluation", "Status", "Conclusion", "Queued"], rows) + pager(self.offset, _PAGE, len(specs))
+        shown = listing(["Evaluation", "Status", "Conclusion", "Queued"], rows) + pager(self.offset, _PAGE, len(specs))
         nothing = empty("No evaluations yet", "Every experiment also ends with one of its own, on its Results tab.")
         new = ui.buttons([ui.button("#evaluate", "New evaluation", primary=True)])
         return {
             "controls": card("top", title("Evaluations", about), new),
-            "evaluations": card("top", listing if specs else nothing),
+            "evaluations": card("top", shown if specs else nothing),
         }
 
     def _row(self, key: int, name: str) -> list[Any]:

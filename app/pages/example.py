@@ -11,7 +11,7 @@ from llm_studio.data.parts import origin
 from llm_studio.errors import NotFoundError
 
 from ..parts.dataset_page import DatasetPage
-from ..parts.html import card, conversation, heading, html, link, muted
+from ..parts.html import card, conversation, heading, html, link, muted, rows_label
 from ..parts.page import Cards, Context
 
 _TITLES = {"chosen": "Chosen answer", "rejected": "Rejected answer", "completion": "Answer"}
@@ -25,20 +25,20 @@ class ExamplePage(DatasetPage):
         self.key = bytes.fromhex(example_key).decode(errors="replace")
         if not (found := browsing.with_keys(self.version, {self.key})):
             raise NotFoundError("This version of the dataset has no such example.")
-        self.example, self.is_editing = found[self.key].example, False
+        self.example = found[self.key].example
         self.record = self.example.record()
+        self.draft |= {name: _text(message) for name, message in self._messages().items()}
 
     def cards(self) -> Cards:
         back = link("All conversations", f"dataset/{self.dataset.id}/conversations")
-        body = self._form() if self.is_editing else self._view(back)
+        body = self._form() if self.draft.get("is_editing") else self._view(back)
         return {"header": self.header(), "example": card("top", *body)}
 
     def on_edit(self) -> None:
-        self.is_editing = True
-        self.draft |= {name: _text(message) for name, message in self._messages().items()}
+        self.draft["is_editing"] = True
 
     def on_cancel(self) -> None:
-        self.is_editing = False
+        self.draft.reset()
 
     def on_save(self) -> None:
         # A browser's box has no other line ends, so an untouched text may come back with these changed.
@@ -51,6 +51,7 @@ class ExamplePage(DatasetPage):
         change = {"prompt": [message for name, message in new.items() if name.startswith("prompt.")]}
         change |= {name: [new[name]] for name in _TITLES if name in new}
         self._show(self.studio.datasets.edit(self.dataset.id, change={self.key: change}).id)
+        self.draft.reset()
 
     def on_flip(self) -> None:
         self._show(self.studio.datasets.edit(self.dataset.id, flip=[self.key]).id)
@@ -59,7 +60,12 @@ class ExamplePage(DatasetPage):
         def delete() -> None:
             self.destination = f"dataset/{self.studio.datasets.edit(self.dataset.id, drop=[self.key]).id}/conversations"
 
-        self.confirm("Delete this example?", "A new version is made without it, and this one stays.", "Delete", delete)
+        self.confirm(
+            f"Delete the example of {rows_label(self.example.rows).lower()}?",
+            "A new version is made without it, and this one stays.",
+            "Delete",
+            delete,
+        )
 
     def _show(self, dataset_id: int) -> None:
         self.destination = f"dataset/{dataset_id}/example/{self.key.encode().hex()}"

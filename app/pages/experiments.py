@@ -42,7 +42,7 @@ class ExperimentsPage(ManagingPage):
             start = (
                 link("Set up the first one", f"new/{datasets[0].id}")
                 if datasets
-                else link("Start with a table, or the example", "home")
+                else link("Start with a table, or the example", "add")
             )
             return {"experiments": card("top", title("Experiments"), empty("No experiments yet", start))}
         where: dict[str, Any] = {

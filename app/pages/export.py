@@ -12,7 +12,7 @@ from llm_studio.records.verification import GgufCheck, describe_verification, ve
 from ..parts.experiment_page import NO_WEIGHTS, ExperimentPage
 from ..parts.html import card, heading, html, joined, link, notice, snippet
 from ..parts.jobs import job_actions, job_progress
-from ..parts.page import Cards
+from ..parts.page import Cards, Context
 from ..parts.serving_part import serving_card
 from ..phrases import size
 
@@ -21,6 +21,10 @@ _GGUF = "One file for Ollama and llama.cpp."
 
 class ExportPage(ExperimentPage):
     tab, idle_refresh = "export", 0.5
+
+    def __init__(self, context: Context, key: str) -> None:
+        super().__init__(context, key)
+        self.draft |= {"format": TRAINED, "private": True}
 
     def body(self) -> Cards:
         if self.experiment.active or not (weights := self.run.weights()):
@@ -50,9 +54,11 @@ class ExportPage(ExperimentPage):
         self.studio.exports.push(
             self.id,
             self.typed("repository").strip(),
-            self.typed("format") or TRAINED,
-            private=self.draft.get("private", True),
+            self.typed("format"),
+            private=self.draft["private"],
         )
+        self.draft.handed_in()
+        self.tell("The push is queued.")
 
     def _obstacle(self, format: Format) -> str | None:
         return None if format.folder(self.run).is_dir() else format.obstacle(self.run, self.studio.home)
@@ -83,11 +89,13 @@ class ExportPage(ExperimentPage):
 
     def _hub(self, name: str, status: dict[str, Any]) -> Any:
         made = (ui.choice(each.name, each.title) for each in FORMATS.values() if status[each.name])
-        format, choices = self.typed("format") or TRAINED, [ui.choice(TRAINED, name), *made]
+        choices = [ui.choice(TRAINED, name), *made]
+        if self.typed("format") not in [choice.name for choice in choices]:  # It was freed.
+            self.draft.reset("format")
         controls = [
             ui.textbox("repository", "Repository", "owner/name", self.typed("repository"), width="40%"),
-            ui.dropdown("format", "What to push", value=format, choices=choices, width="22%"),
-            ui.checkbox("private", "Private", value=self.draft.get("private", True)),
+            ui.dropdown("format", "What to push", value=self.typed("format"), choices=choices, width="22%"),
+            ui.checkbox("private", "Private", value=self.draft["private"]),
             ui.button("push", "Push"),
         ]
         about = html("It uses the token in {}.", link("Settings", "settings"))

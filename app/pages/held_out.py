@@ -35,8 +35,13 @@ class HeldOutPage(ExperimentPage):
     def __init__(self, context: Context, key: str) -> None:
         super().__init__(context, key)
         self.status = "all"
-        self.edits: dict[str, str] = {}  # By example key: flip or drop.
+        self.draft["edits"] = {}
         self._results: tuple[int | None, list[dict[str, Any]]] = (None, [])
+
+    @property
+    def edits(self) -> dict[str, str]:
+        """By example key: flip or drop."""
+        return self.draft["edits"]
 
     def body(self) -> Cards:
         step = (self.studio.results.report(self.id) or {}).get("step")
@@ -54,11 +59,12 @@ class HeldOutPage(ExperimentPage):
         buttons = [
             ui.button("rerun", f"Apply {counted(len(self.edits), 'change')} and rerun", primary=True),
             ui.button("apply", "Only make the new dataset version"),
+            ui.button("start_afresh", "Clear the marks"),
         ]
         shown = joined(map(self._example, found[self.offset : self.offset + _PAGE])) or empty("None of this kind", "")
         return {
-            "edits": card("top", ui.buttons(buttons)) if self.edits else None,
             "held_out": card("bottom", key, shown, pager(self.offset, _PAGE, len(found))),
+            "edits": card("bottom", ui.buttons(buttons)) if self.edits else None,
         }
 
     def _example(self, result: dict[str, Any]) -> Any:
@@ -82,10 +88,12 @@ class HeldOutPage(ExperimentPage):
 
     def on_apply(self) -> None:
         self.destination = f"dataset/{self._new_version()}"
+        self.draft.reset()
 
     def on_rerun(self) -> None:
         experiments = self.studio.experiments
         self.destination = f"experiment/{experiments.submit(experiments.config(self.id), self._new_version()).id}"
+        self.draft.reset()
 
     def _toggle(self, key: str, verb: str) -> None:
         if self.edits.pop(key, None) != verb:

@@ -48,12 +48,20 @@ class MakePairsPage(JudgeForm):
         self.dataset = self.studio.datasets.get((plan.dataset_id or 0) if plan else int(key))
         self.methods = [name for name in _METHODS if name != "answers" or self.dataset.kind != "prompts"]
         self.suggested, self.advanced = suggested_models(list(self.studio.gpus())), False
-        self.method: str = plan.method if plan else "candidates" if self.dataset.kind == "prompts" else "answers"
+        self.draft["method"] = plan.method if plan else "candidates" if self.dataset.kind == "prompts" else "answers"
         config = plan.config if plan else PairsConfig()
         self.fill_in_judge(config.judge if plan else JudgeSettings())
         self.draft |= {"writer": plan.asked_model if plan else self.suggested[0], "model.quantization": "none"}
         for name, value in flattened(config.model_dump(exclude_defaults=True, exclude={"judge"})).items():
             self.draft[name] = " ".join(value) if isinstance(value, list) else value if value is True else str(value)
+
+    @property
+    def method(self) -> str:
+        return self.typed("method")
+
+    def follow_draft(self) -> None:
+        is_set = any(self.draft.get(key) for key in (*_ADVANCED, "pairs.keep_cut"))
+        self.advanced = is_set or self.typed("model.quantization") != "none"
 
     def cards(self) -> Cards:
         methods = joined(chip(_METHODS[name][0], f"method:{name}", name == self.method) for name in self.methods)
@@ -88,7 +96,7 @@ class MakePairsPage(JudgeForm):
         }
 
     def on_method(self, method: str) -> None:
-        self.method = method if method in self.methods else self.method
+        self.draft["method"] = method if method in self.methods else self.method
 
     def on_writer_chip(self, name: str) -> None:
         self.draft["writer"] = name
@@ -116,7 +124,7 @@ class MakePairsPage(JudgeForm):
         settings = {key: value for key, value in given.items() if value}
         settings |= {"pairs.method": self.method, "pairs.prompts": prompts, "judge": judge}
         planned = self.studio.pairs_queue.plan(writer, self.dataset, settings)
-        self.start_pairs(planned, lambda: self.save_judge_key(judge))
+        self.start_pairs(planned, lambda: self.save_judge_key(judge), self.draft.handed_in)
 
     def _ranks(self) -> bool:
         return self.method == "candidates" and self.draft["kind"] != "none"

@@ -12,6 +12,7 @@ from llm_studio.errors import InputError
 from llm_studio.settings.config import ReadingSettings
 from llm_studio.settings.loading import validated
 from llm_studio.studio.descriptions import Dataset
+from llm_studio.studio.drafts import Drafts
 from llm_studio.wording import counted
 
 from ..parts.column_form import QUARTER, ColumnForm, Said, in_rows
@@ -74,7 +75,7 @@ class MappingPage(Page):
         if self.preview is None:
             tone = "info" if self.sheets and not self.kept.file.get("sheet") else "error"
             failure = [title(self.source.name), notice(self.problem, tone), *in_rows(self._file_controls())]
-            return {"mapping": card("top", *failure, link("Choose another file", "home"))}
+            return {"mapping": card("top", *failure, link("Choose another file", "add"))}
         form, can_save = self.preview.form, self.preview.can_be_saved
         headline, verb = "Check the columns", "Continue"
         if isinstance(self.source, Uploaded) and self.source.dataset:
@@ -106,8 +107,16 @@ class MappingPage(Page):
             "preview": card("bottom", self.preview.shown()),
         }
 
+    def restore(self, drafts: Drafts, name: str) -> None:
+        """Its own draft is of what was said about the table, whichever fields show that."""
+
+    def enter(self, name: str, value: Any) -> None:
+        super().enter(name, value)
+        if name == "name":
+            self.kept.name = str(value)
+            self._keep()
+
     def react(self, submitted: str, arguments: dict[str, Any]) -> None:
-        self.kept.name = str(arguments.get("name", self.kept.name))
         # A box that was typed in just before a click comes with that click.
         for name in [
             name for name in arguments if name != submitted and name in ("header_row", "min_gap", "threshold")
@@ -117,7 +126,7 @@ class MappingPage(Page):
         try:
             super().react(submitted, arguments)
         finally:
-            self.studio.drafts.keep(self.source.key, self.kept.model_dump())
+            self._keep()
 
     def changed(self, name: str) -> None:
         if name in ("sheet", "encoding", "header_row"):
@@ -133,7 +142,7 @@ class MappingPage(Page):
 
     def on_cancel(self) -> None:
         self.leave()
-        self.destination = "home"
+        self.destination = "add"
 
     def on_add_validation(self) -> None:
         self.adding_validation = True
@@ -160,6 +169,9 @@ class MappingPage(Page):
 
     def on_inspect(self) -> None:
         self.destination = f"dataset/{self._save().id}"
+
+    def _keep(self) -> None:
+        self.studio.drafts.keep(self.source.key, self.kept.model_dump())
 
     def _save(self) -> Dataset:
         """The whole table is read only now, and may hold columns or values that its first rows lack."""

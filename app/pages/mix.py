@@ -22,15 +22,21 @@ _HALF, _QUARTER = "calc(50% - 8px)", "calc(25% - 8px)"
 
 
 class MixPage(DatasetPage):
+    follows_typing = True
+
     def __init__(self, context: Context, key: str) -> None:
         super().__init__(context, key)
         datasets = (each for each in self.studio.datasets.list() if not each.problem and each.id != self.dataset.id)
         self.others = [each for each in datasets if each.kind == self.dataset.kind]
         self.draft |= {"others": [], "name": self.dataset.name}
+        self.draft |= {f"share.{each.id}": "50" for each in (self.dataset, *self.others)}
+
+    def follow_draft(self) -> None:
+        self.draft["others"] = [str(each.id) for each in self._chosen()[1:]]
 
     def cards(self) -> Cards:
         if not self.others:
-            advice = link(f"Add another dataset of {KIND_NAMES[self.dataset.kind]}", "home")
+            advice = link(f"Add another dataset of {KIND_NAMES[self.dataset.kind]}", "add")
             return {"header": self.header(), "mix": card("top", empty("There is nothing to mix it with", advice))}
         choices = [ui.choice(str(each.id), f"{each.title} ({each.examples:,})") for each in self.others]
         picker = ui.dropdown(
@@ -38,9 +44,7 @@ class MixPage(DatasetPage):
         )
         name = ui.textbox("name", "Name of the mix", value=self.typed("name"), width=_HALF)
         boxes = [
-            ui.textbox(
-                f"share.{each.id}", f"Share of {each.title}", value=self._share(each), trigger=True, width=_QUARTER
-            )
+            ui.textbox(f"share.{each.id}", f"Share of {each.title}", value=self._share(each), width=_QUARTER)
             for each in self._chosen()
         ]
         rows = [ui.inline(boxes[start : start + 4], align="end") for start in range(0, len(boxes), 4)]
@@ -53,12 +57,13 @@ class MixPage(DatasetPage):
 
     def on_mix(self) -> None:
         self.destination = f"dataset/{self.studio.datasets.mix(self._shares(), self.typed('name')).id}"
+        self.draft.handed_in()
 
     def _chosen(self) -> list[Dataset]:
         return [self.dataset, *(each for each in self.others if str(each.id) in self.draft["others"])]
 
     def _share(self, dataset: Dataset) -> str:
-        return self.draft.setdefault(f"share.{dataset.id}", "50")
+        return self.typed(f"share.{dataset.id}")
 
     def _shares(self) -> dict[int, float]:
         return {each.id: as_number(self._share(each).strip().removesuffix("%")) or 0 for each in self._chosen()}

@@ -4,7 +4,7 @@ from typing import Any
 
 from llm_studio.studio.descriptions import Experiment
 
-from ..parts.html import card, empty, html, link, muted, nowrap, pager, table, tag, title
+from ..parts.html import card, empty, html, link, listing, muted, nowrap, pager, tag, title
 from ..parts.jobs import job_progress
 from ..parts.page import Cards, Context, Page
 
@@ -24,8 +24,8 @@ class PairSetsPage(Page):
         rows += map(_chat_row, self.chats if self.offset + _PAGE >= len(specs) else [])
         about = "Made here from prompts: models write the answers, and a judge or people choose among them."
         start = html("Open {} of prompts or good answers, and press Make pairs.", link("a dataset", "datasets"))
-        listing = table(["Pairs", "Status", "Queued"], rows) + pager(self.offset, _PAGE, len(specs))
-        return {"sets": card("top", title("Pairs", about), listing if rows else empty("No pairs yet", start))}
+        shown = listing(["Pairs", "Status", "Queued"], rows) + pager(self.offset, _PAGE, len(specs))
+        return {"sets": card("top", title("Pairs", about), shown if rows else empty("No pairs yet", start))}
 
     def _row(self, key: int, name: str) -> list[Any]:
         job = self.studio.jobs.get(key)

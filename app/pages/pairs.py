@@ -61,7 +61,7 @@ class PairsPage(PoolPart, JobsPage):
             self.destination = "pairs"
 
         warning = "Their answers, judgements and votes go with them. Datasets that were saved from them stay."
-        self.confirm("Delete these pairs?", warning, "Delete", delete)
+        self.confirm(f"Delete the pairs of job {self.id}?", warning, "Delete", delete)
 
     def _header(self, job: Job) -> Any:
         judge = self.plan.config.judge

@@ -5,7 +5,7 @@ from typing import Any
 from llm_studio.errors import NotFoundError
 from llm_studio.studio.descriptions import Job
 
-from ..parts.html import card, empty, heading, html, link, muted, nowrap, pager, table, tag, title
+from ..parts.html import card, empty, heading, html, link, listing, muted, nowrap, pager, tag, title
 from ..parts.jobs import JobsPage, job_actions, job_progress
 from ..parts.page import Cards
 
@@ -23,8 +23,7 @@ class QueuePage(JobsPage):
         waiting = [job for job in jobs if job.status == "queued"]
         ended = [job for job in jobs if not job.active]
         self.offset = min(self.offset, max(0, len(waiting) - 1) // _PAGE * _PAGE)
-        idle = empty("Nothing is running or waiting", link("Start with a table, or the example", "home"))
-        # Each list has a card of its own, so that progress redraws no button of the others.
+        idle = empty("Nothing is running or waiting", link("Start with a table, or the example", "add"))
         return {
             "queue": card("top", title("Queue", _ORDER), None if running or waiting else idle),
             "running": self._list("Running", running),
@@ -37,7 +36,7 @@ class QueuePage(JobsPage):
     def _list(self, name: str, jobs: list[Job], footer: Any = None) -> Any:
         if not jobs:
             return None
-        rows = table(["Job", "Status", "Progress", ""], map(self._row, jobs))
+        rows = listing(["Job", "Status", "Progress", ""], map(self._row, jobs), [job.id for job in jobs])
         return card("top", heading(name), html('<div class="jobs">{}</div>', rows), footer)
 
     def _row(self, job: Job) -> list[Any]:

@@ -8,7 +8,7 @@ from llm_studio.studio.votes import Subject
 from ..parts.answers_part import AnswersPart
 from ..parts.evaluation_page import EvaluationPage
 from ..parts.experiment_page import NOT_EVALUATED, ExperimentPage
-from ..parts.html import answer, card, chip, columns, heading, joined, section, text, turn
+from ..parts.html import answer, card, chip, columns, heading, joined, prose, section, text, turn
 from ..parts.links_part import LinksPart
 from ..parts.page import Cards
 
@@ -55,4 +55,4 @@ class ResultsPage(AnswersPart, LinksPart, ExperimentPage):
 
 
 def _shown(sample: Sample) -> Any:
-    return text(f"{sample.text} …" if sample.cut else sample.text)
+    return prose(f"{sample.text} …" if sample.cut else sample.text)

@@ -52,7 +52,7 @@ class RoundPage(Page):
         key = vote_key(line)
         buttons = [
             key_button("A is better", f"vote:a,{key}", {"ArrowLeft": "←", "a": "A"}),
-            key_button("Tie", f"vote:tie,{key}", {"ArrowDown": "↓", "t": "T"}),
+            key_button("Tie", f"vote:tie,{key}", {"t": "T"}),
             key_button("B is better", f"vote:b,{key}", {"ArrowRight": "→", "b": "B"}),
             _BACK if ballot.done else "",
         ]

@@ -6,7 +6,6 @@ from h2o_wave import ui
 
 from llm_studio.evaluation.sentences import percent_range
 from llm_studio.records.results import CONCLUSIONS
-from llm_studio.settings.answers import JudgeSettings
 from llm_studio.studio.rounds import Round
 
 from ..parts.charts import round_chart
@@ -40,14 +39,12 @@ class RoundsPage(JudgeForm, ExperimentPage):
     def on_another_round(self) -> None:
         judge = self.judge_values()
         planned = self.studio.pairs_queue.plan_round(self.id, {"judge": judge})
-        self.start_pairs(planned, lambda: self.save_judge_key(judge))
+        self.start_pairs(planned, lambda: self.save_judge_key(judge), self.draft.handed_in)
 
     def _form(self) -> Any:
         if self.experiment.active or not self.run.weights():
             return card("bottom", self.nothing("No other round", *NO_WEIGHTS))
-        if "kind" not in self.draft:
-            self.fill_in_judge((judge := self.studio.pairs_queue.judge_of(self.id)) or JudgeSettings())
-            self.draft["kind"] = judge.kind if judge else "endpoint"
+        self.fill_in_last_judge(self.studio.pairs_queue.judge_of(self.id))
         start = ui.buttons([ui.button("another_round", "Start another round", primary=True)])
         return card("bottom", heading("Another round", _ABOUT), self.judge_chips(), *self.judge_boxes(), start)
 

@@ -135,10 +135,14 @@ class SettingsPage(LinksPart):
 
     def on_llama_folder_go(self) -> None:
         save_folder(self.studio.home, self.typed("llama_folder").strip())
+        self.draft.handed_in("llama_folder")
+        self.tell("The folder is saved.")
 
     def on_endpoint_key_go(self) -> None:
         key, self.draft["endpoint_key"] = self.typed("endpoint_key"), ""
         self.studio.keys.set_endpoint_key(self.typed("endpoint"), key)
+        self.draft.reset("endpoint")
+        self.tell("The key is saved.")
 
     def on_forget_key(self, place: str) -> None:
         self.studio.keys.set_endpoint_key(place, None)
@@ -146,13 +150,14 @@ class SettingsPage(LinksPart):
     def on_token_go(self) -> None:
         token, self.draft["token"] = self.typed("token").strip(), ""
         self.studio.keys.set_hub_token(token)
+        self.tell("The token is saved." if token else "No token is saved now.")
 
     def on_forget(self) -> None:
         self.studio.keys.set_hub_token(None)
 
     def on_free(self) -> None:
         def free() -> None:
-            self.studio.disk.free()
+            self.tell(f"{size(self.studio.disk.free())} were freed.")
             self.disk = self.studio.disk.use()
 
         self.confirm("Free this space?", "Exports and caches are made again when you need them.", "Free", free)

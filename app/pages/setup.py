@@ -1,5 +1,6 @@
 """Set up an experiment or a sweep."""
 
+from contextlib import suppress
 from typing import Any
 
 from h2o_wave import ui
@@ -9,32 +10,22 @@ from llm_studio.data.examples import ONLY_PROMPTS
 from llm_studio.errors import InputError, MissingError
 from llm_studio.models.hardware import suggested_models, summary
 from llm_studio.settings import sweeps
-from llm_studio.settings.config import OBJECTIVES, LengthSettings, objectives_for, with_values
+from llm_studio.settings.config import LengthSettings, with_values
 from llm_studio.settings.loading import load_config
+from llm_studio.settings.objectives import OBJECTIVES, objectives_for
 from llm_studio.studio.descriptions import Dataset
 from llm_studio.wording import counted
 
+from ..parts.advanced import SEARCH, AdvancedSettings
 from ..parts.experiment_list import ManagingPage
-from ..parts.form import WEIGHTS, SettingsForm
-from ..parts.html import action, card, chip, heading, html, joined, link, muted, notice, title
+from ..parts.form import OBJECTIVE, SettingsForm
+from ..parts.html import block, card, chip, heading, html, joined, link, muted, notice, revealed, title
 from ..parts.model_facts import ModelFacts
 from ..parts.page import Cards, Context
 from ..parts.token_view import token_cards
 from ..phrases import shortened
 
 _IN_VIEW = ("training.epochs", "training.learning_rate", "training.batch_size", "data.max_length")
-_SECTIONS = {
-    "objective": "Objective",
-    "model": "Model",
-    "lora": "LoRA",
-    "data": "Data",
-    "training": "Training",
-    "evaluation": "Evaluation",
-    "generation": "Generating answers",
-    "judge": "Judge",
-    "hardware": "Hardware",
-    "tracking": "Tracking",
-}
 _ORIGINS = {
     "new": "The defaults are a good start.",
     "clone": "With the settings of {}.",
@@ -48,7 +39,7 @@ class SetupPage(ManagingPage):
     """`new` starts from a dataset; `clone` and `continue` start from an experiment."""
 
     place, title = "experiments", "New experiment"
-    dataset_was_lost = False
+    follows_typing, dataset_was_lost = True, False
 
     def __init__(self, context: Context, mode: str, key: str) -> None:
         super().__init__(context)
@@ -66,18 +57,29 @@ class SetupPage(ManagingPage):
             values = (experiments.config if mode == "clone" else experiments.continuation)(int(key))
             if self.studio.run_folder(int(key)).facts().rate_is_default:
                 values["training"]["learning_rate"] = None  # It goes on following the model and objective.
-        source = "" if mode == "new" else link(experiments.get(int(key)).name, f"experiment/{key}")
+        source = "" if mode == "new" else link(experiments.get(int(key)).title, f"experiment/{key}")
         self.origin, self.continues = html(_ORIGINS[mode], source), mode == "continue"
         self.form = SettingsForm(self.draft, objectives_for(self.studio.datasets.get(dataset_id).kind), values)
-        self._use_dataset(dataset_id)
-        self.advanced, self.facts = False, ModelFacts(self.studio.models, self.gpus)
+        self.draft["dataset"] = str(dataset_id)
+        self.draft.passing.add(SEARCH)
+        self.advanced, self.shows_advanced = AdvancedSettings(self.form, _BASICS), False
+        self.facts, self.previews = ModelFacts(self.studio, self.gpus), 0
+
+    def follow_draft(self) -> None:
+        if self.typed("dataset") not in [str(each.id) for each in self._trainable()]:
+            self.draft.reset("dataset")
+            self.dataset_was_lost = True
+        self.dataset = self.studio.datasets.get(int(self.typed("dataset")))
+        self.seen: dict[str, Any] | None = None
+        self.form.objectives = objectives_for(self.dataset.kind)
+        self.form.has_validation_file = self.studio.datasets.audit(self.dataset.id)["validation_examples"] is not None
 
     def cards(self) -> Cards:
         form, dataset = self.form, self.dataset
         datasets = [ui.choice(str(each.id), f"{each.title} ({each.examples:,})") for each in self._trainable()]
-        told = (*_BASICS, *(("model.adapter", "model.revision") if self.continues else ()))
-        hidden = [shortened(words, 48) for key, words in form.departures().items() if key not in told]
-        advice = " ".join(OBJECTIVES[name].advice for name in form.chosen("objective.name")[:1])
+        told = ("model.adapter", "model.revision") if self.continues else ()
+        hidden = [shortened(words, 48) for key, words in self.advanced.changes().items() if key not in told]
+        advice = OBJECTIVES[form.chosen(OBJECTIVE)[0]].advice
         audit = (
             link(f"Review the audit's {counted(dataset.findings, 'finding')}.", f"dataset/{dataset.id}")
             if dataset.findings
@@ -96,24 +98,26 @@ class SetupPage(ManagingPage):
                     form.control("name", _HALF),
                 ]
             ),
-            ui.inline([form.control("model.name", _HALF), form.control("objective.name", _HALF)], align="start"),
+            ui.inline([form.control("model.name", _HALF), form.control(OBJECTIVE, _HALF)], align="start"),
             html('<div class="columns small"><div>{}</div>{}</div>', self._models(), muted(advice)),
             ui.inline([form.control(key, _QUARTER) for key in _IN_VIEW]),
-            muted(f"Set under Advanced: {'; '.join(hidden)}.") if hidden and not self.advanced else None,
             joined(
                 [
-                    action("Hide advanced" if self.advanced else "Advanced", "advanced"),
-                    action("One run" if form.sweep else "Sweep several values", "sweep"),
+                    chip("Advanced", "advanced", self.shows_advanced),
+                    chip("Sweep several values", "sweep", form.sweep),
+                    muted(f"Set under Advanced: {'; '.join(hidden)}.") if hidden else "",
                 ]
             ),
         )
-        cards = {
+        model_facts, outlook = self._outlook()
+        tokens = token_cards(self.seen, dataset.id, revealed(self.previews)) if self.seen else {}
+        return {
             "basics": basics,
-            "advanced_settings": self._advanced() if self.advanced else None,
-            "launch": self._launch(),
-            "model_facts": self._model_facts(),
+            "advanced_settings": self.advanced.card() if self.shows_advanced else None,
+            "launch": self._launch(outlook),
+            "model_facts": model_facts,
+            **tokens,
         }
-        return cards | (token_cards(self.seen, dataset.id) if self.seen else {})
 
     def _trainable(self) -> list[Dataset]:
         return [each for each in self.studio.datasets.list() if each.kind != "prompts"]
@@ -126,27 +130,25 @@ class SetupPage(ManagingPage):
         self.dataset_was_lost = wanted not in whole
         return whole[0] if self.dataset_was_lost else wanted
 
-    def _use_dataset(self, dataset_id: int) -> None:
-        self.dataset = self.studio.datasets.get(dataset_id)
-        self.seen: dict[str, Any] | None = None
-        self.form.objectives = objectives_for(self.dataset.kind)
-        self.form.has_validation_file = self.studio.datasets.audit(dataset_id)["validation_examples"] is not None
-
     def changed(self, name: str) -> None:
         if name == "dataset":
-            self._use_dataset(int(self.draft["dataset"]))
-            suitable = [each for each in self.form.chosen("objective.name") if each in self.form.objectives]
-            if suitable != self.form.chosen("objective.name"):
-                self.draft["objective.name"] = suitable
-                self.form.follow_objective()
-        elif name == "objective.name":
-            self.form.follow_objective()
+            self.dataset_was_lost = False
+            self.follow_draft()
 
     def on_model(self, name: str) -> None:
         self.draft["model.name"] = name
 
     def on_advanced(self) -> None:
-        self.advanced = not self.advanced
+        self.shows_advanced = not self.shows_advanced
+
+    def on_section(self, name: str) -> None:
+        self.advanced.open_sections ^= {name}
+
+    def on_only_changes(self) -> None:
+        self.advanced.shows_only_changes = not self.advanced.shows_only_changes
+
+    def on_default(self, key: str) -> None:
+        self.form.set_default(key)
 
     def on_sweep(self) -> None:
         self.form.set_sweep(not self.form.sweep)
@@ -156,6 +158,7 @@ class SetupPage(ManagingPage):
         values = sweeps.expand(values, grid)[0][0]
         limits = {key: value for key, value in values.get("data", {}).items() if key in LengthSettings.model_fields}
         self.seen = self.studio.datasets.inspect(self.dataset.id, values["model"], **limits)
+        self.previews += 1
 
     def on_start(self) -> None:
         self._queue(*self.form.read())
@@ -170,7 +173,7 @@ class SetupPage(ManagingPage):
         )
 
     def _queue(self, values: dict[str, Any], grid: sweeps.Grid, remark: str = "") -> None:
-        self.start_experiments(self.studio.submissions.plan(values, self.dataset, grid), remark)
+        self.start_experiments(self.studio.submissions.plan(values, self.dataset, grid), remark, self.draft.handed_in)
 
     def _models(self) -> Any:
         if self.continues:
@@ -178,43 +181,37 @@ class SetupPage(ManagingPage):
         chips = (chip(name.split("/")[-1], f"model:{name}") for name in suggested_models(self.gpus))
         return html("{}<br>{}", muted(f"{summary(self.gpus)}. These suit it:"), joined(chips))
 
-    def _model_facts(self) -> Any:
-        """Below the buttons, so that they do not move when the facts arrive. Of a sweep, it is about the first run."""
+    def _outlook(self) -> tuple[Any, Any]:
+        """The card about the model, and the line beside the buttons. Of a sweep, both are about the first run."""
         try:
-            values = sweeps.expand(*self.form.read())[0][0]
-            config = load_config(with_values(values, {"data.train": "any"}))
-        except InputError:  # Start says what is wrong.
+            runs = sweeps.expand(*self.form.read())
+            config = load_config(with_values(runs[0][0], {"data.train": "any"}))
+        except InputError as error:
             self.refresh = None
-            return None
+            return None, html('<span class="fault">{}</span>', str(error))
         facts = self.facts.about(config, self.dataset.id)
         self.refresh = 0.5 if self.facts.is_waiting else None
-        return card("top", heading("About this model", config.model.name), facts)
+        line = joined([muted("The first run:") if runs[1:] else "", self.facts.cost], " ")
+        return card("top", heading("About this model", config.model.name), facts), line
 
-    def _advanced(self) -> Any:
-        keys = [key for key in self.form.fields() if key not in _BASICS]
-        items: list[Any] = []
-        for section, label in _SECTIONS.items():
-            own = [WEIGHTS] * (section == "model") + [key for key in keys if key.startswith(f"{section}.")]
-            controls = [self.form.control(key, _QUARTER) for key in own]
-            items += [html('<h2 class="group">{}</h2>', label)] * bool(own)
-            items += [ui.inline(controls[start : start + 4], align="start") for start in range(0, len(controls), 4)]
-        return card("top", *items)
-
-    def _launch(self) -> Any:
-        label, hint = "Start experiment", None
+    def _launch(self, outlook: Any) -> Any:
+        label, hint = "Start experiment", ""
         if self.form.sweep:
-            try:
+            with suppress(InputError):  # The outlook says what is wrong.
                 runs = counted(len(sweeps.expand(*self.form.read())), "run")
                 label = f"Start {runs}"
-                hint = notice(
+                hint = (
                     f"{runs}, of at most {sweeps.MAX_RUNS}. Tick several choices, or type values with "
                     "commas between them (semicolons between lists)."
                 )
-            except InputError as error:
-                hint = notice(str(error), "error")
+        unused = " ".join(self.form.passed_over())
         buttons = [
             ui.button("start", label, primary=True),
             ui.button("methods", "Try several methods", disabled=len(self.form.objectives) < 2),
             ui.button("tokens", "Preview tokens"),
         ]
-        return card("top", hint, ui.buttons(buttons))
+        return card(
+            "top",
+            joined([hint and notice(hint), unused and notice(f"{unused} What you entered is kept.", "warning")]),
+            ui.inline([ui.buttons(buttons), block(outlook, name="outlook")], justify="between"),
+        )

@@ -40,6 +40,7 @@ class TokensPage(DatasetPage):
         self.seen = self.studio.datasets.inspect(
             self.dataset.id, self.typed("model").strip(), max_length=self.typed("max_length")
         )
+        self.draft.handed_in()
 
     def fixed(self, kind: str, file: str) -> Dataset:
         assert self.seen is not None

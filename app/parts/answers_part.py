@@ -23,6 +23,7 @@ from .html import (
     muted,
     notice,
     pager,
+    prose,
     rows_label,
     section,
     table,
@@ -42,7 +43,7 @@ def lead(report: AnyReport, opening: str = "") -> Any:
 def written(value: str, extent: Extent) -> Any:
     if not value:
         return muted("Nothing")
-    return joined([text(value), muted(f"Cut at {extent.tokens:,} tokens") if extent.cut else ""])
+    return joined([prose(value), muted(f"Cut at {extent.tokens:,} tokens") if extent.cut else ""])
 
 
 class AnswersPart(Page):
@@ -87,7 +88,7 @@ def _line(line: AnswersLine, report: AnyReport) -> Any:
         columns(
             answer(heading_for(report.names.start), written(line.start, line.start_extent)),
             answer(heading_for(report.names.tuned), written(line.tuned, line.tuned_extent), "info"),
-            answer("Chosen", text(line.chosen)) if line.chosen is not None else "",
+            answer("Chosen", prose(line.chosen)) if line.chosen is not None else "",
         ),
         fold("The judge's reasons", text(line.reason)) if line.reason and line.start != line.tuned else "",
     )

@@ -44,7 +44,7 @@ class EvaluationPage(JobsPage):
             self.studio.jobs.delete(self.id)
             self.destination = "evaluations"
 
-        self.confirm("Delete this evaluation?", "Its answers and judgements go with it.", "Delete", delete)
+        self.confirm(f"Delete evaluation {self.id}?", "Its answers and judgements go with it.", "Delete", delete)
 
     def _header(self, job: Job, *, has_report: bool) -> Any:
         owner = job.experiment_id and link(f"experiment {job.experiment_id}", f"experiment/{job.experiment_id}")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from llm_studio.settings.config import OBJECTIVES
+from llm_studio.settings.objectives import OBJECTIVES
 from llm_studio.studio.descriptions import Experiment
 from llm_studio.studio.submissions import Submission
 
@@ -12,25 +12,23 @@ from .html import (
     bar,
     html,
     link,
+    listing,
     muted,
     nowrap,
-    table,
     tag,
 )
 from .jobs import JobsPage
 
 
 def experiment_table(
-    experiments: Sequence[Experiment],
-    before: Callable[[Experiment], Any] | None = None,
-    after: Callable[[Experiment], Any] | None = None,
+    experiments: Sequence[Experiment], before: Callable[[Experiment], Any], after: Callable[[Experiment], Any]
 ) -> Any:
     def row(each: Experiment) -> list[Any]:
         model = f"#{each.id} · {OBJECTIVES[each.objective].label} · {each.model.rsplit('/', 1)[-1]}"
         detail = status_text(each) if each.status != "finished" else ""
         progress = bar(progress_share(each.progress) or 0) if each.status == "running" else ""
         return [
-            *([before(each)] if before else []),
+            before(each),
             html('{}<div class="small">{}</div>', link(each.name, f"experiment/{each.id}"), muted(model)),
             html(
                 '{}{}<div class="small">{}</div>',
@@ -40,11 +38,13 @@ def experiment_table(
             ),
             _result(each),
             nowrap(f"{each.created_at.astimezone():%d %b %H:%M}"),
-            *([nowrap(after(each))] if after else []),
+            nowrap(after(each)),
         ]
 
-    return table(
-        [*[""] * bool(before), "Name", "Status", "Conclusion", "Queued", *[""] * bool(after)], map(row, experiments)
+    return listing(
+        ["", "Name", "Status", "Conclusion", "Queued", ""],
+        map(row, experiments),
+        [each.id for each in experiments],
     )
 
 
@@ -59,9 +59,12 @@ class ManagingPage(JobsPage):
 
     place = "experiments"
 
-    def start_experiments(self, submission: Submission, remark: str = "") -> None:
+    def start_experiments(
+        self, submission: Submission, remark: str = "", then: Callable[[], None] = lambda: None
+    ) -> None:
         def queue() -> None:
             queued = self.studio.submissions.queue(submission)
+            then()
             self.destination = f"experiment/{queued[0]}/charts" if len(queued) == 1 else "experiments"
 
         self.start_after(submission.warnings, queue, remark)
@@ -74,7 +77,9 @@ class ManagingPage(JobsPage):
 
     def on_rename(self, key: str) -> None:
         experiments = self.studio.experiments
-        self.ask_name(experiments.get(int(key)).name, lambda name: experiments.rename(int(key), name))
+        self.ask_name(
+            f"experiment #{int(key)}", experiments.get(int(key)).name, lambda name: experiments.rename(int(key), name)
+        )
 
     def on_delete(self, key: str) -> None:
         experiment = self.studio.experiments.get(int(key))
@@ -83,7 +88,7 @@ class ManagingPage(JobsPage):
             experiment.name,
             "stopped and " * experiment.active,
         )
-        self.confirm("Delete this experiment?", body, "Delete", lambda: self.delete(experiment.id))
+        self.confirm(f"Delete experiment #{experiment.id}?", body, "Delete", lambda: self.delete(experiment.id))
 
     def delete(self, experiment_id: int) -> None:
         self.studio.experiments.delete(experiment_id)

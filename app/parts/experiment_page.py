@@ -12,7 +12,8 @@ from llm_studio.records.lineage import lineage
 from llm_studio.records.results import Report
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.records.verification import Verification, describe_verification, verification
-from llm_studio.settings.config import OBJECTIVES, with_values
+from llm_studio.settings.config import with_values
+from llm_studio.settings.objectives import OBJECTIVES
 
 from ..phrases import duration, progress_share, size, status_text, winner_text
 from .answers_part import lead
@@ -67,17 +68,16 @@ class ExperimentPage(ManagingPage):
 
     def cards(self) -> Cards:
         self.experiment = self.studio.experiments.get(self.id)
-        self.title = self.experiment.name
+        self.title = self.experiment.title
         self.refresh = 0.5 if self.experiment.active else self.idle_refresh
         if problem := self.experiment.problem:
             remedy = ui.buttons([ui.button(f"delete:{self.id}", "Delete this experiment")])
             return {"header": card("top", title(self.experiment.name), notice(problem, "error"), remedy)}
         weights = None if self.experiment.active else self.run.weights()
         check = verification(weights) if weights else None
-        # The buttons have a card of their own: redrawing one under the pointer would swallow a click.
         return {
             "header": self._header(weights, check),
-            "state": card("top", block(self._state(weights, check), name="status")),
+            "state": card("top", block(state, name="status")) if (state := self._state(weights, check)) else None,
             **self._body_or_problem(),
         }
 
@@ -177,7 +177,7 @@ class ExperimentPage(ManagingPage):
         buttons += [ui.button(f"resume:{key}", "Resume")] if each.status in ("stopped", "failed") else []
         return card(
             "top",
-            title(html("{} {}", each.name, tag(each.status.capitalize(), each.status)), subtitle),
+            title(html("{} {} {}", muted(f"#{key}"), each.name, tag(each.status.capitalize(), each.status)), subtitle),
             ui.buttons([*buttons, ui.button(f"#clone/{key}", "Clone")]),
             tabs(f"experiment/{key}", _TABS, self.tab),
         )

@@ -4,6 +4,7 @@ Plain labels, text boxes and dropdown choices are also safe. `ui.text`, message 
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from h2o_wave import ui
@@ -13,6 +14,8 @@ from llm_studio.data.examples import NO_ANSWER, Example, Message, text_of
 from llm_studio.data.reasoning import whole_text
 from llm_studio.records.provenance import BY_MODEL
 from llm_studio.wording import counted, listed
+
+from .formatting import formatted
 
 _MAX_CHARACTERS = 6000
 _MAX_TURNS = 12
@@ -34,12 +37,13 @@ def block(*parts: Any, name: str | None = None) -> Any:
 
 
 def card(zone: str, *items: Any) -> Any:
-    """Each item is a Wave component, or markup."""
-    return ui.form_card(box=zone, items=[block(item) if isinstance(item, str) else item for item in items if item])
+    """Each item is a Wave component, or markup. An empty one keeps its place, so that the later ones stay."""
+    shown = [block(item) if isinstance(item, str) and item else item for item in items]
+    return ui.form_card(box=zone, items=[item or ui.markup("", visible=False) for item in shown])
 
 
 def title(text: Any, subtitle: Any = "") -> Markup:
-    return html('<h1>{}</h1><p class="muted">{}</p>', text, subtitle)
+    return html('<h1 tabindex="-1">{}</h1><p class="muted">{}</p>', text, subtitle)
 
 
 def heading(text: Any, subtitle: Any = "") -> Markup:
@@ -63,6 +67,18 @@ def text(value: str, *, whole: bool = False) -> Markup:
     return html('<div class="text">{}{}</div>', shown, more)
 
 
+def prose(value: str, *, whole: bool = False) -> Markup:
+    """An answer, which the reader can see formatted or as it was written."""
+    if len(value) > _MAX_CHARACTERS * (_MAX_FOLDED if whole else 1) or not (pretty := formatted(value)):
+        return text(value, whole=whole)
+    return html(
+        '<div class="prose"><button class="link" data-as-written><span>As written</span><span>Formatted</span></button>'
+        '<div class="text formatted">{}</div>{}</div>',
+        pretty,
+        text(value, whole=True),
+    )
+
+
 def link(label: Any, location: str) -> Markup:
     return html('<a href="#{}">{}</a>', location, label)
 
@@ -73,7 +89,16 @@ def action(label: Any, name: str, style: str = "link") -> Markup:
 
 
 def chip(label: Any, name: str, on: bool = False) -> Markup:
-    return action(label, name, "chip on" if on else "chip")
+    return html('<button class="chip" aria-pressed="{}" data-action="{}">{}</button>', str(on).lower(), name, label)
+
+
+def button_link(label: Any, location: str) -> Markup:
+    return html('<a class="button" href="#{}">{}</a>', location, label)
+
+
+def revealed(key: Any) -> Markup:
+    """The page scrolls to here, each time that `key` changes."""
+    return html('<div data-reveal data-key="{}"></div>', key)
 
 
 def key_button(label: str, name: str, keys: dict[str, str]) -> Markup:
@@ -126,10 +151,19 @@ def stats(figures: dict[str, Any]) -> Markup:
     return html('<div class="stats">{}</div>', joined(parts))
 
 
-def table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> Markup:
+def table(header: Sequence[Any], rows: Iterable[Sequence[Any]], keys: Iterable[Any] = ()) -> Markup:
+    """In a live table, `keys` tell the rows apart, so that a row keeps the focus when another comes or goes."""
     head = joined(html("<th>{}</th>", cell) for cell in header)
-    body = joined(html("<tr>{}</tr>", joined(html("<td>{}</td>", cell) for cell in row)) for row in rows)
+    body = joined(
+        html('<tr data-key="{}">{}</tr>', key, joined(html("<td>{}</td>", cell) for cell in row))
+        for row, key in zip_longest(rows, keys, fillvalue="")
+    )
     return html("<table><tr>{}</tr>{}</table>", head, body)
+
+
+def listing(header: Sequence[Any], rows: Iterable[Sequence[Any]], keys: Iterable[Any] = ()) -> Markup:
+    """A table whose cells need no header, so that they can wrap on a narrow screen."""
+    return html('<div class="list">{}</div>', table(header, rows, keys))
 
 
 def tabs(base: str, labels: dict[str, str], current: str) -> Markup:
@@ -189,8 +223,8 @@ def context(
     )
 
 
-def section(*parts: Any) -> Markup:
-    return html('<div class="example">{}</div>', joined(parts))
+def section(*parts: Any, key: Any = "") -> Markup:
+    return html('<div class="example" data-key="{}">{}</div>', key, joined(parts))
 
 
 def rows_label(rows: Sequence[int]) -> str:
@@ -206,11 +240,13 @@ def conversation(example: Example, aside: Any = "", *, whole: bool = False) -> M
         label = joined([made.label.capitalize(), made.judged_by], ": ")
         aside = html("{} {}", tag(label, "info" if made.label == BY_MODEL else "same"), aside)
     tone = "bad" if example.label is False else "good"
-    sides = [] if example.answer == NO_ANSWER else [answer(chosen, text(whole_text(example.answer), whole=whole), tone)]
+    sides = (
+        [] if example.answer == NO_ANSWER else [answer(chosen, prose(whole_text(example.answer), whole=whole), tone)]
+    )
     if example.rejected:
         other = (example.rejected_prompt or ())[0 if whole else -1 :]
         own = html('<div class="small">{}</div>', turns(other, whole=whole)) if other else ""
-        sides.append(answer(rejected, joined([own, text(whole_text(example.rejected), whole=whole)]), "bad"))
+        sides.append(answer(rejected, joined([own, prose(whole_text(example.rejected), whole=whole)]), "bad"))
     return section(
         html('<div class="small">{} &nbsp; {}</div>', muted(rows_label(example.rows)), aside),
         context(example.prompt, example.tools, example.images, whole=whole),

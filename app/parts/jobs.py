@@ -1,6 +1,7 @@
 """A job's progress, its log and the actions on it, wherever it is shown."""
 
 from typing import Any
+from zlib import crc32
 
 from llm_studio.records.progress import IDLE
 from llm_studio.studio.descriptions import Job
@@ -26,7 +27,8 @@ def job_actions(job: Job) -> Any:
 
 
 def log_view(log: str) -> Any:
-    return html('<div class="scroll"><div class="code">{}</div></div>', log)
+    lines = (html('<div data-key="{}">{}\n</div>', crc32(line.encode()), line) for line in log.splitlines())
+    return html('<div class="growing log" tabindex="0"><div class="code">{}</div></div>', joined(lines))
 
 
 class JobsPage(Page):
@@ -41,4 +43,4 @@ class JobsPage(Page):
                 self.studio.jobs.cancel(int(job_id), now=True)
 
         warning = "It is ended without saving. Resuming goes on from its last checkpoint."
-        self.confirm("Stop it now?", warning, "Stop now", cancel)
+        self.confirm(f"Stop job {int(job_id)} now?", warning, "Stop now", cancel)

@@ -23,11 +23,15 @@ class JudgeForm(Page):
     """In the draft, each box has the name of its setting."""
 
     def on_kind(self, kind: str) -> None:
-        self.draft |= {"kind": kind, "model": ""}
+        """Each kind has a model of its own."""
+        self.draft[f"model of {self.draft['kind']}"] = self.typed("model")
+        self.draft |= {"kind": kind, "model": self.draft.pop(f"model of {kind}", "")}
 
     def fill_in_judge(self, judge: JudgeSettings) -> None:
-        values = judge.model_dump()
-        self.draft |= {name: value if isinstance(value, bool) else str(value or "") for name, value in values.items()}
+        self.draft.open_with(_as_entries(judge))
+
+    def fill_in_last_judge(self, last: JudgeSettings | None) -> None:
+        self.draft.open_with(_as_entries(last) if last else _as_entries(JudgeSettings()) | {"kind": "endpoint"})
 
     def judge_values(self) -> dict[str, Any]:
         kind = self.draft["kind"]
@@ -71,3 +75,7 @@ class JudgeForm(Page):
             rubric if "rubric" in JUDGE_KEYS[kind] else None,
             ui.inline(limits) if limits else None,
         ]
+
+
+def _as_entries(judge: JudgeSettings) -> dict[str, Any]:
+    return {name: value if isinstance(value, bool) else str(value or "") for name, value in judge.model_dump().items()}

@@ -24,9 +24,7 @@ class JudgesPart(JudgeForm, JobsPage):
 
     def judges_cards(self, judging: Judging, report: AnyReport, location: str) -> Cards:
         self._judging = judging
-        if "kind" not in self.draft:
-            self.fill_in_judge((last := judging.last_judge()) or JudgeSettings())
-            self.draft["kind"] = last.kind if last else "endpoint"
+        self.fill_in_last_judge(judging.last_judge())
         return {"you": self._you(location), "judges": self._judges(report), "ask": self._form()}
 
     def on_length(self) -> None:
@@ -44,6 +42,9 @@ class JudgesPart(JudgeForm, JobsPage):
             if is_from_the_form:
                 self.save_judge_key(judge)
             self._judging.ask(judge)
+            if is_from_the_form:
+                self.draft.handed_in()
+            self.tell("The judge is queued. Its progress is under Win rates.")
 
         if warnings := self._judging.check(judge):
             requests = counted(len(to_judge(self._judging.folder.answers())), "request")

@@ -13,7 +13,7 @@ from llm_studio.studio.votes import Labeller
 from llm_studio.wording import counted
 
 from ..phrases import judge_agreement_text
-from .html import answer, bar, card, columns, context, empty, html, joined, key_button, muted, text, title
+from .html import answer, bar, card, columns, context, empty, html, joined, key_button, muted, prose, title
 from .page import BasePage, Cards
 
 _CHOICES = {  # The up and down arrows are left for scrolling.
@@ -32,7 +32,21 @@ class LabellingPart(BasePage):
     labeller: Callable[[], Labeller]
     way_out: Any = ""
     _matchup: Matchup | None = None  # It stays on the screen until it is voted on, whatever others do.
-    _edited: str | None = None  # The side that is being put right.
+
+    @property
+    def _edited(self) -> str | None:
+        """The side that is being put right."""
+        side, _, key = self.typed("edited").partition(",")
+        return side if self._matchup and self._matchup.key == key else None
+
+    def follow_draft(self) -> None:
+        """A correction that was under way brings its pair back."""
+        if key := self.typed("edited").partition(",")[2]:
+            pool = (labeller := self.labeller()).pool()
+            unvoted = (each for each in pool.for_people if labeller.name not in pool.standing[each.key])
+            self._matchup = next((each for each in unvoted if each.key == key), None)
+        if not self._edited:
+            self.draft.reset()
 
     def cards(self) -> Cards:
         labeller = self.labeller()
@@ -68,24 +82,27 @@ class LabellingPart(BasePage):
         choice, _, key = argument.partition(",")
         if self._matchup and self._matchup.key == key:
             self.labeller().vote(self._matchup, choice)
-            self._matchup = self._edited = None
+            self._matchup = None
+            self.draft.reset()
 
     def on_undo(self) -> None:
-        self._matchup, self._edited = self.labeller().undo() or self._matchup, None
+        self._matchup = self.labeller().undo() or self._matchup
+        self.draft.reset()
 
     def on_edit(self, argument: str) -> None:
         side, _, key = argument.partition(",")
         if self._matchup and self._matchup.key == key and side in _EDIT_KEYS:
-            self._edited = side
+            self.draft["edited"] = argument
             self.draft["correction"] = self._matchup.answers[self.labeller().sides(self._matchup)[side]]
 
     def on_correction_go(self) -> None:
         if self._matchup and self._edited:
             self.labeller().vote(self._matchup, self._edited, self.typed("correction"))
-            self._matchup = self._edited = None
+            self._matchup = None
+            self.draft.reset()
 
     def on_correction_off(self) -> None:
-        self._edited = None
+        self.draft.reset()
 
     def _progress(self, labeller: Labeller, pool: Pool, done: int) -> Any:
         who = "Your votes" if labeller.name == YOU else f"Votes of {labeller.name}"
@@ -98,7 +115,7 @@ class LabellingPart(BasePage):
             key = _EDIT_KEYS[side]
             edit = "" if self._edited else key_button("Edit", f"edit:{side},{matchup.key}", {key: key.upper()})
             label = html("{} {}", side.capitalize(), edit)
-            sides.append(answer(label, text(matchup.answers[name], whole=True), "info" * (side == self._edited)))
+            sides.append(answer(label, prose(matchup.answers[name], whole=True), "info" * (side == self._edited)))
         return columns(*sides)
 
     def _editor(self) -> Any:

@@ -11,17 +11,16 @@ from llm_studio.models.quantization import EXPANDED, stored_as
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.survey import ModelSurvey
 from llm_studio.settings.config import Config
-from llm_studio.studio.models import Models, Surveyed
+from llm_studio.studio import ServedStudio
+from llm_studio.studio.forecasts import Forecast
+from llm_studio.studio.models import Surveyed
 from llm_studio.training import preflight
-from llm_studio.training.fit import fit, trained_parameters
+from llm_studio.training.fit import Fit, fit, trained_parameters
+from llm_studio.wording import counted
 
+from ..phrases import duration, size
 from .html import html, joined, muted, notice, tag
 
-# The form sends these as they are typed, since the facts follow them.
-FOLLOWED = (
-    *("model.", "lora.rank", "lora.targets", "lora.experts", "data.max_length"),
-    *("hardware.device", "hardware.precision", "hardware.layout", "hardware.sharding", "hardware.processes"),
-)
 _THINKS = {
     "never": "It answers at once, with no reasoning.",
     "by_default": "It reasons before it answers, unless that is turned off.",
@@ -32,20 +31,23 @@ _THINKING = {"auto": "Training follows most of your answers.", "on": "Here it is
 
 
 class ModelFacts:
-    def __init__(self, models: Models, gpus: Sequence[Gpu]) -> None:
-        self._models, self._gpus = models, gpus
+    def __init__(self, studio: ServedStudio, gpus: Sequence[Gpu]) -> None:
+        self._studio, self._gpus = studio, gpus
         self._asked: tuple[ModelRef, int] | None = None
         self._found: Future[Surveyed] | None = None
         self.is_waiting = False
+        self.cost: Any = ""  # The time and the memory of the config that was last asked about.
 
     def about(self, config: Config, dataset_id: int) -> Any:
         """One survey at a time, however fast a name is typed."""
         wanted = (ModelRef.of(config.model).with_changes(quantization="none", thinking="auto"), dataset_id)
         if self._found is None or (wanted != self._asked and self._found.done()):
-            self._asked, self._found = wanted, self._models.survey(*wanted)
+            self._asked, self._found = wanted, self._studio.models.survey(*wanted)
         self.is_waiting = wanted != self._asked or not self._found.done()
         if self.is_waiting:
-            return muted("Looking at the model. You need not wait for it.")
+            self.cost = muted("Working out the time and the memory. You need not wait.")
+            return muted("Looking at the model.")
+        self.cost = tag("See the problem with the model, below", "error")
         if error := self._found.exception():
             return notice(explain(error), "warning")
         description, survey = self._found.result()
@@ -54,14 +56,27 @@ class ModelFacts:
             preflight.check_model(config, description, survey, self._gpus)
         except InputError as refusal:
             return notice(str(refusal), "error")
-        rows = (html("<dt>{}</dt><dd>{}</dd>", *row) for row in self._rows(config, description, survey))
+        forecast = self._studio.forecasts.of(config, survey, dataset_id, self._gpus)
+        memory = fit(config, survey, description, self._gpus)
+        figures = html("About <b>{}</b>, with <b>{}</b> of memory", duration(forecast.seconds), size(memory.needed))
+        self.cost = joined([figures, "" if memory.fits else tag("Too large", "error")], " ")
+        rows = (
+            html("<dt>{}</dt><dd>{}</dd>", *row) for row in self._rows(config, description, survey, memory, forecast)
+        )
         return html('<dl class="facts">{}</dl>', joined(rows))
 
-    def _rows(self, config: Config, description: dict[str, Any], survey: ModelSurvey) -> Iterator[tuple[str, Any]]:
+    def _rows(
+        self, config: Config, description: dict[str, Any], survey: ModelSurvey, memory: Fit, forecast: Forecast
+    ) -> Iterator[tuple[str, Any]]:
         experts = f", {_count(survey.in_experts)} of them in experts" if survey.in_experts else ""
         trained = _count(trained_parameters(config, survey)) if config.lora else "All"
         yield "Size", f"{_count(survey.parameters)} parameters{experts}. {trained} are trained."
-        memory, stored = fit(config, survey, description, self._gpus), stored_as(description)
+        runs = forecast.earlier_runs
+        basis = (
+            f"at the pace of {counted(runs, 'earlier run')} here" if runs else "a rough guess until a run has finished"
+        )
+        yield "Time", f"About {duration(forecast.seconds)}, {basis}. Downloads, a judge and harness tasks come on top."
+        stored = stored_as(description)
         expanded = f" Its {stored} weights are expanded for training." if stored in EXPANDED else ""
         yield "Memory", joined(["" if memory.fits else tag("Too large", "error"), memory.words + expanded], " ")
         obstacle = "hardware.layout is padded" if config.hardware.layout == "padded" else survey.sharing_obstacle
@@ -70,9 +85,11 @@ class ModelFacts:
         if survey.thinks:
             choice = "" if survey.thinks == "never" else _THINKING[config.model.thinking]
             yield "Thinking", f"{_THINKS[survey.thinks]} {choice}"
-        is_slow = survey.faster_with and self._gpus and config.hardware.device != "cpu"
-        advice = f"Nothing is needed, but it is far faster after: pip install {' '.join(survey.faster_with)}"
-        yield "To install", advice if is_slow else "Nothing."
+        if survey.faster_with and self._gpus and config.hardware.device != "cpu":
+            yield (
+                "To install",
+                f"Nothing is needed, but it is far faster after: pip install {' '.join(survey.faster_with)}",
+            )
 
 
 def _count(number: int) -> str:

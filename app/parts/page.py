@@ -8,7 +8,9 @@ from h2o_wave import ui
 
 from llm_studio.pairing.planning import PlannedPairs
 from llm_studio.studio import ServedStudio
+from llm_studio.studio.drafts import Drafts
 
+from .draft import Draft
 from .html import block, joined, notice, text
 
 Cards = dict[str, Any]  # By key, in order; None leaves a card out.
@@ -29,10 +31,13 @@ class BasePage:
 
     title = "Start"
     refresh: float | None = None  # Seconds between redraws, for a live page.
+    follows_typing = False  # Whether it is redrawn when the user pauses.
 
     def __init__(self) -> None:
-        self.draft: dict[str, Any] = {}  # Wave sends only the inputs that changed, so they are gathered here.
-        self.dialog: Any = None
+        self.draft = Draft()
+        self.draft.passing.add("new_name")
+        self.dialog: Callable[[], Any] = lambda: None
+        self.toast = (0, "")  # How many there have been, and the last.
         self.destination: str | None = None
         self.offset = 0
         self._on_confirm: Callable[[], None] | None = None
@@ -43,11 +48,20 @@ class BasePage:
     def changed(self, name: str) -> None:
         """An input with `trigger` was changed."""
 
+    def restore(self, drafts: Drafts, name: str) -> None:
+        self.draft.restore(drafts, name)
+        self.follow_draft()
+
+    def follow_draft(self) -> None:
+        """The draft was restored or reset. What it names may be gone by now."""
+
+    def enter(self, name: str, value: Any) -> None:
+        self.draft[name] = value
+
     def leave(self) -> None:
         """The user went elsewhere, or closed the tab."""
 
     def react(self, submitted: str, arguments: dict[str, Any]) -> None:
-        self.draft |= arguments
         name, _, argument = submitted.partition(":")
         handler = getattr(self, f"on_{name}", None)
         if handler is None:
@@ -58,14 +72,18 @@ class BasePage:
     def typed(self, name: str) -> str:
         return str(self.draft.get(name) or "")
 
+    def tell(self, words: str) -> None:
+        """For a moment, wherever on the page the user is: that an action with no other sign has worked."""
+        self.toast = (self.toast[0] + 1, words)
+
     def complain(self, message: str) -> None:
-        self._open(
-            "That did not work", block(text(message), name="problem"), [ui.button("close", "Close", primary=True)]
-        )
+        body = block(text(message), name="problem")
+        self._open("That did not work", lambda: body, [ui.button("close", "Close", primary=True)])
 
     def confirm(self, question: str, body: Any, verb: str, then: Callable[[], None]) -> None:
         self._on_confirm = then
-        self._open(question, block(body), [ui.button("close", "Cancel"), ui.button("confirm", verb, primary=True)])
+        buttons = [ui.button("close", "Cancel"), ui.button("confirm", verb, primary=True)]
+        self._open(question, lambda: block(body), buttons)
 
     def start_after(self, warnings: Sequence[str], start: Callable[[], None], remark: str = "") -> None:
         """At once, unless there is something that the user should know first."""
@@ -75,23 +93,28 @@ class BasePage:
         body = joined([remark, *(notice(warning, "warning") for warning in warnings)])
         self.confirm("Before you start", body, "Start anyway" if warnings else "Start", start)
 
-    def ask_name(self, current: str, then: Callable[[str], object]) -> None:
+    def ask_name(self, what: str, current: str, then: Callable[[str], object]) -> None:
         def rename() -> None:
             then(self.typed("new_name"))
 
         self._on_confirm, self.draft["new_name"] = rename, current
         buttons = [ui.button("close", "Cancel"), ui.button("new_name_go", "Rename", primary=True)]
-        self._open("Rename", ui.textbox("new_name", "Name", value=current), buttons)
+        self._open(f"Rename {what}", lambda: ui.textbox("new_name", "Name", value=self.typed("new_name")), buttons)
 
     def on_confirm(self) -> None:
-        then, self._on_confirm, self.dialog = self._on_confirm, None, None
+        then = self._on_confirm
+        self.on_close()
         if then:
             then()
 
     on_new_name_go = on_confirm
 
     def on_close(self) -> None:
-        self.dialog = self._on_confirm = None
+        self.dialog, self._on_confirm = lambda: None, None
+
+    def on_start_afresh(self) -> None:
+        self.draft.reset()
+        self.follow_draft()
 
     def on_page(self, offset: str) -> None:
         self.offset = max(0, int(offset))
@@ -103,9 +126,12 @@ class BasePage:
         box = ui.textbox("search", placeholder=placeholder, value=self.typed("search"), width="340px")
         return ui.inline([box, ui.button("search_go", "Search")])
 
-    def _open(self, title: str, body: Any, buttons: list[Any]) -> None:
-        items = [body, ui.buttons(buttons, justify="end")]
-        self.dialog = ui.dialog(title, items, width="560px", closable=True, name="dialog", events=["dismissed"])
+    def _open(self, title: str, body: Callable[[], Any], buttons: list[Any]) -> None:
+        def dialog() -> Any:
+            items = [body(), ui.buttons(buttons, justify="end")]
+            return ui.dialog(title, items, width="560px", closable=True, name="dialog", events=["dismissed"])
+
+        self.dialog = dialog
 
 
 class Page(BasePage):
@@ -117,12 +143,15 @@ class Page(BasePage):
         super().__init__()
         self.context, self.studio = context, context.studio
 
-    def start_pairs(self, planned: PlannedPairs, first: Callable[[], None] = lambda: None) -> None:
-        """`first` is done once the user has agreed to the warnings."""
+    def start_pairs(
+        self, planned: PlannedPairs, first: Callable[[], None] = lambda: None, then: Callable[[], None] = lambda: None
+    ) -> None:
+        """`first` is done once the user has agreed to the warnings, and `then` once the work is queued."""
 
         def start() -> None:
             first()
             self.destination = f"pairs/{self.studio.pairs_queue.add(planned)}"
+            then()
 
         self.start_after(planned.warnings, start)
 

@@ -7,7 +7,7 @@ from llm_studio.data.audit import Audit, audit
 from llm_studio.data.shapes.building import TooFewRowsError
 from llm_studio.data.table import Table, as_text
 from llm_studio.errors import InputError, UnclearError
-from llm_studio.settings.config import OBJECTIVES, objectives_for
+from llm_studio.settings.objectives import OBJECTIVES, objectives_for
 from llm_studio.wording import counted, listed
 
 from ..phrases import shortened

@@ -14,7 +14,7 @@ _LEGEND = (
 )
 
 
-def token_cards(seen: dict[str, Any], dataset_id: int, *, fixable: bool = False) -> Cards:
+def token_cards(seen: dict[str, Any], dataset_id: int, opening: Any = "", *, fixable: bool = False) -> Cards:
     """`seen` is what `Datasets.inspect` returned."""
     findings = [Finding.restored(values) for values in seen["findings"]]
     advice = f"With 'Longest example' at {seen['suggested_max_length']:,} tokens, 99% of the examples stay whole."
@@ -22,7 +22,7 @@ def token_cards(seen: dict[str, Any], dataset_id: int, *, fixable: bool = False)
     return {
         "token_findings": card(
             "top",
-            heading("Fit", advice),
+            joined([opening, heading("Fit", advice)]),
             joined(notices) or notice("Every example fits, and the template takes them all.", "good"),
         ),
         "token_lengths": histogram("row1", "Tokens in each example's longer side", seen["lengths"])

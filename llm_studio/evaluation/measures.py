@@ -5,6 +5,7 @@ from typing import NamedTuple
 from llm_studio.evaluation.sentences import percent_range
 from llm_studio.records.answers import YOU, TaskScore
 from llm_studio.records.results import CLOSENESS, Accuracy, AnyReport, Change, Report, WinRate
+from llm_studio.wording import rounded
 
 _REWARD = {
     "pairs": "How often training raised the chosen answer's likelihood more than the rejected one's.",
@@ -55,7 +56,7 @@ def _win_rate(rate: WinRate) -> list[Measure]:
 def _score(score: TaskScore) -> str:
     if score.value is None:
         return "none"
-    return f"{score.value:.3g}" + ("" if score.standard_error is None else f" ± {score.standard_error:.2g}")
+    return rounded(score.value) + ("" if score.standard_error is None else f" ± {rounded(score.standard_error, 2)}")
 
 
 def _likelihoods(report: Report) -> list[Measure]:
@@ -81,7 +82,7 @@ def _likelihoods(report: Report) -> list[Measure]:
     names = ("Chosen", "Rejected") if report.kind == "pairs" else ("Good", "Bad")
     for name, likelihood in zip(names, (report.chosen_likelihood, report.rejected_likelihood), strict=True):
         if likelihood:
-            perplexity = f"{likelihood.perplexity_before:.3g} → {likelihood.perplexity_after:.3g}"
+            perplexity = f"{rounded(likelihood.perplexity_before)} → {rounded(likelihood.perplexity_after)}"
             meaning = f"Log-probability per token; higher is more likely. Perplexity: {perplexity}."
             found.append(Measure(f"{name} answers' likelihood", change_text(likelihood, ".2f"), meaning))
     if length := report.generated_length:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from llm_studio.records.results import Report
 from llm_studio.settings.config import Config
+from llm_studio.wording import exact
 
 
 class Remedy(NamedTuple):
@@ -19,7 +20,7 @@ def remedy_for(report: Report, config: Config) -> Remedy | None:
     if report.conclusion == "harmed":
         rate = float(f"{config.learning_rate / 5:.2g}")
         why = "Most harms come from steps that are too large, or too many of them."
-        return Remedy(why, f"Train again at a learning rate of {rate:g}", {"training.learning_rate": rate})
+        return Remedy(why, f"Train again at a learning rate of {exact(rate)}", {"training.learning_rate": rate})
     if report.conclusion != "learnt" or report.answers is None:
         return None
     if objective.imitates:

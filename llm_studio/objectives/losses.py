@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from llm_studio.settings.config import CPO, DPO, IPO, KTO, ORPO, SFT, Objective, SimPO
+from llm_studio.settings.objectives import CPO, DPO, IPO, KTO, ORPO, SFT, Objective, SimPO
 
 
 @dataclass(frozen=True)

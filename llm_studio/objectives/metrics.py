@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from llm_studio.objectives.losses import Answers, Totals, loss, nll, terms
-from llm_studio.settings.config import KTO, Objective
+from llm_studio.settings.objectives import KTO, Objective
 
 _TIE = 1e-4  # Rewards closer than this differ by rounding alone.
 

@@ -54,6 +54,7 @@ class RunFacts(Record):
     micro_batch_tokens: int | None = None
     expected_memory: int | None = None
     expected_seconds: int | None = None
+    expected_work: float | None = None  # Of its training, as training/forecast.py counts it.
     trained_steps: int | None = None  # Of the saved weights.
 
     @property

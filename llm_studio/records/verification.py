@@ -6,6 +6,7 @@ from typing import Any
 
 from llm_studio.errors import InputError
 from llm_studio.records.record import Record, Value
+from llm_studio.wording import rounded
 
 VERIFICATION = "verification.json"
 
@@ -66,14 +67,14 @@ def describe_verification(result: Verification | None) -> str:
     if result is None:
         return "Not verified: the job ended before this export could be checked."
     ids = "the same" if result.same_token_ids else "different"
-    difference = "an undefined amount" if result.score_difference is None else f"{result.score_difference:.2g}"
+    difference = "an undefined amount" if result.score_difference is None else rounded(result.score_difference, 2)
     check = result.gguf
     how = "reloaded with plain transformers and peft"
     if check:
         how = "read back with transformers" if check.is_weaker else f"run in {check.checked_with}"
     sentences = [
         f"{'Verified' if result.passed else 'Verification failed'}: {how}, it gives {ids} token ids, and its scores "
-        f"differ from the studio's by {difference} per token (tolerance {result.tolerance:g}).",
+        f"differ from the studio's by {difference} per token (tolerance {rounded(result.tolerance)}).",
         *result.faults,
         *(_about_gguf(check) if check else ()),
     ]
@@ -83,9 +84,10 @@ def describe_verification(result: Verification | None) -> str:
 def _about_gguf(check: GgufCheck) -> Iterator[str]:
     yield f"It picks the studio's token at {check.same_likeliest:.0%} of {check.tokens:,} places."
     if check.size != "F16" and check.difference_in_16_bits is not None:
-        yield f"The difference was {check.difference_in_16_bits:.2g} in 16 bits: the rest is what quantizing cost."
+        unquantized = rounded(check.difference_in_16_bits, 2)
+        yield f"The difference was {unquantized} in 16 bits: the rest is what quantizing cost."
         if check.effect_of_training is not None:
-            yield f"Training moved the scores by {check.effect_of_training:.2g}."
+            yield f"Training moved the scores by {rounded(check.effect_of_training, 2)}."
     if check.is_weaker:
         yield "This is the weaker check: llama.cpp is not installed, so the file has not been run in it."
 

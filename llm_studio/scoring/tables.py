@@ -13,7 +13,7 @@ from llm_studio.scoring.layouts import sequences_of
 from llm_studio.scoring.packing import as_tensor
 from llm_studio.scoring.scorer import Scores
 from llm_studio.scoring.units import Unit, trained
-from llm_studio.settings.config import Objective
+from llm_studio.settings.objectives import Objective
 
 
 class Score(NamedTuple):

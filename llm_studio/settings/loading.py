@@ -14,15 +14,14 @@ from llm_studio.settings.answers import JudgeSettings, is_task_file
 from llm_studio.settings.config import (
     BUILT_IN_TEMPLATES,
     HUB_PREFIX,
-    OBJECTIVES,
     PATH_KEYS,
     SECTIONS,
     Config,
     ModelSettings,
-    Objective,
     with_values,
 )
 from llm_studio.settings.evaluating import EvaluationConfig
+from llm_studio.settings.objectives import OBJECTIVES, Objective
 from llm_studio.settings.pairing import PairsConfig
 from llm_studio.settings.section import Section
 from llm_studio.wording import nearest

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from llm_studio.errors import InputError
-from llm_studio.settings.config import OBJECTIVES, with_values
+from llm_studio.settings.config import with_values
+from llm_studio.settings.objectives import OBJECTIVES
+from llm_studio.wording import exact
 
 MAX_RUNS = 32
 Grid = Mapping[str, Sequence[Any]]
@@ -50,4 +52,6 @@ def over_methods(values: Mapping[str, Any], grid: Grid, names: Sequence[str]) ->
 def _label(key: str, value: Any) -> str:
     if key == "objective.name" and value in OBJECTIVES:
         return OBJECTIVES[value].label
-    return str(value).rsplit("/", 1)[-1] if key == "model.name" else f"{key.rsplit('.', 1)[-1]} {value}"
+    if key == "model.name":
+        return str(value).rsplit("/", 1)[-1]
+    return f"{key.rsplit('.', 1)[-1]} {exact(value) if isinstance(value, float) else value}"

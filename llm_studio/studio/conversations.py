@@ -55,7 +55,6 @@ class Conversation:
         self._id, self._chats, self._votes, self._drafts = experiment_id, chats, votes, drafts
         kept = _Kept.model_validate(drafts.get(f"chat {experiment_id}"))
         self.settings, self.rounds = kept.settings, kept.rounds
-        self.unsent = ""  # What is in the message box.
         self._turns: list[Turn] = []  # The last round's, while it is being answered.
         self._lock = threading.RLock()
 

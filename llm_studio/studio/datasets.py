@@ -23,7 +23,7 @@ from llm_studio.settings.config import LengthSettings, ReadingSettings
 from llm_studio.settings.loading import model_settings, validated
 from llm_studio.side_process import call_aside
 from llm_studio.store.dataset_store import DatasetStore, default_name
-from llm_studio.store.names import MAX_NAME, checked_name
+from llm_studio.store.names import MAX_NAME, checked_name, distinct
 from llm_studio.store.tables import ACTIVE, DatasetRow, ExperimentRow, fetch
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.descriptions import Dataset, describe_dataset
@@ -172,7 +172,7 @@ class Datasets:
         return self.get(dataset_id)
 
     def clone(self, dataset_id: int) -> Dataset:
-        name = f"Copy of {self.get(dataset_id).name}"[:MAX_NAME]
+        name = distinct(f"Copy of {self.get(dataset_id).name}"[:MAX_NAME], {each.name for each in self.list()}, " {}")
         folder = self._workspace.dataset(dataset_id)
         try:
             version = folder.version()

@@ -54,6 +54,10 @@ class Experiment:
     conclusion: str | None = None
 
     @property
+    def title(self) -> str:
+        return f"#{self.id} {self.name}"
+
+    @property
     def active(self) -> bool:
         return self.status in ACTIVE
 

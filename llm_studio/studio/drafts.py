@@ -1,31 +1,37 @@
-"""What a page must still know after a reload. A draft lies among the uploads, and is cleared with them."""
+"""What a page must still know after a reload or a restart. A draft is kept for a month after its last change."""
 
 import hashlib
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from llm_studio.files import read_json, write_json
-from llm_studio.folders import remove_folder
 from llm_studio.store.workspace import Workspace
 
-_FILE = "draft.json"
+_KEPT_SECONDS = 30 * 24 * 3600
 
 
 class Drafts:
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+        self._folder = workspace.home / "drafts"
 
     def get(self, name: str) -> dict[str, Any]:
-        return read_json(self._folder(name) / _FILE) or {}
+        return read_json(self._file(name)) or {}
 
     def keep(self, name: str, values: dict[str, Any]) -> None:
         with suppress(OSError):  # On a full disk the page must still work.
-            self._folder(name).mkdir(exist_ok=True)
-            write_json(self._folder(name) / _FILE, values, durable=False)
+            self._folder.mkdir(exist_ok=True)
+            write_json(self._file(name), values, durable=False)
 
     def discard(self, name: str) -> None:
-        remove_folder(self._folder(name))
+        self._file(name).unlink(missing_ok=True)
 
-    def _folder(self, name: str) -> Path:
-        return self._workspace.uploads / hashlib.sha256(name.encode()).hexdigest()[:32]
+    def clear_old(self) -> None:
+        for file in self._folder.glob("*.json"):
+            with suppress(FileNotFoundError):
+                if file.stat().st_mtime <= time.time() - _KEPT_SECONDS:
+                    file.unlink()
+
+    def _file(self, name: str) -> Path:
+        return self._folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.json"

@@ -13,8 +13,9 @@ from llm_studio.errors import InputError, MissingError
 from llm_studio.export.card import refresh_cards
 from llm_studio.jobs.dispatch import Dispatcher
 from llm_studio.settings import sweeps
-from llm_studio.settings.config import DATASET_KEYS, objectives_for, with_values
+from llm_studio.settings.config import DATASET_KEYS, with_values
 from llm_studio.settings.loading import ConfigSource, config_values
+from llm_studio.settings.objectives import objectives_for
 from llm_studio.settings.sweeps import Grid
 from llm_studio.store.names import checked_name
 from llm_studio.store.tables import ACTIVE, ExperimentRow, JobRow, fetch

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from llm_studio.comparing.planning import data_of
@@ -24,15 +25,16 @@ from llm_studio.models.ref import ModelRef
 from llm_studio.records.lineage import trace
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.records.specs import Needs, TrainSpec
+from llm_studio.records.survey import ModelSurvey
 from llm_studio.settings import sweeps
 from llm_studio.settings.config import DATASET_KEYS, Config, ReadingSettings, flattened
 from llm_studio.settings.loading import ConfigSource, config_values, load_config
 from llm_studio.store.dataset_store import DatasetStore, default_name
-from llm_studio.store.names import MAX_NAME, checked_name
+from llm_studio.store.names import MAX_NAME, checked_name, distinct
 from llm_studio.store.tables import DatasetRow, ExperimentRow, JobRow, fetch
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.descriptions import Dataset, describe_dataset
-from llm_studio.training import preflight
+from llm_studio.training import forecast, preflight
 from llm_studio.training.survey import survey_model
 from llm_studio.wording import listed
 
@@ -57,6 +59,8 @@ class Submission:
     configs: list[Config]
     warnings: list[str]
     rates_are_default: bool
+    names_are_made: bool
+    works: list[float]  # For each config, the work that its training is expected to be.
     pairs_job: int | None = None  # The job that it follows.
     earlier_rounds: Sequence[int] = ()
 
@@ -81,7 +85,7 @@ class Submissions:
         gpus, title, token = self._supervisor.gpus(), data.title[:120], self._workspace.secret("hub_token")
         home, environment = self._workspace.home, processes.environment(self._workspace)
         images = any(example.images for example in data.examples)
-        configs, warnings, models, surveys, splits = [], [], {}, {}, {}
+        configs, works, warnings, models, surveys, splits = [], [], [], {}, {}, {}
         for each, label in sweeps.expand(values, grid):
             config = preflight.with_adapter_settings(load_config(each))
             preflight.check_extras(config)
@@ -103,8 +107,9 @@ class Submissions:
             name = config.name or (title if "objective.name" in grid else f"{config.objective.label} on {title}")
             name = checked_name((f"{name}: {label}" if label else name)[:MAX_NAME])
             configs.append(config.model_copy(update={"name": name}))
+            works.append(_training_work(config, surveys[model], splits[split]))
         is_default = _RATE not in grid and flattened(values).get(_RATE) is None
-        return Submission(data, configs, list(dict.fromkeys(warnings)), is_default)
+        return Submission(data, configs, list(dict.fromkeys(warnings)), is_default, not values.get("name"), works)
 
     def queue(self, submission: Submission) -> list[int]:
         """All of its experiments, or none. Returns their ids."""
@@ -114,8 +119,10 @@ class Submissions:
         with self._workspace.adding() as (session, made):
             fetch(session, DatasetRow, source)
             is_a_round = bool(submission.earlier_rounds)
-            ids = [self._enqueue(session, made, source, config, is_a_round) for config in submission.configs]
-            for run in map(self._workspace.run_folder, ids):
+            configs = _with_distinct_names(session, submission)
+            ids = [self._enqueue(session, made, source, config, is_a_round) for config in configs]
+            for run, work in zip(map(self._workspace.run_folder, ids), submission.works, strict=True):
+                run.record(expected_work=work)
                 run.record(rate_is_default=submission.rates_are_default, sweep=ids if len(ids) > 1 else [])
                 run.record(pairs_job=submission.pairs_job, earlier_rounds=submission.earlier_rounds)
         self._supervisor.ensure_running()
@@ -171,6 +178,23 @@ class Submissions:
                 source, run.path / f"starting_{'model' if key == 'name' else key}", copy_function=link_or_copy
             )
         )
+
+
+def _with_distinct_names(session: Session, submission: Submission) -> list[Config]:
+    """A name that the user gave stays as it is."""
+    if not submission.names_are_made:
+        return submission.configs
+    taken, configs = set(session.scalars(select(ExperimentRow.name))), []
+    for config in submission.configs:
+        name = distinct(str(config.name), taken, ", run {}")
+        taken.add(name)
+        configs.append(config.model_copy(update={"name": name}))
+    return configs
+
+
+def _training_work(config: Config, survey: ModelSurvey, split: Split) -> float:
+    sample = split.train[: forecast.SAMPLE]
+    return forecast.work_of(config, survey, sample, trained=len(split.train), held_out=len(split.validation)).training
 
 
 def _leaks(config: Config, split: Split) -> list[str]:

@@ -23,6 +23,7 @@ _USABLE = 0.9
 class Fit(NamedTuple):
     fits: bool
     words: str
+    needed: float  # In bytes.
 
 
 def fit(config: Config, survey: ModelSurvey, description: dict[str, Any], gpus: Sequence[Gpu]) -> Fit:
@@ -39,11 +40,11 @@ def fit(config: Config, survey: ModelSurvey, description: dict[str, Any], gpus: 
     each = " on each GPU" if on_gpu and config.hardware.processes > 1 else ""
     figures = f"it needs about {needs(config) / GIB:.1f} GiB{each}, and the device has {memory / GIB:.0f} GiB"
     if needs(config) <= _USABLE * memory:
-        return Fit(True, f"It fits: {figures}.")
+        return Fit(True, f"It fits: {figures}.", needs(config))
     ways = first_to_fit(_sharded(config, survey, description, len(gpus) * on_gpu))
     ways += first_to_fit(_leaner(config, on_gpu, can_quantize=not stored_as(description)))
     advice = f"It would {', or '.join(ways)}." if ways else "No other setting is enough, so choose a smaller model."
-    return Fit(False, f"It does not fit: {figures}. {advice}")
+    return Fit(False, f"It does not fit: {figures}. {advice}", needs(config))
 
 
 def trained_parameters(config: Config, survey: ModelSurvey) -> int:

@@ -18,19 +18,17 @@ from llm_studio.records.evaluation_folder import LocalModel
 from llm_studio.records.survey import ModelSurvey
 from llm_studio.settings.config import (
     BUILT_IN_TEMPLATES,
-    KTO,
-    OBJECTIVES,
     ONE_CANNOT_SHARD,
     SET_A_TEMPLATE,
     Config,
     DataSettings,
     LoraSettings,
-    objectives_for,
 )
 from llm_studio.settings.evaluating import PlainModelSettings
+from llm_studio.settings.objectives import KTO, OBJECTIVES, objectives_for
 from llm_studio.training.fit import fit
 from llm_studio.training.shardable import obstacle_to_sharding
-from llm_studio.wording import counted, listed
+from llm_studio.wording import counted, listed, rounded
 
 TRACKER_MODULES = {"tensorboard": "tensorboard", "wandb": "wandb", "comet": "comet_ml", "mlflow": "mlflow"}
 _ADAPTER_KEYS = {"rank": "r", "alpha": "lora_alpha", "rslora": "use_rslora", "dora": "use_dora"}
@@ -175,4 +173,6 @@ def _label_warnings(objective: KTO, examples: Sequence[Example]) -> list[str]:
     if 1 <= objective.desirable_weight * good / (objective.undesirable_weight * bad) <= 4 / 3:
         return []
     weight = objective.undesirable_weight * bad / good * 7 / 6
-    return [f"There are {good:,} good and {bad:,} bad answers. Set desirable_weight to {weight:.3g} to balance them."]
+    return [
+        f"There are {good:,} good and {bad:,} bad answers. Set desirable_weight to {rounded(weight)} to balance them."
+    ]

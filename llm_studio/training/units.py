@@ -10,7 +10,7 @@ import numpy as np
 from llm_studio.data.examples import Example
 from llm_studio.encoding.tokens import Encoded, Tokens
 from llm_studio.scoring.units import Unit
-from llm_studio.settings.config import KTO, SFT, Objective
+from llm_studio.settings.objectives import KTO, SFT, Objective
 
 
 class Slot(NamedTuple):

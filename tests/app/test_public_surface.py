@@ -10,7 +10,8 @@ import typer.main
 
 import llm_studio
 from llm_studio.data.roles import ROLES
-from llm_studio.settings.config import OBJECTIVES, SECTIONS, Config
+from llm_studio.settings.config import SECTIONS, Config
+from llm_studio.settings.objectives import OBJECTIVES
 from llm_studio.studio.descriptions import Dataset, Experiment, Job
 from llm_studio_app import api, cli
 from tests.support.pairing import graded_writer, grader, prompts

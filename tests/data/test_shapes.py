@@ -7,7 +7,7 @@ import pytest
 from llm_studio import InputError
 from llm_studio.data import example
 from llm_studio.data.examples import kind_of
-from llm_studio.settings.config import objectives_for
+from llm_studio.settings.objectives import objectives_for
 from tests.support.tables import assistant, finding_rows, read, records, system, texts, user, write_jsonl
 
 PAIR = {"prompt": [user("Hi")], "chosen": [assistant("good")], "rejected": [assistant("bad")]}

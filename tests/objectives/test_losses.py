@@ -5,7 +5,7 @@ import torch
 
 from llm_studio.objectives.losses import Answers, Totals, loss
 from llm_studio.objectives.metrics import measure
-from llm_studio.settings.config import CPO, DPO, IPO, KTO, ORPO, SFT, SimPO
+from llm_studio.settings.objectives import CPO, DPO, IPO, KTO, ORPO, SFT, SimPO
 
 
 def answers(logp, tokens, reference):

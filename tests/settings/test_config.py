@@ -6,8 +6,9 @@ import pytest
 
 from llm_studio import InputError
 from llm_studio.models.hardware import Gpu, visible
-from llm_studio.settings.config import OBJECTIVES, SECTIONS, with_values
+from llm_studio.settings.config import SECTIONS, with_values
 from llm_studio.settings.loading import load_config
+from llm_studio.settings.objectives import OBJECTIVES
 from llm_studio.settings.sweeps import expand
 from llm_studio.training.preflight import check_devices, with_learning_rate
 

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llm_studio.encoding.tokens import Encoded, Tokens, as_ids
-from llm_studio.settings.config import KTO, TrainingSettings
+from llm_studio.settings.config import TrainingSettings
+from llm_studio.settings.objectives import KTO
 from llm_studio.training.plan import EpochPlan
 from llm_studio.training.units import make_units
 

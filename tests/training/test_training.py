@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from llm_studio import InputError
 from llm_studio.files import read_lines
 from llm_studio.records.verification import verification
-from llm_studio.settings.config import OBJECTIVES
+from llm_studio.settings.objectives import OBJECTIVES
 from llm_studio.training import loop
 from llm_studio.training.journal import Journal
 from tests.support.engine import assert_same_gradient, losses, rig, train, weights

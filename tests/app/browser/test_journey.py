@@ -22,7 +22,7 @@ def test_from_the_upload_to_an_adapter_that_plain_peft_loads(tab, studio, tiny, 
     zipfile.ZipFile(tab.download("download")).extractall(tmp_path / "adapter")
     tab.sees("Training took")
     sizes = tab.chart_sizes("loss")
-    assert len(set(sizes)) >= 3 and sizes == sorted(sizes) and sizes[-1] == 162 + 4
+    assert len(set(sizes)) >= 3 and sizes == sorted(sizes) and sizes[-1] == 2 * 162 + 4
     assert tab.clicks == 4
     tab.page.get_by_role("link", name="Read the answers").click()
     tab.sees("Yes: the tuned model moved toward the chosen answer")
@@ -91,10 +91,11 @@ def test_the_form_follows_the_objective_and_queues_a_sweep(tab, studio, tiny):
     tab["name"].fill("a\\n\\nb, c")
     tab.click("advanced")
     expect(tab["objective.name"]).to_contain_text("CPO")
-    expect(tab["objective.beta"]).to_have_value("0.1")
+    tab.click("section:objective")
+    expect(tab["objective.beta"]).to_have_attribute("placeholder", "0.1")
     tab.choose("objective.name", "SimPO")
-    expect(tab["objective.gamma"]).to_have_value("1")
-    expect(tab["objective.beta"]).to_have_value("2")
+    expect(tab["objective.gamma"]).to_have_attribute("placeholder", "1")
+    expect(tab["objective.beta"]).to_have_attribute("placeholder", "2")
     tab["training.epochs"].fill("0,5")
     tab.click("start")
     expect(tab["problem"]).to_have_text("training.epochs (Epochs): should be a number, but it is '0,5'.")
@@ -142,6 +143,7 @@ def test_a_validation_workbook_offers_its_sheets_and_a_fix_keeps_to_its_file(tab
     assert [studio.datasets.audit(2)[key] for key in ("examples", "validation_examples")] == [8, 3]
     tab.go("new/2")
     tab.click("advanced")
+    tab.click("section:data")
     expect(tab["data.max_examples"]).to_have_attribute("placeholder", "all")
     expect(tab["data.validation_fraction"]).to_have_count(0)
     tab["start"].scroll_into_view_if_needed()

@@ -7,6 +7,8 @@ def test_the_form_says_what_it_found_and_a_continued_run_names_its_parent(traine
     for words in ("K parameters", "It fits", "cannot branch (linear_attention)", "It reasons before it answers"):
         expect(tab["model_facts"]).to_contain_text(words)
     tab.click("advanced")
+    for section in ("model", "lora", "hardware"):
+        tab.click(f"section:{section}")
     tab.choose("model.thinking", "off")
     expect(tab["model_facts"]).to_contain_text("Here it is off")
     tab.choose("hardware.sharding", "fsdp")

@@ -29,7 +29,7 @@ def test_the_queue_shows_every_job_in_order_with_its_log_and_cancel(tab, studio,
 
 
 def test_a_lost_database_and_missing_folders_are_explained_and_can_be_cleared_up(tab, home):
-    tab.sees("Recent experiments")
+    tab.sees("Latest conclusions")
     (home / "studio.db").unlink()
     expect(tab["workspace_notice"]).to_contain_text("rebuilt from its folders: 1 dataset, 1 experiment")
     tab.click("dismiss_notice")

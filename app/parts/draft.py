@@ -1,0 +1,68 @@
+"""What a user has entered on a page, and has not yet handed in."""
+
+from copy import deepcopy
+from typing import Any
+
+from llm_studio.studio.drafts import Drafts
+
+
+class Draft(dict[str, Any]):
+    """By the names of the page's fields. Only what differs from the page as it opens is stored."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.passing = {"search"}  # The names that are never stored: searches, keys, and a dialog's fields.
+        self._place: tuple[Drafts, str] | None = None
+        self._opening: dict[str, Any] = {}
+        self._stored: dict[str, Any] = {}
+        self._restored: set[str] = set()
+
+    def restore(self, store: Drafts, name: str) -> None:
+        """From here on, `save` stores it under this name."""
+        self._place, self._opening, self._stored = (store, name), deepcopy(dict(self)), store.get(name)
+        self._restored = set(self._stored)
+        self.update(deepcopy(self._stored))
+
+    def open_with(self, values: dict[str, Any]) -> None:
+        """For fields that a page comes to know late. Those that it knows already stay as they are."""
+        for name, value in values.items():
+            self.setdefault(name, self._opening.setdefault(name, value))
+
+    @property
+    def holds_restored(self) -> bool:
+        """Whether something from an earlier visit is still waiting to be handed in."""
+        return bool(self._restored & self._stored.keys())
+
+    def save(self) -> None:
+        if self._place is None or (changes := self._changes()) == self._stored:
+            return
+        store, name = self._place
+        self._stored = deepcopy(changes)
+        self._restored &= changes.keys()
+        if changes:
+            store.keep(name, changes)
+        else:
+            store.discard(name)
+
+    def handed_in(self, *names: str) -> None:
+        """These, or all of them, stay on the page but are a draft no longer."""
+        self._opening |= deepcopy({name: self[name] for name in names or self if name in self})
+
+    def reset(self, *names: str) -> None:
+        """These, or all of them, go back to how the page opened."""
+        for name in names or list(self):
+            self.pop(name, None)
+            if name in self._opening:
+                self[name] = deepcopy(self._opening[name])
+
+    def _changes(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in self.items()
+            if name not in self.passing and not is_same(value, self._opening.get(name))
+        }
+
+
+def is_same(one: Any, other: Any) -> bool:
+    """An empty field may be None, an empty text or an empty list."""
+    return bool(one == other) or not (one or other)
