@@ -30,7 +30,7 @@ class DatasetsPage(Page):
         self.ask_name(f"dataset #{int(key)}", datasets.get(int(key)).name, lambda name: datasets.rename(int(key), name))
 
     def on_clone(self, key: str) -> None:
-        self.tell(f"{self.studio.datasets.clone(int(key)).title} is at the top of the list.")
+        self.tell(f"The copy is dataset #{self.studio.datasets.clone(int(key)).id}, at the top of the list.")
 
     def on_delete(self, key: str) -> None:
         body = html("<b>{}</b> will be deleted. This cannot be undone.", self.studio.datasets.get(int(key)).title)

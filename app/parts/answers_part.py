@@ -88,7 +88,7 @@ def _line(line: AnswersLine, report: AnyReport) -> Any:
         columns(
             answer(heading_for(report.names.start), written(line.start, line.start_extent)),
             answer(heading_for(report.names.tuned), written(line.tuned, line.tuned_extent), "info"),
-            answer("Chosen", prose(line.chosen)) if line.chosen is not None else "",
+            answer("Chosen", text(line.chosen)) if line.chosen is not None else "",
         ),
         fold("The judge's reasons", text(line.reason)) if line.reason and line.start != line.tuned else "",
     )

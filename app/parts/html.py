@@ -68,7 +68,7 @@ def text(value: str, *, whole: bool = False) -> Markup:
 
 
 def prose(value: str, *, whole: bool = False) -> Markup:
-    """An answer, which the reader can see formatted or as it was written."""
+    """A model's answer, formatted or as it was written. Data to train on is only ever shown as `text`."""
     if len(value) > _MAX_CHARACTERS * (_MAX_FOLDED if whole else 1) or not (pretty := formatted(value)):
         return text(value, whole=whole)
     return html(
@@ -240,13 +240,11 @@ def conversation(example: Example, aside: Any = "", *, whole: bool = False) -> M
         label = joined([made.label.capitalize(), made.judged_by], ": ")
         aside = html("{} {}", tag(label, "info" if made.label == BY_MODEL else "same"), aside)
     tone = "bad" if example.label is False else "good"
-    sides = (
-        [] if example.answer == NO_ANSWER else [answer(chosen, prose(whole_text(example.answer), whole=whole), tone)]
-    )
+    sides = [] if example.answer == NO_ANSWER else [answer(chosen, text(whole_text(example.answer), whole=whole), tone)]
     if example.rejected:
         other = (example.rejected_prompt or ())[0 if whole else -1 :]
         own = html('<div class="small">{}</div>', turns(other, whole=whole)) if other else ""
-        sides.append(answer(rejected, joined([own, prose(whole_text(example.rejected), whole=whole)]), "bad"))
+        sides.append(answer(rejected, joined([own, text(whole_text(example.rejected), whole=whole)]), "bad"))
     return section(
         html('<div class="small">{} &nbsp; {}</div>', muted(rows_label(example.rows)), aside),
         context(example.prompt, example.tools, example.images, whole=whole),

@@ -10,6 +10,14 @@ from tests.support.processes import Server
 
 WAIT = int(os.environ.get("BROWSER_WAIT_MS", "120000"))
 expect.set_options(timeout=WAIT)
+# A chart is a canvas, so the words that are drawn on each are noted.
+NOTE_WORDS = """
+const { fillText } = CanvasRenderingContext2D.prototype;
+CanvasRenderingContext2D.prototype.fillText = function (words, ...place) {
+  (this.canvas.words ??= new Set()).add(String(words));
+  fillText.call(this, words, ...place);
+};
+"""
 
 
 class Tab:
@@ -21,6 +29,7 @@ class Tab:
         page.on("websocket", lambda socket: socket.on("framereceived", lambda text: self.received.append(text)))
         page.on("request", lambda request: self.requests.append(request.url))
         page.on("pageerror", lambda error: self.errors.append(error))
+        page.add_init_script(NOTE_WORDS)
         page.goto(link)
 
     def __getitem__(self, name):
@@ -50,8 +59,22 @@ class Tab:
             self.click(name)
         return started.value.path()
 
+    def become_a_phone(self):
+        self.page.set_viewport_size({"width": 390, "height": 800})
+
+    def chart_words(self, key):
+        canvas = self[key].locator("canvas")
+        expect(canvas).to_be_visible()
+        return set(canvas.evaluate("(canvas) => [...(canvas.words ?? [])]"))
+
+    def is_no_wider_than_the_screen(self):
+        return self.page.evaluate(
+            "[...document.querySelectorAll('#wave-root, #wave-root div')]"
+            ".every((box) => box.closest('.s, .ms-Dropdown') || box.getBoundingClientRect().right <= innerWidth + 1)"
+        )
+
     def chart_sizes(self, key):
-        """Plots are canvases, so this counts the rows in each version of a chart's data."""
+        """The rows in each version of a chart's data."""
         changes = [change for text in self.received for change in json.loads(text).get("d", [])]
         packed = [
             c["d"]["data"] if c["k"] == key else c["v"]

@@ -16,7 +16,8 @@ def from_a_file_of_prompts(tab, tmp_path, count):
 def train(tab, model):
     tab.click("train")
     tab["model.name"].fill(model)
-    tab.click("advanced")
+    for name in ("advanced", "section:generation", "section:evaluation"):
+        tab.click(name)
     for name, value in {"generation.max_tokens": "4", "evaluation.samples": "0"}.items():
         tab[name].fill(value)
     tab.click("start")
@@ -75,6 +76,8 @@ def test_from_prompts_to_an_adapter_by_votes_through_a_colleagues_link(studio, t
         ana.page.keyboard.press("q")
         expect(ana["correction"]).to_be_focused()
         ana.page.keyboard.type(", at last")
+        ana.page.reload()
+        expect(ana["correction"]).to_be_focused()
         press("Enter", 3)
         for votes in range(4, 13):
             left = ana.page.locator(".matchup .text").first.inner_text()
@@ -92,6 +95,7 @@ def test_from_prompts_to_an_adapter_by_votes_through_a_colleagues_link(studio, t
 
 
 def test_pasted_lines_are_a_dataset(studio, tab):
+    tab.click("have:prompts")
     tab["lines"].fill('Tea, or "coffee"?\n\n  Maps?\n')
     tab.click("paste")
     tab.sees("From Pasted prompts, with 2 examples")

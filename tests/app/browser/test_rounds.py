@@ -26,6 +26,7 @@ def test_a_run_that_only_learnt_trains_against_its_own_answers(studio, tab, conf
     expect(tab["model.name"]).to_have_value(config()["model"]["name"])
     expect(tab["objective.name"]).to_contain_text("CPO")
     tab.click("advanced")
+    tab.click("section:model")
     expect(tab["model.chat_template"]).to_have_value("continue")
 
 

@@ -27,7 +27,7 @@ def test_any_two_runs_chat_with_settings_and_the_conversation_survives(trained, 
     expect(tab["message"]).to_be_in_viewport()
     tab.page.reload()
     expect(tab["system"]).to_have_value("Be brief.")
-    shown = tab["chat"].locator(".answer .text").all_text_contents()[:2]
+    shown = tab["chat"].locator(".answer .text:not(.formatted)").all_text_contents()[:2]
 
     tab.go("settings")
     tab["key_name"].fill("Shop")

@@ -11,7 +11,7 @@ EVIL = "=1+1 <img src=x class=evil> <b class=evil>b</b> ![](/evil.png) **bold** 
 def assert_only_text(tab, landmark):
     expect(tab[landmark]).to_be_visible()
     expect(tab.page.locator("body")).to_contain_text(EVIL)
-    assert tab.page.locator(".evil, img[src*=evil], strong:text('bold')").count() == 0
+    assert tab.page.locator(".evil, img[src*=evil], strong:text('bold'):not(.formatted *)").count() == 0
 
 
 def test_markup_and_formulas_stay_text_on_every_page(tab, studio, tiny, tmp_path):
@@ -105,6 +105,12 @@ def test_markup_and_formulas_stay_text_on_every_page(tab, studio, tiny, tmp_path
 
     expect(tab["chat"].locator(".answer").last).to_contain_text(EVIL)
     assert_only_text(tab, "chat")
+    shown = tab["chat"].locator(".answer .text").filter(visible=True).last
+    expect(shown).to_have_text(EVIL.replace("**", ""))
+    expect(shown.locator("strong")).to_have_text("bold")
+    tab["chat"].get_by_role("button", name="As written").first.click()
+    tab.page.reload()
+    expect(shown).to_have_text(EVIL)
     tab.click("delete:1")
     assert_only_text(tab, "confirm")
     tab.click("close")

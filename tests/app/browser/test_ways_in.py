@@ -1,0 +1,102 @@
+import re
+import zipfile
+
+from playwright.sync_api import expect
+
+from tests.support.pairing import graded_writer
+
+
+def press(tab, target, key="Enter"):
+    """With the Tab key alone, as far as it takes."""
+    expect(target).to_be_visible()
+    for _ in range(60):
+        if target.evaluate("(element) => element === document.activeElement"):
+            return tab.page.keyboard.press(key)
+        tab.page.keyboard.press("Tab")
+    raise AssertionError(f"The Tab key never reaches {target}.")
+
+
+def type_in(tab, name, words):
+    press(tab, tab[name], "ControlOrMeta+a")
+    tab.page.keyboard.insert_text(words)
+
+
+def test_from_prompts_to_an_adapter_by_keyboard_with_the_labelling_on_a_phone(studio, tab, tiny):
+    tab.sees("What do you have?")
+    expect(tab["next_step"]).to_have_count(0)
+    press(tab, tab["have:prompts"])
+    type_in(tab, "lines", "\n".join(f"Question {number}?" for number in range(4)))
+    press(tab, tab["paste"])
+    with graded_writer() as writer:
+        type_in(tab, "writer", writer.model())
+        press(tab, tab["use_all"])
+        press(tab, tab["confirm"])
+        expect(tab["header"]).to_contain_text("Finished")
+    press(tab, tab.page.get_by_role("button", name="Label them yourself"))
+    for votes in range(3):
+        tab.sees(f"Your votes: {votes}.")
+        tab.page.keyboard.press("a")
+
+    tab.sees("Your votes: 3.")
+    tab.become_a_phone()
+    left, right = (tab["pair"].locator(".answer").nth(side).bounding_box() for side in (0, 1))
+    assert left["width"] > 300 and right["y"] > left["y"] and tab.is_no_wider_than_the_screen()
+    tab.page.get_by_role("button", name="Right is better").click()
+    tab.sees("Your votes: 4.")
+    tab.page.set_viewport_size({"width": 1280, "height": 900})
+
+    press(tab, tab.page.get_by_role("link", name="Back to the pairs"))
+    press(tab, tab["train"])
+    type_in(tab, "model.name", tiny())
+    press(tab, tab["advanced"])
+    type_in(tab, "find", "held-out share")
+    type_in(tab, "data.validation_fraction", "0")
+    press(tab, tab["start"])
+    expect(tab["header"].or_(tab["confirm"])).to_be_visible()
+    if tab["confirm"].is_visible():
+        press(tab, tab["confirm"])
+    expect(tab["download"]).to_be_visible()
+    with tab.page.expect_download() as started:
+        press(tab, tab["download"])
+    assert "adapter_model.safetensors" in zipfile.ZipFile(started.value.path()).namelist()
+    assert studio.run_folder(1).facts().train_examples == 4
+
+
+def test_home_leads_on_and_the_form_is_searched_and_tells_its_cost(trained, tab, tiny):
+    expect(tab["next_step"]).to_contain_text("#1 DPO on pairs.csv")
+    expect(tab["recent"].get_by_role("link", name="#1 DPO on pairs.csv")).to_be_visible()
+    expect(tab["running"]).to_contain_text("Nothing is running")
+    trained.datasets.clone(1)
+    tab["next_step"].get_by_role("link", name="Train", exact=True).click()
+    expect(tab["dataset"]).to_contain_text("Copy of pairs.csv")
+
+    tab["model.name"].fill(tiny())
+    expect(tab["outlook"]).to_have_text(re.compile(r"About \d+ s, with 1\.0 GiB of memory"))
+    tab["training.epochs"].fill("two")
+    expect(tab["outlook"]).to_contain_text("should be a number")
+    tab["training.epochs"].fill("2")
+    tab.click("advanced")
+    boxes = tab["advanced_settings"].locator("input, .ms-Dropdown")
+    expect(boxes).to_have_count(1)
+    tab["find"].press_sequentially("overfitting")
+    expect(boxes).to_have_count(2)
+    expect(tab["find"]).to_be_focused()
+    tab.sees("Dropout on the adapter's input")
+    tab["lora.dropout"].fill("0.05")
+    expect(tab["section:lora"]).to_contain_text("1 changed")
+    expect(tab["lora.dropout"]).to_be_focused()
+    tab["find"].fill("")
+    tab.click("only_changes")
+    expect(boxes).to_have_count(2)
+    tab.click("default:lora.dropout")
+    tab.sees("No setting matches")
+    for name in ("only_changes", "section:training"):
+        tab.click(name)
+    expect(tab["training.seed"]).to_be_visible()
+    expect(tab["start"]).to_be_in_viewport()
+    tab.click("tokens")
+    expect(tab["token_findings"]).to_be_in_viewport()
+
+    tab.go("settings")
+    tab.click("llama_folder_go")
+    expect(tab.page.get_by_role("status").filter(has_text="The folder is saved")).to_be_in_viewport()

@@ -1,0 +1,102 @@
+from copy import deepcopy
+from html.parser import HTMLParser
+
+import pytest
+from h2o_wave import ui
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.changes import changes
+from app.parts.charts import smoothed
+from app.parts.form import SettingsForm
+from app.parts.formatting import formatted
+from app.parts.html import card
+from llm_studio.settings.objectives import OBJECTIVES
+from llm_studio.wording import exact, rounded
+
+_WORDS = st.sampled_from(["", "a", "b"])
+_COMPONENTS = st.recursive(
+    st.one_of(st.none(), _WORDS, st.builds(ui.textbox, _WORDS, value=_WORDS), st.builds(ui.button, _WORDS, _WORDS)),
+    lambda inner: st.lists(inner.filter(lambda each: each and not isinstance(each, str)), max_size=2).map(ui.inline),
+    max_leaves=4,
+)
+_CARDS = st.lists(_COMPONENTS, max_size=3).map(lambda items: card("top", *items).dump())
+_TAGS = "p br strong em s code pre ul ol li blockquote hr h1 h2 h3 h4 h5 h6 table thead tbody tr th td"
+_PIECES = [
+    *("**", "*", "`", "```", "\n", "\n\n", "# ", "- ", "1. ", "> ", "|a|b|\n|-|:-|\n", "~~", "word", " ", '"', "&lt;"),
+    *(
+        "<img src=//x onerror=y>",
+        "<script>",
+        "![a](//x)",
+        "[a](javascript:y)",
+        "<http://x>",
+        "[a]: //x",
+        '" onclick="y',
+    ),
+]
+
+
+@given(_CARDS, _CARDS)
+def test_the_changes_lead_from_one_card_to_the_other(old, new):
+    shown = deepcopy(old)
+    for (*parents, last), value in changes(old, new):
+        parent = shown
+        for step in parents:
+            parent = parent[step]
+        parent[last] = value
+    assert shown == new
+
+
+def test_only_the_markup_beside_a_box_is_sent_when_it_changes():
+    old, new = (card("top", words, ui.textbox("name", value="typed")).dump() for words in ("Step 1", "Step 2"))
+    assert list(changes(old, new)) == [(("items", 0, "markup", "content"), '<div class="s">Step 2</div>')]
+
+
+@given(st.lists(st.sampled_from(_PIECES), max_size=12).map("".join))
+def test_a_formatted_answer_holds_no_link_image_or_markup_of_its_own(answer):
+    class Check(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            assert tag in _TAGS.split()
+            for name, value in attributes:
+                assert name in ("start", "value") or value.startswith(("language-", "text-align:"))
+
+    Check().feed(formatted(f"**a**\n\n{answer}"))
+
+
+def test_formatting_hides_nothing_that_the_model_wrote():
+    assert formatted("Plain words.\n\nSee [this](http://x) and <b>.") is None
+    shown = formatted("1. **a**\n1. \\(x\\) &amp; [b](http://x)\n\n[c]: http://y")
+    assert shown.count('<li value="1">') == 2
+    assert all(words in shown for words in ("\\(x\\) &amp;amp; [b](http://x)", "[c]: http://y"))
+
+
+def test_smoothing_does_not_shift_a_line_and_evens_out_its_noise():
+    noisy = [(step, step + (-1) ** step * 3.0) for step in range(50)]
+    assert all(abs(value - step) < 1 for step, value in smoothed(noisy, 0.04)[2:-2])
+    assert smoothed(noisy, 0) == noisy and smoothed(noisy[:5], 0.12) == noisy[:5]
+
+
+@pytest.mark.parametrize(
+    ("value", "typed", "written"),
+    [(2451.5, "2451.5", "2,450"), (5e-05, "0.00005", "0.00005"), (100.0, "100", "100"), (0.0, "0", "0")],
+)
+def test_numbers_read_as_people_write_them(value, typed, written):
+    assert (exact(value), rounded(value)) == (typed, written)
+
+
+def test_what_does_not_apply_is_named_left_out_and_kept():
+    given = {"model": {"name": "m"}, "objective": {"name": "cpo", "loss": "ipo", "alpha": 1.0}, "lora": {"rank": 4}}
+    form = SettingsForm(draft := {}, list(OBJECTIVES), given)
+    draft |= {"objective.name": "dpo", "weights": "all"}
+    values, _ = form.read()
+    assert values["objective"] == {"name": "dpo"} and values["lora"] is None
+    assert form.passed_over() == [
+        "Loss ipo does not apply to DPO.",
+        "LoRA rank 4 does not apply to training all weights.",
+    ]
+    form.objectives = ["sft"]
+    assert form.passed_over()[0] == "DPO cannot learn from this dataset, so it is SFT."
+    form.objectives = list(OBJECTIVES)
+    draft |= {"objective.name": "cpo", "weights": "lora"}
+    values, _ = form.read()
+    assert (values["objective"]["loss"], values["lora"]["rank"], form.passed_over()) == ("ipo", "4", [])
