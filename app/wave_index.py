@@ -8,14 +8,13 @@ from h2o_lightwave_web import web_directory
 
 _BROWSER = Path(__file__).with_name("browser")
 _STYLES = ("frame", "parts", "answers", "narrow")  # A later one overrules.
-_SCRIPTS = ("connection", "redrawing", "controls", "attention")
+_SCRIPTS = ("events", "connection", "redrawing", "controls", "attention")
 
 
 def wave_index(base: str) -> HTMLResponse:
     """Wave's own page, with our styles, under a policy that lets no other script run and nothing outside load."""
     nonce = secrets.token_urlsafe(16)
-    styles = "".join((_BROWSER / f"{name}.css").read_text(encoding="utf-8") for name in _STYLES)
-    script = "".join(f"{{{(_BROWSER / f'{name}.js').read_text(encoding='utf-8')}}}" for name in _SCRIPTS)
+    styles, script = _joined(_STYLES, "css"), _joined(_SCRIPTS, "js")
     page = Path(web_directory, "index.html").read_text(encoding="utf-8")
     page = page.replace("<script>", f'<script nonce="{nonce}">{script}')
     page = page.replace("<body>", f'<body data-base-url="{base}">').replace(
@@ -27,3 +26,7 @@ def wave_index(base: str) -> HTMLResponse:
         "img-src 'self' data:; font-src 'self' data:; base-uri 'self'; form-action 'self'; frame-ancestors 'none'"
     )
     return HTMLResponse(page, headers={"Content-Security-Policy": policy, "Cache-Control": "no-store"})
+
+
+def _joined(names: tuple[str, ...], kind: str) -> str:
+    return "".join((_BROWSER / f"{name}.{kind}").read_text(encoding="utf-8") for name in names)

@@ -12,11 +12,13 @@ function afterEveryChange(look) {
 
 // `react` gets each element that matches, once, when it appears.
 function whenShown(selector, react) {
-  let known;
+  const known = new WeakSet();
   afterEveryChange(() => {
     const element = document.querySelector(selector);
-    if (element && element !== known) react(element);
-    known = element;
+    if (element && !known.has(element)) {
+      known.add(element);
+      react(element);
+    }
   });
 }
 
@@ -28,7 +30,7 @@ window.addEventListener("hashchange", () => {
 
 // When what had the focus is gone, its successor takes it; or, on a new page, the title.
 let focused;
-document.addEventListener("focusin", ({ target }) => {
+on("focusin", ({ target }) => {
   focused = target;
   isNewPage = false;
 });
@@ -51,15 +53,15 @@ whenShown('textarea[data-test="correction"]', (box) => {
   box.setSelectionRange(box.value.length, box.value.length);
 });
 
-whenShown('input[data-test="new_name"]', (box) => {
-  box.focus();
-  box.select();
-});
+on("focusin", ({ target }) => target.matches('[data-test="new_name"]') && target.select());
 
-whenShown("[data-reveal]", (result) => result.scrollIntoView({ block: "start", behavior: "smooth" }));
+// A dialog that closes gives the focus back, and the view with it, so a result waits for that.
+whenShown("body:not(:has(.ms-Dialog)) [data-reveal]", (result) =>
+  setTimeout(() => result.scrollIntoView({ block: "start", behavior: "smooth" }), 100),
+);
 
 // The next page of a list is read from its top.
-document.addEventListener("click", ({ target }) => {
+on("click", ({ target }) => {
   const list = target.matches('[data-action^="page:"]') && target.closest('[data-test]:has(> div > [data-visible])');
   if (list && list.getBoundingClientRect().top < 0) list.scrollIntoView({ block: "start" });
 });

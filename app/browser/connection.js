@@ -34,7 +34,9 @@ document.addEventListener("DOMContentLoaded", () => {
   window.wave.args = new Proxy(window.wave.args, {
     set(args, name, value) {
       const isByTheUser = window.event && !["message", "hashchange"].includes(window.event.type);
-      if (isByTheUser && socket?.readyState === WebSocket.OPEN) socket.send(`~${JSON.stringify({ [name]: value })}`);
+      if (isByTheUser && args[name] !== value && socket?.readyState === WebSocket.OPEN) {
+        socket.send(`~${JSON.stringify({ [name]: value })}`);
+      }
       return Reflect.set(args, name, value);
     },
   });

@@ -1,7 +1,7 @@
 // Buttons and keys.
 
 // A button in our own markup acts like one of Wave's.
-document.addEventListener("click", (event) => {
+on("click", (event) => {
   const button = event.target.closest("[data-action]");
   if (button) {
     window.wave.args[button.dataset.action] = true;
@@ -10,7 +10,7 @@ document.addEventListener("click", (event) => {
 });
 
 // The clipboard's own API is missing on a plain http address, where a selection can still be copied.
-document.addEventListener("click", ({ target }) => {
+on("click", ({ target }) => {
   if (target.matches("[data-copy]")) {
     getSelection().selectAllChildren(target.previousElementSibling);
     target.textContent = document.execCommand("copy") ? "Copied" : "Selected";
@@ -18,7 +18,7 @@ document.addEventListener("click", ({ target }) => {
 });
 
 // Enter in a text box presses the button that is named after it.
-document.addEventListener("keydown", (event) => {
+on("keydown", (event) => {
   if (event.key === "Enter" && !event.shiftKey && !event.isComposing && event.target.dataset.test) {
     const button = document.querySelector(`button[data-test="${CSS.escape(event.target.dataset.test)}_go"]`);
     if (button) {
@@ -29,7 +29,7 @@ document.addEventListener("keydown", (event) => {
 });
 
 // A key presses the button that lists it, unless the user is typing or a dialog is open.
-document.addEventListener("keydown", (event) => {
+on("keydown", (event) => {
   const isPlain = !(event.ctrlKey || event.metaKey || event.altKey || event.repeat);
   if (isPlain && !event.target.closest("input, textarea") && !document.querySelector(".ms-Dialog")) {
     const button = document.querySelector(`[data-keys~="${CSS.escape(event.key)}" i]`);
@@ -40,14 +40,14 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-document.addEventListener("keydown", (event) => {
+on("keydown", (event) => {
   if (event.key === "Escape" && event.target.dataset.test === "correction") {
     document.querySelector('button[data-test="correction_off"]').click();
   }
 });
 
 // On a narrow screen, the navigation is folded away until it is asked for.
-document.addEventListener("click", ({ target }) => {
+on("click", ({ target }) => {
   const menu = document.querySelector("[data-menu]");
   const isOpen = document.body.classList.toggle("menu-open", target === menu && !document.body.matches(".menu-open"));
   menu?.setAttribute("aria-expanded", isOpen);
@@ -55,7 +55,7 @@ document.addEventListener("click", ({ target }) => {
 
 // Answers are formatted, or as they were written. The choice is this browser's.
 document.documentElement.classList.toggle("as-written", localStorage.getItem("answers") === "as-written");
-document.addEventListener("click", ({ target }) => {
+on("click", ({ target }) => {
   if (target.closest("[data-as-written]")) {
     const isAsWritten = document.documentElement.classList.toggle("as-written");
     localStorage.setItem("answers", isAsWritten ? "as-written" : "formatted");

@@ -129,7 +129,7 @@ class BasePage:
     def _open(self, title: str, body: Callable[[], Any], buttons: list[Any]) -> None:
         def dialog() -> Any:
             items = [body(), ui.buttons(buttons, justify="end")]
-            return ui.dialog(title, items, width="560px", closable=True, name="dialog", events=["dismissed"])
+            return ui.dialog(title, items, width="560px", name="dialog", events=["dismissed"])
 
         self.dialog = dialog
 

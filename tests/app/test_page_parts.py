@@ -14,9 +14,9 @@ from app.parts.html import card
 from llm_studio.settings.objectives import OBJECTIVES
 from llm_studio.wording import exact, rounded
 
-_WORDS = st.sampled_from(["", "a", "b"])
+_WORDS, _NAMES = st.sampled_from(["", "a", "b"]), st.sampled_from("ab")
 _COMPONENTS = st.recursive(
-    st.one_of(st.none(), _WORDS, st.builds(ui.textbox, _WORDS, value=_WORDS), st.builds(ui.button, _WORDS, _WORDS)),
+    st.one_of(st.none(), _WORDS, st.builds(ui.textbox, _NAMES, value=_WORDS), st.builds(ui.button, _NAMES, _WORDS)),
     lambda inner: st.lists(inner.filter(lambda each: each and not isinstance(each, str)), max_size=2).map(ui.inline),
     max_leaves=4,
 )

@@ -32,7 +32,7 @@ def test_clicks_focus_typing_and_the_log_hold_still_while_a_run_trains(trained, 
     tab.page.keyboard.type("Still ")
     after_a_redraw(tab, "experiments")
     tab.page.keyboard.type("here\n")
-    expect(tab["experiments"].get_by_role("link", name="Still here")).to_be_visible()
+    expect(tab["experiments"].get_by_role("link", name="Still here", exact=True)).to_be_visible()
 
     tab.go("experiment/2/log")
     log = tab["log"].locator(".log")
@@ -69,16 +69,19 @@ def test_clicks_focus_typing_and_the_log_hold_still_while_a_run_trains(trained, 
 
 def test_a_chart_that_loads_late_shows_the_last_step_with_round_ticks(trained, tab, config):
     run = trained.experiments.submit(config({"training.max_steps": 300, "evaluation.prompts": 0}))
-    held = []
-    tab.go("experiments")
-    expect(tab["experiments"]).to_be_visible()
-    tab.page.route("**/wave-static/*.js", lambda route: held.append(route))  # The charts' library, on a slow line.
+    held, wave = [], next(url for url in tab.requests if url.endswith(".js"))
+
+    def is_loaded_later(url):
+        return url.endswith(".js") and url != wave
+
+    tab.page.route(is_loaded_later, lambda route: held.append(route))  # The charts' library, on a slow line.
     tab.go(f"experiment/{run.id}/charts")
+    tab.page.reload(wait_until="commit")
     expect(tab["header"]).to_contain_text("Finished")
     assert held and tab.chart_sizes("rate")[0] < 300
     for route in held:
         route.continue_()
-    tab.page.unroute("**/wave-static/*.js")
+    tab.page.unroute(is_loaded_later)
 
     assert until(lambda: "300" in tab.chart_words("rate"))
     tab["rate"].scroll_into_view_if_needed()

@@ -42,7 +42,7 @@ def test_from_prompts_to_an_adapter_by_keyboard_with_the_labelling_on_a_phone(st
     left, right = (tab["pair"].locator(".answer").nth(side).bounding_box() for side in (0, 1))
     assert left["width"] > 300 and right["y"] > left["y"] and tab.is_no_wider_than_the_screen()
     tab.page.get_by_role("button", name="Right is better").click()
-    tab.sees("Your votes: 4.")
+    tab.sees("You have labelled 4 pairs")
     tab.page.set_viewport_size({"width": 1280, "height": 900})
 
     press(tab, tab.page.get_by_role("link", name="Back to the pairs"))
