@@ -25,7 +25,7 @@ print(f"""# Settings
 
 The form, the config file and the Python API take the same settings. Only `model.name` and `data.train` are required.
 An unknown key is refused. Relative paths start at the config file's folder. A blank box in the form is `null` in a
-file, and `lora: null` trains all weights. `make docs` writes this page from `llm_studio/settings/config.py`.
+file, and `lora: null` trains all weights. `make docs` writes this page from `llm_studio/settings/`.
 
 {table("", Config)}""")
 for section, settings in SECTIONS.items():

@@ -10,7 +10,7 @@ def after_a_redraw(tab, card):
 
 
 def test_clicks_focus_typing_and_the_log_hold_still_while_a_run_trains(trained, tab, config):
-    run = trained.experiments.submit(config({"training.max_steps": 10**5}))
+    run = trained.experiments.submit(config({"training.max_steps": 10**5, "evaluation.every": 50}))
     until(lambda: trained.experiments.get(run.id).progress.get("step", 0) > 60)
     tab.sees("It is training")
     expect(tab["running"]).to_contain_text("of 100,000")
@@ -62,7 +62,7 @@ def test_clicks_focus_typing_and_the_log_hold_still_while_a_run_trains(trained, 
 
     tab.page.set_viewport_size({"width": 1280, "height": 900})
     tab.go("compare/1,2")
-    expect(tab["leaderboard"]).to_contain_text("Compare")
+    expect(tab["leaderboard"]).to_contain_text(re.compile(r"#2 Still here Stopped at step \d+"))
     assert until(lambda: {"#1 DPO on pairs.csv", "#2 Still here"} <= tab.chart_words("overlay_0"))
     assert trained.experiments.get(3).name == "DPO on pairs.csv, run 3"
 
