@@ -9,6 +9,7 @@ from llm_studio.explanations import explain
 from .pages import open_page
 from .pages.problem import ProblemPage
 from .parts import frame
+from .parts.form import with_titles
 from .parts.page import Context, Page
 
 log = logging.getLogger(__name__)
@@ -37,4 +38,4 @@ class OwnerSite:
             return error.on_a_page
         if not isinstance(error, InputError | RunError):
             log.error("A page failed", exc_info=error)
-        return explain(error)
+        return with_titles(explain(error))

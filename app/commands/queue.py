@@ -96,7 +96,7 @@ def cancel(
 
 
 def free() -> None:
-    """Delete what can be made again: finished runs' checkpoints, merged models, caches and old uploads."""
+    """Delete what can be made again: finished runs' checkpoints, merged models, GGUF files, caches and old uploads."""
     from ..phrases import size
 
     say(f"Freed {size(open_studio().disk.free())}.")

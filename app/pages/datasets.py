@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from h2o_wave import ui
+
 from llm_studio.data.examples import KIND_NAMES
 from llm_studio.studio.descriptions import Dataset
 
@@ -23,7 +25,8 @@ class DatasetsPage(Page):
             self.offset = min(self.offset, (len(datasets) - 1) // _PAGE * _PAGE)
             rows = map(_row, datasets[self.offset : self.offset + _PAGE])
             body = listing(["Name", "Examples", "Audit", "Added", ""], rows) + pager(self.offset, _PAGE, len(datasets))
-        return {"datasets": card("top", title("Datasets", link("Add a dataset", "add") if datasets else ""), body)}
+        add = ui.buttons([ui.button("#add", "Add a dataset", primary=True)]) if datasets else None
+        return {"controls": card("top", title("Datasets"), add), "datasets": card("top", body)}
 
     def on_rename(self, key: str) -> None:
         datasets = self.studio.datasets

@@ -7,6 +7,7 @@ from h2o_wave import ui
 from llm_studio.errors import InputError
 from llm_studio.studio.descriptions import Experiment, Job
 
+from ..parts.dataset_page import next_step
 from ..parts.experiment_list import ManagingPage, experiment_table
 from ..parts.html import (
     action,
@@ -40,11 +41,12 @@ class ExperimentsPage(ManagingPage):
         if not experiments.count():
             datasets = self.studio.datasets.list()
             start = (
-                link("Set up the first one", f"new/{datasets[0].id}")
+                link("Set up the first one", next_step(datasets[0])[1])
                 if datasets
                 else link("Start with a table, or the example", "add")
             )
-            return {"experiments": card("top", title("Experiments"), empty("No experiments yet", start))}
+            nothing = empty("No experiments yet", start)
+            return {"controls": card("top", title("Experiments")), "experiments": card("top", nothing)}
         where: dict[str, Any] = {
             "search": self.typed("search").strip(),
             "status": None if self.status == "all" else self.status,
@@ -58,6 +60,8 @@ class ExperimentsPage(ManagingPage):
             lambda each: _actions(each, waiting),
         )
         compare = ui.button("compare", "Compare selected", primary=len(self.selected) > 1)
+        trainable = [each for each in self.studio.datasets.list() if each.kind != "prompts" and not each.problem]
+        new = [ui.button(f"#new/{each.id}", "New experiment", primary=len(self.selected) < 2) for each in trainable[:1]]
         filters = joined(chip(status.capitalize(), f"status:{status}", status == self.status) for status in _STATUSES)
         body = (
             shown + pager(self.offset, _PAGE, total)
@@ -66,7 +70,9 @@ class ExperimentsPage(ManagingPage):
         )
         return {
             "controls": card(
-                "top", title("Experiments"), ui.inline([self.search_box("Name"), compare], justify="between")
+                "top",
+                title("Experiments"),
+                ui.inline([self.search_box("Name"), ui.buttons([compare, *new])], justify="between"),
             ),
             "experiments": card("top", filters, body),
         }

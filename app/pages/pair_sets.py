@@ -25,7 +25,10 @@ class PairSetsPage(Page):
         about = "Made here from prompts: models write the answers, and a judge or people choose among them."
         start = html("Open {} of prompts or good answers, and press Make pairs.", link("a dataset", "datasets"))
         shown = listing(["Pairs", "Status", "Queued"], rows) + pager(self.offset, _PAGE, len(specs))
-        return {"sets": card("top", title("Pairs", about), shown if rows else empty("No pairs yet", start))}
+        return {
+            "controls": card("top", title("Pairs", about)),
+            "sets": card("top", shown if rows else empty("No pairs yet", start)),
+        }
 
     def _row(self, key: int, name: str) -> list[Any]:
         job = self.studio.jobs.get(key)

@@ -25,7 +25,8 @@ class QueuePage(JobsPage):
         self.offset = min(self.offset, max(0, len(waiting) - 1) // _PAGE * _PAGE)
         idle = empty("Nothing is running or waiting", link("Start with a table, or the example", "add"))
         return {
-            "queue": card("top", title("Queue", _ORDER), None if running or waiting else idle),
+            "controls": card("top", title("Queue", _ORDER)),
+            "queue": None if running or waiting else card("top", idle),
             "running": self._list("Running", running),
             "waiting": self._list(
                 "Waiting", waiting[self.offset : self.offset + _PAGE], pager(self.offset, _PAGE, len(waiting))

@@ -48,9 +48,9 @@ class SettingsPage(LinksPart):
             "free": "Free on the disk",
         }
         return {
+            "controls": card("top", title("Settings", f"Preference Studio {__version__} · {self.studio.home}")),
             "devices": card(
                 "top",
-                title("Settings", f"Preference Studio {__version__} · {self.studio.home}"),
                 heading("Devices", summary(gpus)),
                 table(["GPU", "Name", "Memory", "Load"], rows) if gpus else muted("Experiments run one at a time."),
             ),

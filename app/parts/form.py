@@ -196,6 +196,15 @@ class SettingsForm:
         return named | ({"false": "no", "true": "yes"} if bool in parts else {})
 
 
+def with_titles(message: str) -> str:
+    """A message names a setting by its key, and a page by its title."""
+
+    def titled(match: re.Match[str]) -> str:
+        return f"{match[0]} ({_EVERY[match[0]].title})" if match[0] in _EVERY else match[0]
+
+    return re.sub(r"(?<=[Ss]et )[a-z]+\.\w+\b(?! \()", titled, message)
+
+
 def _is_list(key: str) -> bool:
     return key in _EVERY and get_origin(_EVERY[key].annotation) is list
 

@@ -19,7 +19,7 @@ def _nll_weight(default: float) -> Any:
 
 
 def _reference() -> Any:
-    about = "The model to stay near: a Hub name, or the folder of a model, an adapter or a run."
+    about = "The model to stay near: a Hub name, an experiment's id, or the folder of a model, an adapter or a run."
     return setting(None, "Reference model", f"{about} Blank: the starting model.")
 
 

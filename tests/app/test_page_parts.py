@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from app.changes import changes
 from app.parts.charts import smoothed
-from app.parts.form import SettingsForm
+from app.parts.form import SettingsForm, with_titles
 from app.parts.formatting import formatted
 from app.parts.html import card
 from llm_studio.settings.objectives import OBJECTIVES
@@ -100,3 +100,7 @@ def test_what_does_not_apply_is_named_left_out_and_kept():
     draft |= {"objective.name": "cpo", "weights": "lora"}
     values, _ = form.read()
     assert (values["objective"]["loss"], values["lora"]["rank"], form.passed_over()) == ("ipo", "4", [])
+
+
+def test_a_setting_to_set_is_also_named_as_the_page_names_it():
+    assert with_titles("Set judge.label, or set my.file.") == "Set judge.label (Classifier's label), or set my.file."
