@@ -41,10 +41,7 @@ def _must_be_replaced(card: dict[str, Any], changed: list[str]) -> bool:
         return True
     if card["view"] == "plot":  # It reads all but its data only once.
         return changed != ["data"]
-    if card["view"] == "nav":  # It would go to the place that it is told to mark.
-        return "value" in changed
-    # A key is never sent back, so a new box is the only way to empty one.
-    return any(field.get("password") for _, field in fields(card))
+    return card["view"] == "nav" and "value" in changed  # It would go to the place that it is told to mark.
 
 
 def _within(old: Any, new: Any, path: Path) -> Iterator[tuple[Path, Any]]:

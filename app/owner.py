@@ -20,9 +20,7 @@ class OwnerSite:
     context: Context
 
     def open(self, location: str) -> Page:
-        page = open_page(self.context, location)
-        page.restore(self.context.studio.drafts, f"page {location or 'home'}")
-        return page
+        return open_page(self.context, location)
 
     def problem(self, message: str) -> Page:
         return ProblemPage(self.context, message)

@@ -120,7 +120,7 @@ class _Tab:
             if name not in arguments or (name != submitted and is_same(arguments[name], field.get(slot))):
                 continue
             if kind == "file_upload" or field.get("password"):
-                page.draft.passing.add(name)
+                page.draft.unstored.add(name)
             if slot in field:
                 field[slot] = deepcopy(arguments[name])
             page.enter(name, arguments[name])

@@ -29,10 +29,13 @@ def open_columns(path: Path) -> float:
 def change_a_column(path: Path) -> float:
     """The second of the two changes that swap the answers."""
     page = open_page(*_uploaded(path))
-    page.react("role.answer", {"role.answer": "rejected"})
-    return _seconds(
-        lambda: page.react("role.rejected_answer", {"role.rejected_answer": "chosen"}), lambda: _preview(page)
-    )
+
+    def choose(role: str, column: str) -> None:
+        page.enter(role, column)
+        page.react(role, {role: column})
+
+    choose("role.answer", "rejected")
+    return _seconds(lambda: choose("role.rejected_answer", "chosen"), lambda: _preview(page))
 
 
 def open_audit(_path: Path) -> float:
@@ -42,7 +45,8 @@ def open_audit(_path: Path) -> float:
 
 def search(_path: Path) -> float:
     page = open_page(Context(ServedStudio(), "/", ""), "dataset/1/conversations")
-    return _seconds(lambda: page.react("search_go", {"search": "word1234", "search_go": True}), page.cards)
+    page.enter("search", "word1234")
+    return _seconds(lambda: page.react("search_go", {"search_go": True}), page.cards)
 
 
 def append(_path: Path) -> float:

@@ -7,6 +7,7 @@ window.WebSocket = class extends WebSocket {
     super(...address);
     socket = this;
     this.addEventListener("open", () => document.getElementById("cut-off")?.remove());
+    this.addEventListener("close", () => document.activeElement?.blur()); // What is typed now would reach nobody.
     this.addEventListener("error", explainCutOff);
   }
 };

@@ -120,7 +120,7 @@ def convert(
     from llm_studio.files import json_line
 
     audit = _audit(context)
-    _report(audit.findings)
+    _warn_of(audit.findings)
     sys.stdout.buffer.writelines(json_line(example.record()) for example in audit.examples)
 
 
@@ -147,7 +147,7 @@ def preview(
     audit = _audit(context)
     encoder = _encoder(model, trust_remote_code, max_length, audit.examples)
     encoded, findings = encoder.encode(audit.examples)
-    _report([*audit.findings, *findings])
+    _warn_of([*audit.findings, *findings])
     for note in encoder.chat.notes:
         warn(note)
     if not as_json:
@@ -199,7 +199,7 @@ def _encoder(model: str, trust: bool, max_length: int | None, examples: list[Any
     return load_encoder(ref, limits, examples)
 
 
-def _report(findings: list[Any]) -> None:
+def _warn_of(findings: list[Any]) -> None:
     for finding in findings:
         warn(f"{finding.severity}: {finding.with_rows}")
 

@@ -94,7 +94,9 @@ _ROUTES: dict[str, Callable[..., Page]] = {
 
 
 def open_page(context: Context, location: str) -> Page:
-    for pattern, page in _ROUTES.items():
+    for pattern, make in _ROUTES.items():
         if match := re.fullmatch(pattern, location):
-            return page(context, *match.groups())
+            page = make(context, *match.groups())
+            page.restore(context.studio.drafts, f"page {location or 'home'}")
+            return page
     raise NotFoundError("There is no such page.")

@@ -38,7 +38,7 @@ class ChatPage(ExperimentPage):
         settings = self.chat.settings
         self.draft |= {"system": settings.system, "temperature": f"{settings.temperature:g}"}
         self.draft |= {"max_tokens": str(settings.max_tokens)}
-        self.draft.passing |= {"left", "right"}  # The chat keeps these itself.
+        self.draft.unstored |= {"left", "right"}  # The chat keeps these itself.
         others = {str(each.id): each.title for each in self.studio.chats.experiments() if each.id != self.id}
         self.names = {START: "Starting model", TUNED: "Tuned model", **others}
 

@@ -10,6 +10,7 @@ from llm_studio.errors import InputError, UnclearError
 from llm_studio.settings.evaluating import EvaluationConfig
 from llm_studio.studio.inputs import DataChoice, Upload
 
+from ..parts.fields import HALF, QUARTER, setting_box
 from ..parts.html import action, card, html, muted, title
 from ..parts.page import Cards, Context, Page
 
@@ -20,7 +21,6 @@ _SETTINGS = (
 )
 _NAMES = "A Hub name, a folder, or an endpoint's URL#MODEL"
 _TO_SAY_MORE = "Type the prompt's column or the sheet. To say more, import the file as a dataset, and choose that here."
-_QUARTER, _HALF = "calc(25% - 8px)", "calc(50% - 8px)"
 
 
 class EvaluatePage(Page):
@@ -33,6 +33,7 @@ class EvaluatePage(Page):
         is_run = model != _OTHER
         self.draft |= {"model": model, "against": _START if is_run else _OTHER, "data": _HELD_OUT if is_run else _FILE}
         self.draft["evaluation.skip_trained"] = True
+        self.draft.anchors = {"model", "against", "data"}
 
     @property
     def upload(self) -> Upload | None:
@@ -42,17 +43,14 @@ class EvaluatePage(Page):
         for name, choices in self._choices().items():
             if self.draft[name] not in choices:
                 self.draft.reset(name)
-        try:
-            if self.upload:
-                self.studio.uploads.name(self.upload.id)
-        except InputError:  # Uploads are kept for a day.
+        if self.upload and not self.studio.uploads.exists(self.upload.id):
             self.draft.reset("file")
 
     def cards(self) -> Cards:
         choices = self._choices()
         sides = [self._dropdown(side, side.capitalize(), choices[side]) for side in ("model", "against")]
         names = [
-            ui.textbox(f"{side}_name", label, _NAMES, self.typed(f"{side}_name"), width=_HALF, spellcheck=False)
+            ui.textbox(f"{side}_name", label, _NAMES, self.typed(f"{side}_name"), width=HALF, spellcheck=False)
             for side, label in (("model", "The model's name"), ("against", "The name of the model to compare against"))
             if self.draft[side] == _OTHER
         ]
@@ -70,7 +68,7 @@ class EvaluatePage(Page):
             "file": self._file() if self.draft["data"] == _FILE else None,
             "launch": card(
                 "top",
-                *(ui.inline([self._box(key) for key in row]) for row in _SETTINGS),
+                *(ui.inline([setting_box(EvaluationConfig, key, self.typed(key)) for key in row]) for row in _SETTINGS),
                 ui.checkbox("evaluation.skip_trained", "Leave out prompts that these runs were trained on", skip),
                 ui.buttons([ui.button("start", "Start evaluation", primary=True)]),
             ),
@@ -123,13 +121,7 @@ class EvaluatePage(Page):
 
     def _dropdown(self, name: str, label: str, choices: dict[str, str]) -> Any:
         options = [ui.choice(*choice) for choice in choices.items()]
-        return ui.dropdown(name, label, value=self.draft[name], choices=options, trigger=True, width=_HALF)
-
-    def _box(self, key: str) -> Any:
-        section, name = key.split(".")
-        field = type(EvaluationConfig.model_fields[section].default).model_fields[name]
-        default = str(field.description).partition("Blank: ")[2].rstrip(".") or f"{field.default:g}"
-        return ui.textbox(key, field.title, default, self.typed(key), tooltip=field.description, width=_QUARTER)
+        return ui.dropdown(name, label, value=self.draft[name], choices=options, trigger=True, width=HALF)
 
     def _file(self) -> Any:
         if self.upload is None:
@@ -139,7 +131,7 @@ class EvaluatePage(Page):
             )
         name = html("<b>{}</b> &nbsp; {}", self.studio.uploads.name(self.upload.id), action("Change", "other_file"))
         boxes = [
-            ui.textbox(key, label, "guessed", self.typed(key), width=_QUARTER)
+            ui.textbox(key, label, "guessed", self.typed(key), width=QUARTER)
             for key, label in (("column", "The prompt's column"), ("sheet", "Sheet"))
         ]
         return card("top", name, ui.inline(boxes))

@@ -8,7 +8,7 @@ from llm_studio.errors import InputError
 from llm_studio.studio.descriptions import Experiment, Job
 
 from ..parts.dataset_page import next_step
-from ..parts.experiment_list import ManagingPage, experiment_table
+from ..parts.experiment_list import experiment_table
 from ..parts.html import (
     action,
     card,
@@ -22,6 +22,7 @@ from ..parts.html import (
     pager,
     title,
 )
+from ..parts.managing import ManagingPage
 from ..parts.page import Cards, Context
 
 _PAGE = 20

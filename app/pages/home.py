@@ -44,7 +44,7 @@ class HomePage(Page):
         super().__init__(context)
         self.is_only_adding = bool(only_adding)
         self.place, self.draft["have"] = "datasets" if only_adding else "home", "pairs"
-        self.draft.passing.add("have")
+        self.draft.unstored.add("have")
 
     def follow_draft(self) -> None:
         if self.typed("lines"):
@@ -59,8 +59,10 @@ class HomePage(Page):
         else:
             welcome = title("Teach a language model what people prefer", _PROMISE)
             opening = html('<div class="hero">{}</div>{}', welcome, heading("What do you have?"))
-        *_, sequel, row = _KINDS[self.typed("have")]
-        sample = html('<div class="sample">{}</div><p>{}</p>', table(list(row), [list(row.values())]), muted(sequel))
+        *_, what_follows, row = _KINDS[self.typed("have")]
+        sample = html(
+            '<div class="sample">{}</div><p>{}</p>', table(list(row), [list(row.values())]), muted(what_follows)
+        )
         paste = [
             heading("Or paste your prompts", "One a line."),
             ui.textbox("lines", placeholder=_PROMPT, value=self.typed("lines"), multiline=True, height="230px"),

@@ -1,5 +1,6 @@
 """Set up the making of pairs from a dataset's prompts."""
 
+from itertools import starmap
 from typing import Any
 
 from h2o_wave import ui
@@ -11,6 +12,7 @@ from llm_studio.settings.config import flattened
 from llm_studio.settings.pairing import PairsConfig
 from llm_studio.wording import counted
 
+from ..parts.fields import HALF, QUARTER, setting_box
 from ..parts.html import action, card, chip, heading, html, joined, muted, title
 from ..parts.judge_form import JudgeForm
 from ..parts.page import Cards, Context
@@ -33,8 +35,10 @@ _METHODS = {
 _SAMPLING = ("generation.answers", "generation.temperature", "generation.max_tokens")
 _ADVANCED = ("generation.top_p", "generation.seed", "pairs.concurrency", "model.chat_template")
 _NAMES = "A Hub name, a folder, an experiment's id, or an endpoint's URL#MODEL"
-_QUARTER, _HALF = "calc(25% - 8px)", "calc(50% - 8px)"
-_QUANTIZATION = ("none", "nf4", "int8")
+_CHOICES = {  # The first is the default.
+    "model.quantization": ("Quantization", {"none": "none", "nf4": "nf4", "int8": "int8"}),
+    "pairs.keep_cut": ("Keep cut answers", {"auto": "With the template 'continue'", "true": "Yes", "false": "No"}),
+}
 
 
 class MakePairsPage(JudgeForm):
@@ -52,16 +56,17 @@ class MakePairsPage(JudgeForm):
         config = plan.config if plan else PairsConfig()
         self.fill_in_judge(config.judge if plan else JudgeSettings())
         self.draft |= {"writer": plan.asked_model if plan else self.suggested[0], "model.quantization": "none"}
-        for name, value in flattened(config.model_dump(exclude_defaults=True, exclude={"judge"})).items():
-            self.draft[name] = " ".join(value) if isinstance(value, list) else value if value is True else str(value)
+        self.draft["pairs.keep_cut"] = "auto"
+        self.earlier = flattened(config.model_dump(exclude_defaults=True, exclude={"judge", "data"}))
+        self.draft |= {name: _as_entry(name, value) for name, value in self.earlier.items()}
 
     @property
     def method(self) -> str:
         return self.typed("method")
 
     def follow_draft(self) -> None:
-        is_set = any(self.draft.get(key) for key in (*_ADVANCED, "pairs.keep_cut"))
-        self.advanced = is_set or self.typed("model.quantization") != "none"
+        is_chosen = any(self.typed(key) != next(iter(choices)) for key, (_, choices) in _CHOICES.items())
+        self.advanced = is_chosen or any(map(self.typed, _ADVANCED))
 
     def cards(self) -> Cards:
         methods = joined(chip(_METHODS[name][0], f"method:{name}", name == self.method) for name in self.methods)
@@ -76,13 +81,13 @@ class MakePairsPage(JudgeForm):
                 heading("Who writes", f"{_NAMES}."),
                 ui.inline(
                     [
-                        ui.textbox("writer", "The model that you will train", value=self.typed("writer"), width=_HALF),
-                        self._box(second, _HALF, hint),
+                        ui.textbox("writer", "The model that you will train", value=self.typed("writer"), width=HALF),
+                        self._box(second, HALF, hint),
                     ]
                 ),
                 html('<div class="small">{}</div>', models),
                 self._guide() if self.method == "guide" else None,
-                ui.inline([self._box(key, _QUARTER) for key in _SAMPLING]),
+                ui.inline([self._box(key, QUARTER) for key in _SAMPLING]),
                 *(self._advanced() if self.advanced else [action("Advanced", "advanced")]),
             ),
             "judge": self._judge(),
@@ -118,10 +123,11 @@ class MakePairsPage(JudgeForm):
             key: self.typed(key).strip() for key in (*_SAMPLING, *_ADVANCED, *own, "model.quantization")
         }
         given["pairs.other_models"] = self.typed("pairs.other_models").split() if self.method != "guide" else []
-        given["pairs.keep_cut"] = self.draft.get("pairs.keep_cut")
+        given["pairs.keep_cut"] = self.typed("pairs.keep_cut").replace("auto", "")
         given["pairs.every_pair"] = self._ranks() and self.draft.get("pairs.every_pair")
         judge = self.judge_values()
-        settings = {key: value for key, value in given.items() if value}
+        without_a_box = {key: value for key, value in self.earlier.items() if not key.startswith("pairs.")}
+        settings = {key: value for key, value in (without_a_box | given).items() if value}
         settings |= {"pairs.method": self.method, "pairs.prompts": prompts, "judge": judge}
         planned = self.studio.pairs_queue.plan(writer, self.dataset, settings)
         self.start_pairs(planned, lambda: self.save_judge_key(judge), self.draft.handed_in)
@@ -146,25 +152,22 @@ class MakePairsPage(JudgeForm):
         return ui.textbox("pairs.guide", "Style guide", hint, self.typed("pairs.guide"), multiline=True)
 
     def _advanced(self) -> list[Any]:
-        choices = [ui.choice(name) for name in _QUANTIZATION]
-        quantization = ui.dropdown(
-            "model.quantization",
-            "Quantization",
-            value=self.typed("model.quantization"),
-            choices=choices,
-            width=_QUARTER,
-        )
-        return [
-            ui.inline([self._box(key, _QUARTER) for key in _ADVANCED]),
-            quantization,
-            self._tick("pairs.keep_cut", "Keep answers that were cut before their end"),
+        dropdowns = [
+            ui.dropdown(
+                key, label, value=self.typed(key), choices=[*starmap(ui.choice, choices.items())], width=QUARTER
+            )
+            for key, (label, choices) in _CHOICES.items()
         ]
+        return [ui.inline([self._box(key, QUARTER) for key in _ADVANCED]), ui.inline(dropdowns)]
 
     def _tick(self, key: str, label: str) -> Any:
         return ui.checkbox(key, label, bool(self.draft.get(key)))
 
     def _box(self, key: str, width: str, hint: str = "") -> Any:
-        section, name = key.split(".")
-        field = type(PairsConfig.model_fields[section].default).model_fields[name]
-        hint = hint or ("auto" if field.default is None else f"{field.default:g}")
-        return ui.textbox(key, field.title, hint, self.typed(key), tooltip=field.description, width=width)
+        return setting_box(PairsConfig, key, self.typed(key), width, hint)
+
+
+def _as_entry(name: str, value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower() if name in _CHOICES else value
+    return " ".join(value) if isinstance(value, list) else str(value)

@@ -1,5 +1,6 @@
 """Say which column is which, and see the first conversations as they will be read."""
 
+from copy import deepcopy
 from typing import Any
 
 from h2o_wave import ui
@@ -12,11 +13,11 @@ from llm_studio.errors import InputError
 from llm_studio.settings.config import ReadingSettings
 from llm_studio.settings.loading import validated
 from llm_studio.studio.descriptions import Dataset
-from llm_studio.studio.drafts import Drafts
 from llm_studio.wording import counted
 
-from ..parts.column_form import QUARTER, ColumnForm, Said, in_rows
+from ..parts.column_form import ColumnForm, Said, in_rows
 from ..parts.dataset_page import next_step
+from ..parts.fields import HALF, QUARTER
 from ..parts.html import action, bar, card, heading, html, joined, link, notice, title
 from ..parts.page import Cards, Context, Page
 from ..parts.table_preview import SAMPLE, Preview, on_a_page
@@ -56,7 +57,8 @@ class MappingPage(Page):
     def __init__(self, context: Context, source: TableSource) -> None:
         super().__init__(context)
         self.source = source
-        self.kept = _Draft.model_validate({"name": source.name} | self.studio.drafts.get(source.key))
+        self.kept = _Draft(name=source.name)
+        self._keep()
         self.tables: Tables | None = None  # Their first rows, until the user saves.
         self.preview: Preview | None = None
         self.fetching: HubDownload | None = None
@@ -64,6 +66,12 @@ class MappingPage(Page):
         self.problem = ""  # Why there are no tables.
         self.adding_validation = False
         self.validation_sheets: list[str] = []  # To choose from, when the validation file holds several tables.
+
+    def follow_draft(self) -> None:
+        self.kept = _Draft.model_validate(deepcopy(self.draft["kept"]))
+        if self.kept.validation and not self.studio.uploads.exists(self.kept.validation):
+            self.kept.validation, self.kept.file["validation_sheet"] = None, ""
+            self.complain("The validation file was cleared away after a day. Add it again.")
         self._open_source()
 
     def cards(self) -> Cards:
@@ -81,9 +89,7 @@ class MappingPage(Page):
         if isinstance(self.source, Uploaded) and self.source.dataset:
             headline, verb = f"Append {self.source.name}", "Append and continue"
         name = self.source.dataset.name if self.source.dataset else self.kept.name
-        box = ui.textbox(
-            "name", "Dataset name", value=name, width="calc(50% - 8px)", disabled=bool(self.source.dataset)
-        )
+        box = ui.textbox("name", "Dataset name", value=name, width=HALF, disabled=bool(self.source.dataset))
         buttons = [
             ui.button("proceed", verb, primary=True, disabled=not can_save),
             ui.button("inspect", "Save and audit", disabled=not can_save),
@@ -107,11 +113,10 @@ class MappingPage(Page):
             "preview": card("bottom", self.preview.shown()),
         }
 
-    def restore(self, drafts: Drafts, name: str) -> None:
-        """Its own draft is of what was said about the table, whichever fields show that."""
-
     def enter(self, name: str, value: Any) -> None:
+        """What is stored is what was said about the table, whichever fields show that."""
         super().enter(name, value)
+        self.draft.unstored.add(name)
         if name == "name":
             self.kept.name = str(value)
             self._keep()
@@ -121,7 +126,7 @@ class MappingPage(Page):
         for name in [
             name for name in arguments if name != submitted and name in ("header_row", "min_gap", "threshold")
         ]:
-            self.draft[name] = arguments[name]
+            self.enter(name, arguments[name])
             self.changed(name)
         try:
             super().react(submitted, arguments)
@@ -171,7 +176,7 @@ class MappingPage(Page):
         self.destination = f"dataset/{self._save().id}"
 
     def _keep(self) -> None:
-        self.studio.drafts.keep(self.source.key, self.kept.model_dump())
+        self.draft["kept"] = self.kept.model_dump()
 
     def _save(self) -> Dataset:
         """The whole table is read only now, and may hold columns or values that its first rows lack."""
@@ -184,7 +189,10 @@ class MappingPage(Page):
                 raise InputError("Later rows have other columns or values than the first ones. Check them, and go on.")
         form = self.preview.form
         reading = form.reading().model_copy(update=self._file_settings().model_dump(exclude_defaults=True))
-        return self.source.save(Version.of(*self.tables, reading), self.kept.name)
+        dataset = self.source.save(Version.of(*self.tables, reading), self.kept.name)
+        self._keep()
+        self.draft.handed_in()
+        return dataset
 
     def _set_validation(self, upload_id: str | None, sheet: str) -> None:
         self.kept.validation, self.kept.has_validation = upload_id, bool(upload_id or sheet)

@@ -11,6 +11,7 @@ from llm_studio.errors import InputError
 from llm_studio.studio.descriptions import Dataset
 
 from ..parts.dataset_page import DatasetPage
+from ..parts.fields import HALF, QUARTER
 from ..parts.html import card, empty, heading, link, notice, table
 from ..parts.page import Cards, Context
 
@@ -18,7 +19,6 @@ _ABOUT = (
     "The mix is as large as the shares allow with no example repeated. Each prompt keeps its side of the held-out "
     "split, and all validation examples are kept."
 )
-_HALF, _QUARTER = "calc(50% - 8px)", "calc(25% - 8px)"
 
 
 class MixPage(DatasetPage):
@@ -40,11 +40,11 @@ class MixPage(DatasetPage):
             return {"header": self.header(), "mix": card("top", empty("There is nothing to mix it with", advice))}
         choices = [ui.choice(str(each.id), f"{each.title} ({each.examples:,})") for each in self.others]
         picker = ui.dropdown(
-            "others", "Mix it with", values=self.draft["others"], choices=choices, trigger=True, width=_HALF
+            "others", "Mix it with", values=self.draft["others"], choices=choices, trigger=True, width=HALF
         )
-        name = ui.textbox("name", "Name of the mix", value=self.typed("name"), width=_HALF)
+        name = ui.textbox("name", "Name of the mix", value=self.typed("name"), width=HALF)
         boxes = [
-            ui.textbox(f"share.{each.id}", f"Share of {each.title}", value=self._share(each), width=_QUARTER)
+            ui.textbox(f"share.{each.id}", f"Share of {each.title}", value=self._share(each), width=QUARTER)
             for each in self._chosen()
         ]
         rows = [ui.inline(boxes[start : start + 4], align="end") for start in range(0, len(boxes), 4)]

@@ -139,9 +139,8 @@ class SettingsPage(LinksPart):
         self.tell("The folder is saved.")
 
     def on_endpoint_key_go(self) -> None:
-        key, self.draft["endpoint_key"] = self.typed("endpoint_key"), ""
-        self.studio.keys.set_endpoint_key(self.typed("endpoint"), key)
-        self.draft.reset("endpoint")
+        self.studio.keys.set_endpoint_key(self.typed("endpoint"), self.typed("endpoint_key"))
+        self.draft.reset("endpoint", "endpoint_key")
         self.tell("The key is saved.")
 
     def on_forget_key(self, place: str) -> None:
@@ -150,7 +149,7 @@ class SettingsPage(LinksPart):
     def on_token_go(self) -> None:
         token, self.draft["token"] = self.typed("token").strip(), ""
         self.studio.keys.set_hub_token(token)
-        self.tell("The token is saved." if token else "No token is saved now.")
+        self.tell("The token is saved.")
 
     def on_forget(self) -> None:
         self.studio.keys.set_hub_token(None)

@@ -10,16 +10,18 @@ from llm_studio.data.examples import ONLY_PROMPTS
 from llm_studio.errors import InputError, MissingError
 from llm_studio.models.hardware import suggested_models, summary
 from llm_studio.settings import sweeps
-from llm_studio.settings.config import LengthSettings, with_values
+from llm_studio.settings.config import Config, LengthSettings, with_values
 from llm_studio.settings.loading import load_config
 from llm_studio.settings.objectives import OBJECTIVES, objectives_for
 from llm_studio.studio.descriptions import Dataset
+from llm_studio.training import preflight
 from llm_studio.wording import counted
 
 from ..parts.advanced import SEARCH, AdvancedSettings
-from ..parts.experiment_list import ManagingPage
+from ..parts.fields import HALF, QUARTER
 from ..parts.form import OBJECTIVE, SettingsForm
 from ..parts.html import block, card, chip, heading, html, joined, link, muted, notice, revealed, title
+from ..parts.managing import ManagingPage
 from ..parts.model_facts import ModelFacts
 from ..parts.page import Cards, Context
 from ..parts.token_view import token_cards
@@ -32,7 +34,6 @@ _ORIGINS = {
     "continue": "Goes on from the weights of {}.",
 }
 _BASICS = (*_IN_VIEW, "name", "model.name")
-_QUARTER, _HALF = "calc(25% - 8px)", "calc(50% - 8px)"
 
 
 class SetupPage(ManagingPage):
@@ -47,7 +48,7 @@ class SetupPage(ManagingPage):
         values: dict[str, Any]
         if mode == "new":
             dataset_id, values = int(key), {"model": {"name": suggested_models(self.gpus)[0]}}
-            values |= self.studio.pairs_queue.training_settings(dataset_id)
+            values = _in_its_adapters_shape(values | self.studio.pairs_queue.training_settings(dataset_id))
             if (dataset := self.studio.datasets.get(dataset_id)).kind == "prompts":
                 raise InputError(ONLY_PROMPTS)
             if dataset.name == example.NAME:
@@ -61,16 +62,16 @@ class SetupPage(ManagingPage):
         self.origin, self.continues = html(_ORIGINS[mode], source), mode == "continue"
         self.form = SettingsForm(self.draft, objectives_for(self.studio.datasets.get(dataset_id).kind), values)
         self.draft["dataset"] = str(dataset_id)
-        self.draft.passing.add(SEARCH)
+        self.draft.unstored.add(SEARCH)
         self.advanced, self.shows_advanced = AdvancedSettings(self.form, _BASICS), False
         self.facts, self.previews = ModelFacts(self.studio, self.gpus), 0
+        self.preview: tuple[Any, dict[str, Any]] | None = None  # What it is of, and what was seen.
 
     def follow_draft(self) -> None:
         if self.typed("dataset") not in [str(each.id) for each in self._trainable()]:
             self.draft.reset("dataset")
             self.dataset_was_lost = True
         self.dataset = self.studio.datasets.get(int(self.typed("dataset")))
-        self.seen: dict[str, Any] | None = None
         self.form.objectives = objectives_for(self.dataset.kind)
         self.form.has_validation_file = self.studio.datasets.audit(self.dataset.id)["validation_examples"] is not None
 
@@ -93,14 +94,14 @@ class SetupPage(ManagingPage):
             ui.inline(
                 [
                     ui.dropdown(
-                        "dataset", "Dataset", value=str(dataset.id), choices=datasets, trigger=True, width=_HALF
+                        "dataset", "Dataset", value=str(dataset.id), choices=datasets, trigger=True, width=HALF
                     ),
-                    form.control("name", _HALF),
+                    form.control("name", HALF),
                 ]
             ),
-            ui.inline([form.control("model.name", _HALF), form.control(OBJECTIVE, _HALF)], align="start"),
+            ui.inline([form.control("model.name", HALF), form.control(OBJECTIVE, HALF)], align="start"),
             html('<div class="columns small"><div>{}</div>{}</div>', self._models(), muted(advice)),
-            ui.inline([form.control(key, _QUARTER) for key in _IN_VIEW]),
+            ui.inline([form.control(key, QUARTER) for key in _IN_VIEW]),
             joined(
                 [
                     chip("Advanced", "advanced", self.shows_advanced),
@@ -110,21 +111,20 @@ class SetupPage(ManagingPage):
             ),
         )
         model_facts, outlook = self._outlook()
-        tokens = token_cards(self.seen, dataset.id, revealed(self.previews)) if self.seen else {}
         return {
             "basics": basics,
             "advanced_settings": self.advanced.card() if self.shows_advanced else None,
             "launch": self._launch(outlook),
             "model_facts": model_facts,
-            **tokens,
+            **self._preview(),
         }
 
     def _trainable(self) -> list[Dataset]:
-        return [each for each in self.studio.datasets.list() if each.kind != "prompts"]
+        return [each for each in self.studio.datasets.list() if each.kind != "prompts" and not each.problem]
 
     def _usable_dataset(self, wanted: int) -> int:
         """A run's settings and weights are still of use when its dataset is lost."""
-        whole = [each.id for each in self._trainable() if not each.problem]
+        whole = [each.id for each in self._trainable()]
         if not whole:
             raise MissingError("The experiment's dataset is missing, and there is no other. Add one first.")
         self.dataset_was_lost = wanted not in whole
@@ -154,10 +154,8 @@ class SetupPage(ManagingPage):
         self.form.set_sweep(not self.form.sweep)
 
     def on_tokens(self) -> None:
-        values, grid = self.form.read()
-        values = sweeps.expand(values, grid)[0][0]
-        limits = {key: value for key, value in values.get("data", {}).items() if key in LengthSettings.model_fields}
-        self.seen = self.studio.datasets.inspect(self.dataset.id, values["model"], **limits)
+        dataset_id, model, limits = subject = self._to_preview()
+        self.preview = subject, self.studio.datasets.inspect(dataset_id, model, **limits)
         self.previews += 1
 
     def on_start(self) -> None:
@@ -175,6 +173,18 @@ class SetupPage(ManagingPage):
     def _queue(self, values: dict[str, Any], grid: sweeps.Grid, remark: str = "") -> None:
         self.start_experiments(self.studio.submissions.plan(values, self.dataset, grid), remark, self.draft.handed_in)
 
+    def _to_preview(self) -> tuple[int, dict[str, Any], dict[str, Any]]:
+        values = sweeps.expand(*self.form.read())[0][0]
+        limits = {key: value for key, value in values.get("data", {}).items() if key in LengthSettings.model_fields}
+        return self.dataset.id, values["model"], limits
+
+    def _preview(self) -> Cards:
+        """Only while the form still says what it was made of."""
+        with suppress(InputError):
+            if self.preview and self.preview[0] == self._to_preview():
+                return token_cards(self.preview[1], self.dataset.id, revealed(self.previews))
+        return {}
+
     def _models(self) -> Any:
         if self.continues:
             return muted("The earlier weights fit this model alone.")
@@ -185,12 +195,14 @@ class SetupPage(ManagingPage):
         """The card about the model, and the line beside the buttons. Of a sweep, both are about the first run."""
         try:
             runs = sweeps.expand(*self.form.read())
-            config = load_config(with_values(runs[0][0], {"data.train": "any"}))
+            config = _config(runs[0][0])
+            preflight.check_extras(config)
+            preflight.check_devices(config, self.gpus)
         except InputError as error:
             self.refresh = None
             return None, html('<span class="fault">{}</span>', str(error))
         facts = self.facts.about(config, self.dataset.id)
-        self.refresh = 0.5 if self.facts.is_waiting else None
+        self.refresh = self.facts.look_again_in
         line = joined([muted("The first run:") if runs[1:] else "", self.facts.cost], " ")
         return card("top", heading("About this model", config.model.name), facts), line
 
@@ -215,3 +227,14 @@ class SetupPage(ManagingPage):
             joined([hint and notice(hint), unused and notice(f"{unused} What you entered is kept.", "warning")]),
             ui.inline([ui.buttons(buttons), block(outlook, name="outlook")], justify="between"),
         )
+
+
+def _config(values: dict[str, Any]) -> Config:
+    return preflight.with_adapter_settings(load_config(with_values(values, {"data.train": "any"})))
+
+
+def _in_its_adapters_shape(values: dict[str, Any]) -> dict[str, Any]:
+    with suppress(InputError):  # The form says what is wrong.
+        if values["model"].get("adapter") and (lora := _config(values).lora):
+            return values | {"lora": lora.model_dump()}
+    return values

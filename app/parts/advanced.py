@@ -5,10 +5,14 @@ from typing import Any
 
 from h2o_wave import ui
 
+from llm_studio.settings.answers import JudgeSettings
+
 from .form import WEIGHTS, SettingsForm
 from .html import action, block, card, chip, empty, html, joined, muted, tag
 
 SEARCH = "find"
+# These are there only once a judge is chosen, so a search for one finds that choice.
+_OF_A_JUDGE = [f"judge.{name} {field.title}" for name, field in JudgeSettings.model_fields.items()]
 _SECTIONS = {
     "objective": ("Objective", "The loss and its weights"),
     "model": ("Model", "Quantization, thinking and the chat template"),
@@ -57,7 +61,7 @@ class AdvancedSettings:
         return [WEIGHTS, *own] if section == "model" else own
 
     def _matches(self, key: str, search: str) -> bool:
-        words = " ".join([key, *self._form.about(key)]).casefold()
+        words = " ".join([key, *self._form.about(key), *(_OF_A_JUDGE if key == "judge.kind" else ())]).casefold()
         return all(word in words for word in search.casefold().split())
 
     def _header(self, section: str, changed: int, is_open: bool) -> Any:

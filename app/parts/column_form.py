@@ -16,9 +16,9 @@ from llm_studio.settings.loading import validated
 from llm_studio.wording import counted, listed
 
 from ..phrases import meaning_title, shortened
+from .fields import QUARTER
 from .html import heading, muted
 
-QUARTER = "calc(25% - 8px)"
 _NONE = "(none)"
 _MAX_VALUES = 16
 _CHOICES = {

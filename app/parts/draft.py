@@ -1,9 +1,12 @@
 """What a user has entered on a page, and has not yet handed in."""
 
+import re
 from copy import deepcopy
 from typing import Any
 
 from llm_studio.studio.drafts import Drafts
+
+_ADDRESS_WITH_A_KEY = re.compile(r"^\s*https?://\S*\?|://[^/\s]*@")
 
 
 class Draft(dict[str, Any]):
@@ -11,7 +14,8 @@ class Draft(dict[str, Any]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.passing = {"search"}  # The names that are never stored: searches, keys, and a dialog's fields.
+        self.unstored = {"search"}  # The names that are never stored: searches, keys, and a dialog's fields.
+        self.anchors: set[str] = set()  # Stored with any change, since the page may open with others next time.
         self._place: tuple[Drafts, str] | None = None
         self._opening: dict[str, Any] = {}
         self._stored: dict[str, Any] = {}
@@ -37,10 +41,14 @@ class Draft(dict[str, Any]):
         if self._place is None or (changes := self._changes()) == self._stored:
             return
         store, name = self._place
+        # Another tab may have the same page open, so only what changed in this one is written.
+        news = {key: value for key, value in changes.items() if key not in self._stored or value != self._stored[key]}
+        gone = self._stored.keys() - changes.keys()
+        merged = {key: value for key, value in store.get(name).items() if key not in gone} | news
         self._stored = deepcopy(changes)
         self._restored &= changes.keys()
-        if changes:
-            store.keep(name, changes)
+        if merged:
+            store.keep(name, merged)
         else:
             store.discard(name)
 
@@ -56,11 +64,13 @@ class Draft(dict[str, Any]):
                 self[name] = deepcopy(self._opening[name])
 
     def _changes(self) -> dict[str, Any]:
-        return {
+        storable = {
             name: value
             for name, value in self.items()
-            if name not in self.passing and not is_same(value, self._opening.get(name))
+            if name not in self.unstored and not (isinstance(value, str) and _ADDRESS_WITH_A_KEY.search(value))
         }
+        changed = {name for name, value in storable.items() if not is_same(value, self._opening.get(name))}
+        return {name: value for name, value in storable.items() if changed and name in changed | self.anchors}
 
 
 def is_same(one: Any, other: Any) -> bool:

@@ -17,7 +17,6 @@ from llm_studio.settings.objectives import OBJECTIVES
 
 from ..phrases import duration, progress_share, size, status_text, winner_text
 from .answers_part import lead
-from .experiment_list import ManagingPage
 from .html import (
     action,
     bar,
@@ -34,6 +33,7 @@ from .html import (
     tag,
     title,
 )
+from .managing import ManagingPage
 from .page import Cards, Context
 
 _TABS = {

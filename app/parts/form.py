@@ -10,9 +10,13 @@ from typing import Any, Literal, get_args, get_origin
 from h2o_wave import ui
 from pydantic.fields import FieldInfo
 
+from llm_studio.settings.answers import JUDGE_KEYS
 from llm_studio.settings.config import DATASET_KEYS, SECTIONS, Config, flattened, with_values
 from llm_studio.settings.objectives import OBJECTIVES
 from llm_studio.wording import exact, listed
+
+from ..phrases import shortened
+from .fields import when_blank
 
 WEIGHTS = "weights"  # Not a setting of its own: it stands for `lora: null`.
 OBJECTIVE = "objective.name"
@@ -23,6 +27,7 @@ _ABOUT = {
     OBJECTIVE: ("Objective", "What the model is trained toward."),
     WEIGHTS: ("What to train", "An adapter is small and quick. All weights need about 16 bytes of memory a parameter."),
 }
+_REASONS = {"lora": "training all weights", "data": "a dataset with a validation file", "judge": "this choice of judge"}
 _WEIGHTS = {"lora": "A LoRA adapter", "all": "All weights"}
 
 
@@ -72,11 +77,7 @@ class SettingsForm:
     def fields(self) -> dict[str, FieldInfo]:
         """The settings that apply now, by dotted key."""
         found = {"name": _EVERY["name"], **_objective_fields(self.chosen(OBJECTIVE)), **_OF_THE_SECTIONS}
-        if self.has_validation_file:
-            del found["data.validation_fraction"]
-        return {
-            key: field for key, field in found.items() if self.draft[WEIGHTS] == "lora" or not key.startswith("lora.")
-        }
+        return {key: field for key, field in found.items() if self._applies(key)}
 
     def about(self, key: str) -> tuple[str, str]:
         """Its title and its help."""
@@ -109,13 +110,13 @@ class SettingsForm:
         labels = listed(OBJECTIVES[name].label for name in objectives)
         unsuited = [OBJECTIVES[name].label for name in self._entered(OBJECTIVE) if name not in objectives]
         found = [f"{listed(unsuited)} cannot learn from this dataset, so it is {labels}."] if unsuited else []
-        reasons = {"objective": labels, "lora": "training all weights", "data": "a dataset with a validation file"}
+        reasons = {"objective": labels, **_REASONS}
         for key, field in _EVERY.items():
             used = self.chosen(key) if key in fields else []
             unused = ", ".join(value for value in self._entered(key) if value not in used)
             if unused and (key in _OF_ANY_OBJECTIVE or unused != self.default(key)):
-                reason = reasons.get(key.partition(".")[0], "this version")
-                found.append(f"{field.title} {unused} does not apply to {reason}.")
+                reason = reasons.get(key.partition(".")[0], "this form")
+                found.append(f"{field.title} {shortened(unused, 40)} does not apply to {reason}.")
         for key in self._still_swept():
             found.append(f"One run takes only the first of the sweep's values for {self.about(key)[0]}.")
         return found
@@ -138,7 +139,7 @@ class SettingsForm:
             hint = self.default(key) if is_objectives_own else None
             options = [ui.choice(*choice) for choice in choices.items()]
             return ui.dropdown(key, label, hint, choices=options, trigger=True, **common | value)
-        hint = help.partition("Blank: ")[2].rstrip(".") or self.default(key)
+        hint = when_blank(self.fields()[key]) or self.default(key)
         if key in _OF_ANY_OBJECTIVE:
             hint = hint or "each objective's own"
         return ui.textbox(
@@ -156,6 +157,14 @@ class SettingsForm:
         single = {key: options[0] for key, options in entries.items() if len(options) == 1}
         values = with_values({"model": {}} | ({} if self.draft[WEIGHTS] == "lora" else {"lora": None}), single)
         return values, {key: options for key, options in entries.items() if len(options) > 1}
+
+    def _applies(self, key: str) -> bool:
+        section, _, name = key.partition(".")
+        if section == "judge" and name != "kind":
+            return any(name in JUDGE_KEYS.get(kind, ()) for kind in self._entered("judge.kind"))
+        if section == "lora":
+            return bool(self.draft[WEIGHTS] == "lora")
+        return not (key == "data.validation_fraction" and self.has_validation_file)
 
     def _entered(self, key: str) -> list[str]:
         value = self.draft.get(key)

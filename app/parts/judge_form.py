@@ -25,12 +25,13 @@ class JudgeForm(Page):
     def on_kind(self, kind: str) -> None:
         """Each kind has a model of its own."""
         self.draft[f"model of {self.draft['kind']}"] = self.typed("model")
-        self.draft |= {"kind": kind, "model": self.draft.pop(f"model of {kind}", "")}
+        self.draft |= {"kind": kind, "judge_key": "", "model": self.draft.pop(f"model of {kind}", "")}
 
     def fill_in_judge(self, judge: JudgeSettings) -> None:
         self.draft.open_with(_as_entries(judge))
 
     def fill_in_last_judge(self, last: JudgeSettings | None) -> None:
+        self.draft.anchors = {"kind", "url", "model"}
         self.draft.open_with(_as_entries(last) if last else _as_entries(JudgeSettings()) | {"kind": "endpoint"})
 
     def judge_values(self) -> dict[str, Any]:
@@ -62,10 +63,12 @@ class JudgeForm(Page):
             if name in JUDGE_KEYS[kind]
         }
         limits = [boxes.pop(name) for name in ("concurrency", "reply_tokens") if name in boxes]
-        if kind == "endpoint":  # The key is never sent back to the page.
+        if kind == "endpoint":
             is_saved = origin(self.typed("url").strip()) in self.studio.keys.endpoints()
             hint = "One is saved for this address" if is_saved else "It will be saved"
-            boxes["key"] = ui.textbox("judge_key", "Key, if it needs one", hint, password=True, width="28%")
+            boxes["key"] = ui.textbox(
+                "judge_key", "Key, if it needs one", hint, self.typed("judge_key"), password=True, width="28%"
+            )
         rubric = ui.textbox(
             "rubric", "Rubric: what makes an answer better?", DEFAULT_RUBRIC, self.typed("rubric"), multiline=True
         )

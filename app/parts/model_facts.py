@@ -1,5 +1,6 @@
 """What was found out about the model in the form: its size, whether it fits, and how it will be trained."""
 
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -12,15 +13,16 @@ from llm_studio.models.ref import ModelRef
 from llm_studio.records.survey import ModelSurvey
 from llm_studio.settings.config import Config
 from llm_studio.studio import ServedStudio
-from llm_studio.studio.forecasts import Forecast
+from llm_studio.studio.forecasts import Forecast, Forecaster
 from llm_studio.studio.models import Surveyed
 from llm_studio.training import preflight
-from llm_studio.training.fit import Fit, fit, trained_parameters
+from llm_studio.training.fit import Fit, fit, is_on_a_gpu, trained_parameters
 from llm_studio.wording import counted
 
 from ..phrases import duration, size
 from .html import html, joined, muted, notice, tag
 
+_RETRY_SECONDS = 30  # After that, the next change of the form asks again about a model that could not be read.
 _THINKS = {
     "never": "It answers at once, with no reasoning.",
     "by_default": "It reasons before it answers, unless that is turned off.",
@@ -35,16 +37,22 @@ class ModelFacts:
         self._studio, self._gpus = studio, gpus
         self._asked: tuple[ModelRef, int] | None = None
         self._found: Future[Surveyed] | None = None
-        self.is_waiting = False
+        self._asked_at = 0.0
+        self._forecaster: Forecaster | None = None
+        self.look_again_in: float | None = None  # Seconds.
         self.cost: Any = ""  # The time and the memory of the config that was last asked about.
 
     def about(self, config: Config, dataset_id: int) -> Any:
         """One survey at a time, however fast a name is typed."""
         wanted = (ModelRef.of(config.model).with_changes(quantization="none", thinking="auto"), dataset_id)
-        if self._found is None or (wanted != self._asked and self._found.done()):
+        has_failed = self._found and self._found.done() and self._found.exception()
+        is_due = has_failed and time.monotonic() > self._asked_at + _RETRY_SECONDS
+        if self._found is None or is_due or (wanted != self._asked and self._found.done()):
             self._asked, self._found = wanted, self._studio.models.survey(*wanted)
-        self.is_waiting = wanted != self._asked or not self._found.done()
-        if self.is_waiting:
+            self._asked_at = time.monotonic()
+        is_waiting = wanted != self._asked or not self._found.done()
+        self.look_again_in = 0.5 if is_waiting else None
+        if is_waiting:
             self.cost = muted("Working out the time and the memory. You need not wait.")
             return muted("Looking at the model.")
         self.cost = tag("See the problem with the model, below", "error")
@@ -56,7 +64,9 @@ class ModelFacts:
             preflight.check_model(config, description, survey, self._gpus)
         except InputError as refusal:
             return notice(str(refusal), "error")
-        forecast = self._studio.forecasts.of(config, survey, dataset_id, self._gpus)
+        if self._forecaster is None or self._forecaster.dataset_id != dataset_id:
+            self._forecaster = self._studio.forecaster(dataset_id)
+        forecast = self._forecaster.forecast(config, survey, self._gpus)
         memory = fit(config, survey, description, self._gpus)
         figures = html("About <b>{}</b>, with <b>{}</b> of memory", duration(forecast.seconds), size(memory.needed))
         self.cost = joined([figures, "" if memory.fits else tag("Too large", "error")], " ")
@@ -85,7 +95,7 @@ class ModelFacts:
         if survey.thinks:
             choice = "" if survey.thinks == "never" else _THINKING[config.model.thinking]
             yield "Thinking", f"{_THINKS[survey.thinks]} {choice}"
-        if survey.faster_with and self._gpus and config.hardware.device != "cpu":
+        if survey.faster_with and is_on_a_gpu(config, self._gpus):
             yield (
                 "To install",
                 f"Nothing is needed, but it is far faster after: pip install {' '.join(survey.faster_with)}",

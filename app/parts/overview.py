@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from llm_studio.errors import InputError
 from llm_studio.evaluation.sentences import summary_of
 from llm_studio.records.progress import IDLE
 from llm_studio.records.run_folder import RunFolder
@@ -27,9 +26,16 @@ _AFTER_A_RUN = {
     "better": ("Its answers are better.", "Export the model", "export"),
     "closer": _READ_THEM,
     "learnt": ("It learnt the pairs, but its answers do not show it yet.", "See what to try", "results"),
+    "worse": ("Its answers became worse.", "Read the results", "results"),
+    "too_few_examples": ("Too little was held out to conclude anything.", "See what to try", "results"),
     "harmed": ("Training harmed its answers.", "See what to try", "results"),
 }
 _OTHERWISE = ("It has finished.", "Read the results", "results")
+_AFTER_PAIRS = {
+    "finished": "Read these pairs, label them, or train on them.",
+    "stopped": "Making these pairs was stopped, and can go on.",
+    "failed": "Making these pairs failed.",
+}
 _LOCATIONS = {"pairs": "pairs/{}", "evaluate": "evaluation/{}"}
 
 
@@ -42,7 +48,7 @@ class _Step(NamedTuple):
 
 def overview_cards(studio: ServedStudio) -> Cards:
     """Empty for a newcomer."""
-    experiments = studio.experiments.list(limit=20)
+    experiments = [each for each in studio.experiments.list(limit=20) if not each.problem]
     datasets = [each for each in studio.datasets.list() if not each.problem]
     pairs = [studio.jobs.get(key) for key in list(studio.pairs_queue.specs())[:1]]
     latest: list[Experiment | Dataset | Job] = [*experiments[:1], *datasets[:1], *pairs]
@@ -63,7 +69,7 @@ def overview_cards(studio: ServedStudio) -> Cards:
         "recent": card(
             "row1",
             _heading("Latest conclusions", link("All experiments", "experiments")),
-            joined(map(_conclusion, ended)) or muted("None yet. Every experiment ends with one."),
+            joined(map(_conclusion, ended)) or muted("None yet. An experiment with held-out data ends with one."),
         ),
     }
 
@@ -78,7 +84,7 @@ def _step_after(latest: Experiment | Dataset | Job) -> _Step:
             latest.title, "It is your newest dataset, and nothing has been made of it yet.", *next_step(latest)
         )
     if isinstance(latest, Job):
-        why = "These pairs are being made." if latest.active else "Read these pairs, label them, or train on them."
+        why = _AFTER_PAIRS.get(latest.status, "These pairs are being made.")
         return _Step(latest.title, why, "Open the pairs", f"pairs/{latest.id}")
     why, verb, tab = _AFTER_A_RUN.get(latest.status) or _AFTER_A_RUN.get(latest.conclusion or "", _OTHERWISE)
     return _Step(latest.title, why, verb, f"experiment/{latest.id}/{tab}")
@@ -100,11 +106,7 @@ def _job_link(studio: ServedStudio, job: Job) -> Any:
 
 
 def _conclusion(experiment: Experiment) -> Any:
-    try:
-        report = RunFolder(experiment.folder).report()
-    except InputError:
-        report = None
-    result = result_text(experiment)
+    report, result = RunFolder(experiment.folder).report(), result_text(experiment)
     words = summary_of(report).removeprefix(result).lstrip(":., ") if report else ""
     stopped = tag(experiment.status.capitalize(), experiment.status) if experiment.status != "finished" else ""
     name = link(experiment.title, f"experiment/{experiment.id}")

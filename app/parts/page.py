@@ -35,7 +35,7 @@ class BasePage:
 
     def __init__(self) -> None:
         self.draft = Draft()
-        self.draft.passing.add("new_name")
+        self.draft.unstored.add("new_name")
         self.dialog: Callable[[], Any] = lambda: None
         self.toast = (0, "")  # How many there have been, and the last.
         self.destination: str | None = None

@@ -16,7 +16,6 @@ from llm_studio.studio.descriptions import Dataset
 
 
 class TableSource(Protocol):
-    key: str  # Names its draft.
     name: str
     dataset: Dataset | None  # Whose next version it makes.
     takes_validation: bool
@@ -32,7 +31,7 @@ class TableSource(Protocol):
 class Uploaded:
     def __init__(self, studio: ServedStudio, upload_id: str, dataset: Dataset | None) -> None:
         self.uploads, self.upload_id, self.dataset = studio.uploads, upload_id, dataset
-        self.key, self.name = f"upload {upload_id}", studio.uploads.name(upload_id)
+        self.name = studio.uploads.name(upload_id)
         self.takes_validation = dataset is None
 
     def read(self, reading: ReadingSettings, validation_id: str | None, first: int | None) -> Tables:
@@ -54,7 +53,7 @@ class Kept:
             raise NotFoundError("The dataset has no such file.")
         self.part: Part = parts[place]
         self.folder.tables_file(self.part)
-        self.key, self.name = f"dataset {parent.id} part {place}", self.part.name or parent.name
+        self.name = self.part.name or parent.name
         self.takes_validation = len(parts) == 1
         saved = self.folder.description()
         self.has_edits = bool(saved.dropped or saved.flipped or saved.retired)

@@ -1,7 +1,9 @@
-"""Why a run only learnt, or was harmed, and the run to try next."""
+"""Why a run only learnt, was harmed or could not be judged, and the run to try next."""
 
+import math
 from typing import Any, NamedTuple
 
+from llm_studio.data.split import MIN_PROMPTS
 from llm_studio.records.results import Report
 from llm_studio.settings.config import Config
 from llm_studio.wording import exact
@@ -21,6 +23,8 @@ def remedy_for(report: Report, config: Config) -> Remedy | None:
         rate = float(f"{config.learning_rate / 5:.2g}")
         why = "Most harms come from steps that are too large, or too many of them."
         return Remedy(why, f"Train again at a learning rate of {exact(rate)}", {"training.learning_rate": rate})
+    if report.conclusion == "too_few_examples":
+        return _holding_out_more(report, config)
     if report.conclusion != "learnt" or report.answers is None:
         return None
     if objective.imitates:
@@ -29,6 +33,17 @@ def remedy_for(report: Report, config: Config) -> Remedy | None:
         longer = {"training.max_steps": 3 * steps} if steps else {"training.epochs": 3 * epochs}
         return Remedy(why, "Train again, three times as long", longer)
     return _imitating(report, objective.label, "If the model never wrote such answers, what it writes hardly gains.")
+
+
+def _holding_out_more(report: Report, config: Config) -> Remedy | None:
+    """None where the share is not what is lacking, or too little would be left to train on."""
+    if config.data.validation or config.data.validation_sheet or not 0 < report.prompts < MIN_PROMPTS:
+        return None
+    percent = 5 * math.ceil(20 * config.data.validation_fraction * 1.2 * MIN_PROMPTS / report.prompts)
+    if percent > 40:
+        return None
+    why = "There is enough data to hold out more of it."
+    return Remedy(why, f"Train again with {percent}% held out", {"data.validation_fraction": percent / 100})
 
 
 def _imitating(report: Report, objective: str, effect: str) -> Remedy:

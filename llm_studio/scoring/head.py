@@ -69,8 +69,8 @@ class _FrozenHead(torch.autograd.Function):
         peak = hidden.new_full((rows, 1), -torch.inf, dtype=torch.float32)
         mass, total, picked = (torch.zeros_like(peak) for _ in range(3))
         expected = torch.zeros_like(hidden, dtype=torch.float32)
-        most = CHUNK_LOGITS.get(hidden.device.type)
-        width = max(256, most // rows // 256 * 256) if most else HEAD_SLICE
+        max_logits = CHUNK_LOGITS.get(hidden.device.type)
+        width = max(256, max_logits // rows // 256 * 256) if max_logits else HEAD_SLICE
         for start in range(0, len(weight), width):
             part = weight[start : start + width]
             logits = linear(hidden, part).float()

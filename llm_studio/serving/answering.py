@@ -29,7 +29,7 @@ def answer(first: Order, desk: Desk, shelf: Shelf) -> None:
     batch = _Batch(first, desk, chat, name)
     try:
         with chat.using(name) as sampler:
-            sampler.serve(batch.take, lambda: batch.report(sampler))
+            sampler.serve(batch.take, lambda: batch.send_progress(sampler))
     except Exception as error:
         for order in batch.running:
             _fail(order, "fault", error)
@@ -62,7 +62,7 @@ class _Batch:
             return draft
         return None
 
-    def report(self, sampler: Sampler) -> bool:
+    def send_progress(self, sampler: Sampler) -> bool:
         for order, draft in list(self.running.items()):
             text, is_settled = sampler.progress(draft)
             text, has_stopped = before_stops(text, order.request.stops, is_final=draft.done)

@@ -21,7 +21,7 @@ from llm_studio.studio.evaluation_queue import EvaluationQueue
 from llm_studio.studio.evaluations import Evaluations
 from llm_studio.studio.experiments import Experiments
 from llm_studio.studio.exports import Exports
-from llm_studio.studio.forecasts import Forecasts
+from llm_studio.studio.forecasts import Forecaster
 from llm_studio.studio.inputs import Inputs
 from llm_studio.studio.jobs import Jobs
 from llm_studio.studio.keys import Keys
@@ -77,7 +77,7 @@ class ServedStudio(Studio):
         self.submissions = self._submissions
         self.evaluation_queue = self._evaluation_queue
         self.models = Models(workspace)
-        self.forecasts = Forecasts(workspace, self.experiments)
+        self.forecaster = partial(Forecaster, workspace, self.experiments)
         self.uploads = Uploads(workspace)
         self.drafts = Drafts(workspace)
         self.finding = partial(find_finding, workspace)

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from llm_studio.cache import Cache
 from llm_studio.data import browsing, example, finding_rows, writers
 from llm_studio.data.corrections import corrected
 from llm_studio.data.findings import KINDS, Finding
@@ -27,14 +28,12 @@ from llm_studio.store.names import MAX_NAME, checked_name, distinct
 from llm_studio.store.tables import ACTIVE, DatasetRow, ExperimentRow, fetch
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.descriptions import Dataset, describe_dataset
-from llm_studio.studio.drafts import Drafts
 from llm_studio.wording import counted, listed
 
 
 class Datasets:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._store = workspace, DatasetStore(workspace)
-        self._drafts = Drafts(workspace)
 
     def add(
         self, data: Source, name: str | None = None, *, validation: Source | None = None, **reading: Any
@@ -147,7 +146,7 @@ class Datasets:
             seen = call_aside("llm_studio.encoding.preview", request, "tokenises the data", environment)
         except RunError as error:
             raise InputError(str(error)) from None
-        self._drafts.keep(f"inspected {dataset_id}", {"findings": seen["findings"]})
+        _inspected(self._workspace, dataset_id).add({"findings": seen["findings"]})
         return seen
 
     def export(self, dataset_id: int, format: str = "jsonl") -> bytes:
@@ -205,8 +204,13 @@ class Datasets:
 
 def find_finding(workspace: Workspace, dataset_id: int, kind: str, file: str) -> Finding:
     """One of the audit's, or of the last check against a model."""
-    inspected = Drafts(workspace).get(f"inspected {dataset_id}").get("findings", [])
+    inspected = _inspected(workspace, dataset_id).look_up({"findings"}).get("findings", [])
     for finding in [*workspace.dataset(dataset_id).findings(), *map(Finding.restored, inspected)]:
         if (finding.kind, finding.file) == (kind, file):
             return finding
     raise NotFoundError(f"Dataset {dataset_id} has no finding of the kind '{kind}' in its {file} examples.")
+
+
+def _inspected(workspace: Workspace, dataset_id: int) -> Cache:
+    """What the last look at its tokens found, so that a page can open a finding's rows."""
+    return Cache(["inspected", dataset_id], workspace.home)

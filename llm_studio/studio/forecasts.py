@@ -14,6 +14,7 @@ from llm_studio.records.survey import ModelSurvey
 from llm_studio.settings.config import Config
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.experiments import Experiments
+from llm_studio.training.fit import is_on_a_gpu
 from llm_studio.training.forecast import SAMPLE, Work, work_of
 
 _LOADING_SECONDS = 25  # Starting, saving and verifying.
@@ -27,35 +28,49 @@ class Forecast(NamedTuple):
     earlier_runs: int  # Those whose pace it goes by.
 
 
-class Forecasts:
-    def __init__(self, workspace: Workspace, experiments: Experiments) -> None:
-        self._workspace, self._experiments = workspace, experiments
+class _Pace(NamedTuple):
+    model: str
+    on_gpu: bool
+    work_a_second: float  # Of one GPU, or of all cores.
 
-    def of(self, config: Config, survey: ModelSurvey, dataset_id: int, gpus: Sequence[Gpu]) -> Forecast:
+
+class Forecaster:
+    """For one dataset. It reads all that it needs once, since a form asks at every change."""
+
+    def __init__(self, workspace: Workspace, experiments: Experiments, dataset_id: int) -> None:
+        self.dataset_id, dataset = dataset_id, workspace.dataset(dataset_id)
+        self._summary = dataset.summary()
+        self._sample = [each.example for each in islice(browsing.every(dataset), SAMPLE)]
+        self._paces = list(_paces(workspace, experiments))
+
+    def forecast(self, config: Config, survey: ModelSurvey, gpus: Sequence[Gpu]) -> Forecast:
         """Without downloads, a judge and harness tasks."""
-        on_gpu = bool(gpus) and config.hardware.device != "cpu"
-        paces = list(islice(self._paces(on_gpu=on_gpu), 20))
-        alike = [pace for model, pace in paces if model == config.model.name] or [pace for _, pace in paces]
+        on_gpu = is_on_a_gpu(config, gpus)
+        on_this_device = [each for each in self._paces if each.on_gpu == on_gpu]
+        alike = ([each for each in on_this_device if each.model == config.model.name] or on_this_device)[:5]
         assumed = _PACE_OF_A_GPU if on_gpu else _PACE_OF_A_CORE * (os.cpu_count() or 1)
-        pace = median(alike[:5] or [assumed])
-        return Forecast(_LOADING_SECONDS + sum(self._work(config, survey, dataset_id)) / pace, len(alike[:5]))
+        pace = median([each.work_a_second for each in alike] or [assumed])
+        work = self._work(config, survey)
+        training = work.training / (config.hardware.processes if on_gpu else 1)
+        return Forecast(_LOADING_SECONDS + (training + work.answering) / pace, len(alike))
 
-    def _work(self, config: Config, survey: ModelSurvey, dataset_id: int) -> Work:
-        dataset = self._workspace.dataset(dataset_id)
-        trained, held_out = (dataset.summary()[key] for key in ("examples", "validation_examples"))
+    def _work(self, config: Config, survey: ModelSurvey) -> Work:
+        trained, held_out = self._summary["examples"], self._summary["validation_examples"]
         if held_out is None:
             held_out = round(trained * config.data.validation_fraction)
             trained -= held_out
-        sample = [each.example for each in islice(browsing.every(dataset), SAMPLE)]
         trained = min(trained, config.data.max_examples or trained)
-        return work_of(config, survey, sample, trained=trained, held_out=held_out)
+        return work_of(config, survey, self._sample, trained=trained, held_out=held_out)
 
-    def _paces(self, *, on_gpu: bool) -> Iterator[tuple[str, float]]:
-        """With each run's model, newest first."""
-        for experiment in self._experiments.list(status="finished", limit=50):
-            with suppress(InputError):
-                run = self._workspace.run(experiment.id)
-                facts, seconds = run.facts(), run.training_seconds() or 0
-                is_alike = (facts.device == "cuda") == on_gpu and facts.trained_steps == facts.steps
-                if is_alike and facts.expected_work and seconds >= _LONG_ENOUGH:
-                    yield experiment.model, facts.expected_work / seconds
+
+def _paces(workspace: Workspace, experiments: Experiments) -> Iterator[_Pace]:
+    """Newest first."""
+    for experiment in experiments.list(status="finished", limit=50):
+        with suppress(InputError):
+            run = workspace.run(experiment.id)
+            facts, seconds = run.facts(), run.training_seconds() or 0
+            if facts.expected_work and facts.trained_steps == facts.steps and seconds >= _LONG_ENOUGH:
+                on_gpu = facts.device == "cuda"
+                yield _Pace(
+                    experiment.model, on_gpu, facts.expected_work / seconds / (facts.processes if on_gpu else 1)
+                )

@@ -52,6 +52,13 @@ class Uploads:
     def name(self, upload_id: str) -> str:
         return self._info(upload_id).name
 
+    def exists(self, upload_id: str) -> bool:
+        try:
+            self._info(upload_id)
+        except InputError:
+            return False
+        return True
+
     def is_on_the_hub(self, upload_id: str) -> bool:
         return self._info(upload_id).source.startswith(HUB_PREFIX)
 

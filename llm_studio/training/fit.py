@@ -26,8 +26,12 @@ class Fit(NamedTuple):
     needed: float  # In bytes.
 
 
+def is_on_a_gpu(config: Config, gpus: Sequence[Gpu]) -> bool:
+    return bool(gpus) and config.hardware.device != "cpu"
+
+
 def fit(config: Config, survey: ModelSurvey, description: dict[str, Any], gpus: Sequence[Gpu]) -> Fit:
-    on_gpu = bool(gpus) and config.hardware.device != "cpu"
+    on_gpu = is_on_a_gpu(config, gpus)
     memory = min(gpu.memory for gpu in gpus) if on_gpu else psutil.virtual_memory().total
 
     def needs(settings: Config) -> float:

@@ -37,7 +37,7 @@ def work_of(config: Config, survey: ModelSurvey, sample: Sequence[Example], *, t
     written = 2 * min(held_out, evaluation.prompts) * min(config.generation.max_tokens, _WRITTEN_TOKENS)
     learning = (_ADAPTING if config.lora else _TRAINING_ALL) * seen
     return Work(
-        training=survey.parameters * ((learning + scored) * tokens + _SAMPLING * sampled) / config.hardware.processes,
+        training=survey.parameters * ((learning + scored) * tokens + _SAMPLING * sampled),
         answering=survey.parameters * _ANSWERING * written,
     )
 

@@ -51,10 +51,10 @@ class HeldOut:
         self.journal.metrics(step, "validation", found)
         self.samples.write(step)
         if step:
-            self.report(step, table, picked=False)
+            self.write_report(step, table, picked=False)
         return found["loss"], table
 
-    def report(self, step: int, table: ScoreTable, *, picked: bool) -> None:
+    def write_report(self, step: int, table: ScoreTable, *, picked: bool) -> None:
         if not self.journal.writes:
             return
         results = [

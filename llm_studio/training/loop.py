@@ -56,7 +56,7 @@ class Loop:
         if self.held_out and self.at.best and outcome.status == "finished":
             self.stepper.load_weights(self.at.best["weights"])
             # Scored again, since a resumed run may have changed its precision, and its reference with it.
-            self.held_out.report(self.at.best["step"], self.held_out.scores(), picked=True)
+            self.held_out.write_report(self.at.best["step"], self.held_out.scores(), picked=True)
             message = f"{outcome.message} The weights of step {self.at.best['step']} were kept.".strip()
             return outcome.with_changes(message=message)
         return outcome
@@ -109,7 +109,7 @@ class Loop:
             if self.config.evaluation.keep_best:
                 self.at.best = {"step": self.at.step, "weights": self.stepper.snapshot(self.run.path)}
         if self._out_of_patience():
-            held_out.report(self.at.step, scores, picked=True)
+            held_out.write_report(self.at.step, scores, picked=True)
 
     def _out_of_patience(self) -> bool:
         return self.at.evaluations_since_best >= (self.config.evaluation.patience or math.inf)

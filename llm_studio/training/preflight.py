@@ -26,7 +26,7 @@ from llm_studio.settings.config import (
 )
 from llm_studio.settings.evaluating import PlainModelSettings
 from llm_studio.settings.objectives import KTO, OBJECTIVES, objectives_for
-from llm_studio.training.fit import fit
+from llm_studio.training.fit import fit, is_on_a_gpu
 from llm_studio.training.shardable import obstacle_to_sharding
 from llm_studio.wording import counted, listed, rounded
 
@@ -81,7 +81,7 @@ def check_devices(config: Config, gpus: Sequence[Gpu]) -> None:
         raise InputError("MPS needs a Mac with Apple silicon. Set hardware.device to auto.")
     if hardware.device != "cpu" and has_mps() and hardware.processes > 1:
         raise InputError("MPS is one device. Set hardware.processes to 1.")
-    if gpus and hardware.device != "cpu" and max([hardware.processes - 1, *hardware.gpus]) >= len(gpus):
+    if is_on_a_gpu(config, gpus) and max([hardware.processes - 1, *hardware.gpus]) >= len(gpus):
         raise InputError(
             f"This machine has {counted(len(gpus), 'GPU')}, numbered from 0. "
             "Lower hardware.processes, or correct hardware.gpus."

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from app.changes import changes
 from app.parts.charts import smoothed
+from app.parts.draft import Draft
 from app.parts.form import SettingsForm, with_titles
 from app.parts.formatting import formatted
 from app.parts.html import card
@@ -104,3 +105,35 @@ def test_what_does_not_apply_is_named_left_out_and_kept():
 
 def test_a_setting_to_set_is_also_named_as_the_page_names_it():
     assert with_titles("Set judge.label, or set my.file.") == "Set judge.label (Classifier's label), or set my.file."
+
+
+def test_a_judge_that_is_turned_off_leaves_its_settings_out():
+    judge = {"kind": "endpoint", "url": "http://judge/v1", "model": "critic"}
+    form = SettingsForm(draft := {}, ["dpo"], {"model": {"name": "m"}, "judge": judge})
+    draft["judge.kind"] = "none"
+    assert form.read()[0]["judge"] == {"kind": "none"} and len(form.passed_over()) == 2
+
+
+def opened(studio, **values):
+    draft = Draft()
+    draft |= values
+    draft.restore(studio.drafts, "form")
+    return draft
+
+
+def test_two_tabs_keep_each_others_entries(studio):
+    first, second = opened(studio, a="", b=""), opened(studio, a="", b="")
+    for draft, entry in ((first, {"a": "1"}), (second, {"b": "2"}), (second, {"b": ""}), (second, {"b": "3"})):
+        draft |= entry
+        draft.save()
+    assert opened(studio) == {"a": "1", "b": "3"}
+
+
+def test_a_draft_keeps_what_it_rests_on_and_no_address_that_holds_a_key(studio):
+    draft = opened(studio, model="1")
+    draft.anchors = {"model"}
+    draft.save()
+    assert opened(studio) == {}
+    draft |= {"url": "https://me:key@host/v1", "other": "https://host/v1?key=k", "lines": "What is http://a.b/?c"}
+    draft.save()
+    assert opened(studio, model="2") == {"model": "1", "lines": "What is http://a.b/?c"}

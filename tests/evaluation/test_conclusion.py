@@ -165,3 +165,12 @@ def test_stock_replies_alone_call_for_imitation_and_other_harms_for_smaller_step
     report = results_folder(tmp_path, lines, likelihoods(1), tuned=smoke(right=right)).report()
     config = load_config(with_values(values, remedy_for(report, load_config(values)).changes))
     assert (report.conclusion, config.objective.name, config.learning_rate) == ("harmed", *then)
+
+
+@pytest.mark.parametrize(
+    ("prompts", "data", "share"), [(17, {}, 0.15), (7, {}, 0.35), (5, {}, None), (17, {"validation": "v.csv"}, None)]
+)
+def test_too_few_held_out_prompts_call_for_a_larger_share_where_that_helps(prompts, data, share):
+    config = load_config({"model": {"name": "a/b"}, "data": {"train": "t.csv", **data}})
+    remedy = remedy_for(likelihoods(1, prompts), config)
+    assert (remedy and remedy.changes["data.validation_fraction"]) == share

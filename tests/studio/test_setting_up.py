@@ -12,7 +12,7 @@ def test_the_expected_time_follows_the_settings_and_the_pace_of_earlier_runs(tra
     survey = trained.models.survey(ModelRef.of(load_config(config()).model), 1).result().survey
 
     def forecast(changes):
-        return trained.forecasts.of(load_config(config({"evaluation.prompts": 0} | changes)), survey, 1, [])
+        return trained.forecaster(1).forecast(load_config(config({"evaluation.prompts": 0} | changes)), survey, [])
 
     assert forecast({}).earlier_runs == 0  # Three steps of a tiny model tell nothing of the pace.
     metrics = trained.run_folder(1).metrics_file
@@ -22,6 +22,7 @@ def test_the_expected_time_follows_the_settings_and_the_pace_of_earlier_runs(tra
 
     same = forecast({})
     assert same.earlier_runs == 1 and same.seconds == pytest.approx(1025, rel=0.05)
+    assert forecast({"hardware.processes": 2}) == same  # They share the cores.
     short, long = (forecast({"training.max_steps": steps}).seconds for steps in (1000, 2000))
     assert long == pytest.approx(2 * short, rel=0.05)
     for cheaper in ({"objective": "sft"}, {"data.max_length": 16}, {"evaluation.max_examples": 4}):

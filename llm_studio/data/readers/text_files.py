@@ -122,7 +122,10 @@ def _read_json(text: Text, head: str, first: int | None) -> Table:
 
 
 def _json_values(text: Text, is_list: bool) -> Iterator[tuple[int, Any]]:
-    """The items of a list, or else consecutive values, each with the line on which it starts."""
+    """The items of a list, or else consecutive values, each with the line on which it starts.
+
+    The json module parses each one. Streaming parsers such as ijson tell no line, which every finding names.
+    """
     decoder, pieces = json.JSONDecoder(strict=False), text.pieces()
     buffer, position, line = "", 0, 1
     expected = "[" if is_list else ""  # The bracket that must come next at this level.

@@ -2,6 +2,7 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import expect
 
+from tests.support.pairing import grader
 from tests.support.processes import Server, until
 
 RESTORED = "What you entered here earlier is back"
@@ -87,6 +88,14 @@ def test_every_form_has_a_draft_and_no_key_is_in_one(trained, tab, home):
         expect(tab.page.locator(f'[data-test="{box}"][value^="Typed"]')).to_have_count(0)
     assert "Typed" not in stored(home)
 
+    tab.go("remap/1")
+    tab.choose("role.system", "rejected")
+    expect(tab["preview"]).to_contain_text("rejected")
+    tab.page.reload()
+    expect(tab["role.system"]).to_contain_text("rejected")
+    tab.click("start_afresh")
+    expect(tab["role.system"]).to_contain_text("(none)")
+
     tab.go("evaluate/1")
     tab.choose("data", "Copy of pairs.csv")
     tab.page.get_by_text("Leave out prompts").click()
@@ -95,6 +104,21 @@ def test_every_form_has_a_draft_and_no_key_is_in_one(trained, tab, home):
     tab.page.reload()
     expect(tab["data"]).to_contain_text("The held-out prompts")
     expect(tab.page.get_by_role("checkbox")).not_to_be_checked()
+
+
+def test_a_key_that_is_no_longer_in_its_box_is_not_saved(trained, tab):
+    tab.go("experiment/1/judges")
+    with grader() as judge:
+        tab["judge_key"].fill("for-another-host")
+        tab.click("kind:model")
+        tab.click("kind:endpoint")
+        expect(tab["judge_key"]).to_have_value("")
+        for name, value in (("judge_key", "deleted"), ("judge_key", ""), ("url", f"{judge.url}/v1"), ("model", "m")):
+            tab[name].fill(value)
+        tab.click("ask_judge")
+        tab.click("confirm")
+        tab.sees("The judge is queued")
+    assert not trained.keys.endpoints()
 
 
 def test_values_outlive_a_change_of_objective_or_of_the_sweep(trained, tab, tiny):

@@ -96,6 +96,8 @@ def test_home_leads_on_and_the_form_is_searched_and_tells_its_cost(trained, tab,
     expect(tab["start"]).to_be_in_viewport()
     tab.click("tokens")
     expect(tab["token_findings"]).to_be_in_viewport()
+    tab["data.max_length"].fill("20")
+    expect(tab["token_findings"]).to_have_count(0)
 
     tab.go("settings")
     tab.click("llama_folder_go")
