@@ -9,6 +9,7 @@ from llm_studio.evaluation.measures import accuracy_text, change_text
 from llm_studio.evaluation.ranking import ranked, winner
 from llm_studio.evaluation.sentences import percent_range
 from llm_studio.records.results import CLOSENESS, CONCLUSIONS, AnyReport, Report
+from llm_studio.settings.answers import JudgeSettings
 from llm_studio.studio.descriptions import Experiment
 from llm_studio.wording import exact
 
@@ -76,7 +77,8 @@ class ComparePage(SmoothingPart):
 
     def on_evaluate(self) -> None:
         queue = self.studio.evaluation_queue
-        proposals = queue.plan_group(self.ids)
+        judge = self._common_judge()
+        proposals = queue.plan_group(self.ids, {"judge": judge.model_dump()} if judge else None)
 
         def start() -> None:
             for proposal in proposals:
@@ -93,6 +95,12 @@ class ComparePage(SmoothingPart):
             charts[f"overlay_{place}"] = line_chart(zone, name, series, steps_to_come(runs))
         return charts
 
+    def _common_judge(self) -> JudgeSettings | None:
+        """One that has read the answers of every run."""
+        first, *others = (self.studio.run_folder(key).judges() for key in self.ids)
+        ids = [{judge.id for judge in judges} for judges in others]
+        return next((judge for judge in first if all(judge.id in each for each in ids)), None)
+
     def _winner(self, key: int | None) -> Any:
         if key is None or any(self.studio.experiments.get(each).active for each in self.ids):
             return None
@@ -107,6 +115,7 @@ class ComparePage(SmoothingPart):
         reports = {key: report for key, job in latest.items() if (report := queue.folder(job.id).report())}
         waiting = [html("<p>{}</p>{}", names[key], job_progress(latest[key])) for key in latest if key not in reports]
         about = f"Each run against the starting model of #{group[0]}, on held-out prompts that none of them trained on."
+        about += f" Their judge, {judge.title}, reads the answers." if (judge := self._common_judge()) else ""
         button = ui.button("evaluate", "Evaluate them again" if latest else "Evaluate them", primary=not latest)
         return card(
             "top",

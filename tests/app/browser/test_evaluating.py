@@ -1,5 +1,6 @@
 from playwright.sync_api import expect
 
+from tests.support.pairing import grader
 from tests.support.tables import pairs, write_csv
 
 
@@ -37,15 +38,18 @@ def test_a_run_is_evaluated_on_a_file_of_prompts_and_the_report_stands_alone(tra
 def test_one_button_compares_runs_on_prompts_that_none_trained_on(studio, tab, config, tmp_path):
     table = write_csv(tmp_path / "many.csv", pairs(120))
     settings = config({"data.train": str(table), "data.validation_fraction": 0.5})
-    for each in studio.experiments.sweep(settings, {"data.split_seed": [0, 1]}):
-        studio.experiments.wait(each.id, 200)
-    tab.go("compare/1,2")
-    tab.sees("not comparable")
-    expect(tab["differences"]).to_contain_text("data.split_seed")
-    expect(tab["overlay_0"].locator("canvas")).to_be_visible()
-    tab.click("evaluate")
-    tab.sees("Evaluate them again")
-    expect(tab["fair"].locator("tr:has(td)")).to_have_count(2)
+    with grader() as judge:
+        for each in studio.experiments.sweep(settings | {"judge": judge.settings()}, {"data.split_seed": [0, 1]}):
+            studio.experiments.wait(each.id, 200)
+        tab.go("compare/1,2")
+        tab.sees("not comparable")
+        expect(tab["differences"]).to_contain_text("data.split_seed")
+        expect(tab["overlay_0"].locator("canvas")).to_be_visible()
+        tab.click("evaluate")
+        tab.sees(judge.url)
+        tab.click("confirm")
+        tab.sees("Evaluate them again")
+    expect(tab["fair"].locator("tr:has(td)")).to_contain_text([f"by {judge.settings()['model']}"] * 2)
     held_out = [{line["key"] for line in studio.results.answers(key)} for key in (1, 2)]
     for job in studio.evaluations.list():
         lines = studio.evaluations.answers(job.id)
