@@ -65,7 +65,7 @@ class ExperimentsPage(ManagingPage):
         new = [ui.button(f"#new/{each.id}", "New experiment", primary=len(self.selected) < 2) for each in trainable[:1]]
         filters = joined(chip(status.capitalize(), f"status:{status}", status == self.status) for status in _STATUSES)
         body = (
-            shown + pager(self.offset, _PAGE, total)
+            html('<div class="runs">{}</div>', shown) + pager(self.offset, _PAGE, total)
             if total
             else empty("Nothing matches", "Change the search or the filter.")
         )

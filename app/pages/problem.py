@@ -12,5 +12,5 @@ class ProblemPage(Page):
         self.message = message
 
     def cards(self) -> Cards:
-        advice = html("{}<br>{}", self.message, link("Go to the start", "home"))
+        advice = html("{}<br>{}", self.message, link("Go to Home", "home"))
         return {"problem": card("top", empty("This page cannot be shown", advice))}

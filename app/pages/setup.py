@@ -203,7 +203,7 @@ class SetupPage(ManagingPage):
             return None, html('<span class="fault">{}</span>', str(error))
         facts = self.facts.about(config, self.dataset.id)
         self.refresh = self.facts.look_again_in
-        line = joined([muted("The first run:") if runs[1:] else "", self.facts.cost], " ")
+        line = joined([muted("The first run:") if runs[1:] and not self.refresh else "", self.facts.cost], " ")
         return card("top", heading("About this model", config.model.name), facts), line
 
     def _launch(self, outlook: Any) -> Any:
