@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Annotated, Any, Literal
 
 from fastapi import Form, Query, Response, UploadFile
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from llm_studio.data.readers.options import FileOptions
 from llm_studio.data.versions import Version
@@ -17,24 +17,20 @@ from llm_studio.studio import ServedStudio
 from llm_studio.studio.descriptions import Dataset
 
 from .downloads import download
-from .routing import Studio, checked_json, router
+from .routing import Body, Studio, checked_json, router
 
 Reading = Annotated[str, Form(description="JSON with data settings, such as columns and sheet.")]
 
 
-class Edits(BaseModel):
+class Edits(Body):
     """Examples go by their keys, which the list of examples gives."""
-
-    model_config = ConfigDict(extra="forbid")
 
     drop: list[str] = []
     flip: list[str] = []
     change: dict[str, dict[str, Any]] = Field({}, description='By key, new texts such as {"chosen": "Hello!"}.')
 
 
-class Mix(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Mix(Body):
     shares: dict[int, float] = Field(description='By dataset, such as {"1": 70, "2": 30}.')
     name: str | None = None
 

@@ -4,31 +4,27 @@ from typing import Annotated, Any
 
 from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from llm_studio.export.formats import FORMATS, TRAINED
 
 from .downloads import attachment
-from .routing import Studio, router
+from .routing import Body, Studio, router
 
 _FORMAT_NAMES = f"^({'|'.join([TRAINED, *FORMATS])})$"
 
 
-class _Body(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class NewExport(_Body):
+class NewExport(Body):
     format: str = Field(description=f"One of: {', '.join(FORMATS)}.")
 
 
-class Push(_Body):
+class Push(Body):
     repository: str
     format: str = TRAINED
     private: bool = True
 
 
-class NewKey(_Body):
+class NewKey(Body):
     name: str
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, HTTPException, Request, Response, params
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
+from pydantic import BaseModel, ConfigDict
 
 from llm_studio.errors import InputError
 from llm_studio.studio import ServedStudio
@@ -69,3 +70,7 @@ def _studio(request: Request) -> ServedStudio:
 
 Studio = Annotated[ServedStudio, Depends(_studio)]
 router = APIRouter(route_class=_LimitedRoute)
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")

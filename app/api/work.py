@@ -4,27 +4,23 @@ from typing import Annotated, Any
 
 from fastapi import Query, Response
 from fastapi.responses import PlainTextResponse
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from llm_studio.data.table import from_records
 from llm_studio.errors import InputError
 from llm_studio.studio.descriptions import Dataset, Experiment, Job
 
 from .downloads import attachment, download
-from .routing import Studio, router
+from .routing import Body, Studio, router
 
 
-class Submission(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Submission(Body):
     dataset_id: int
     config: dict[str, Any] = Field(description="Settings as in a config file, without data.train.")
 
 
-class EvaluationRequest(BaseModel):
+class EvaluationRequest(Body):
     """With no dataset and no rows, the runs' held-out prompts are answered."""
-
-    model_config = ConfigDict(extra="forbid")
 
     model: int | str = Field(description="An experiment's id, a folder, a Hub name, or an endpoint's URL#MODEL.")
     against: int | str | None = Field(None, description="The same. Null: the run's starting model.")
@@ -33,17 +29,13 @@ class EvaluationRequest(BaseModel):
     settings: dict[str, Any] = {}
 
 
-class PairsRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class PairsRequest(Body):
     model: int | str = Field(description="An experiment's id, a folder, a Hub name, or an endpoint's URL#MODEL.")
     dataset_id: int
     settings: dict[str, Any] = {}
 
 
-class GroupRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class GroupRequest(Body):
     experiment_ids: list[int]
     settings: dict[str, Any] = {}
 

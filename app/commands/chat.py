@@ -16,7 +16,7 @@ from .terminal import say, warn
 
 if TYPE_CHECKING:
     from llm_studio.records.run_folder import RunFolder
-    from llm_studio.serving.messages import ServedModel
+    from llm_studio.serving.messages import AskedModel
     from llm_studio.studio.chats import Chats
 
 
@@ -74,7 +74,7 @@ def _model_answerer(name: str, max_tokens: int) -> Answerer:
 
 
 def _ask(
-    chats: "Chats", model: "ServedModel", max_tokens: int, messages: list[dict[str, Any]], show: Callable[[str], bool]
+    chats: "Chats", model: "AskedModel", max_tokens: int, messages: list[dict[str, Any]], show: Callable[[str], bool]
 ) -> str:
     from llm_studio.generation.sampling import Sampling
     from llm_studio.serving.messages import Request

@@ -31,7 +31,8 @@ def serve(
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --port.") from None
-    shown = "127.0.0.1" if host == "0.0.0.0" else "[::1]" if host == "::" else f"[{host}]" if ":" in host else host
+    address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    shown = f"[{address}]" if ":" in address else address
     link = f"http://{shown}:{listener.getsockname()[1]}{base}?token={quote(token, safe='')}"
     # No access log, and warnings only: the login link carries the token.
     config = uvicorn.Config(

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from llm_studio.generation.sampling import Sampling
-from llm_studio.serving.messages import Request, ServedModel
+from llm_studio.serving.messages import AskedModel, Request
 
 from .errors import EndpointError
 
@@ -104,7 +104,7 @@ class Parameters(_Part):
                 raise EndpointError(400, conflict, "invalid_value", param)
         return given
 
-    def request(self, model: ServedModel) -> Request:
+    def request(self, model: AskedModel) -> Request:
         sampling = Sampling(
             max_tokens=self.max_completion_tokens or self.max_tokens or DEFAULT_TOKENS,
             temperature=self.temperature if self.top_p else 0,  # The smallest nucleus is the likeliest token.

@@ -2,7 +2,6 @@
 
 import json
 import re
-from datetime import UTC
 from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
@@ -11,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from llm_studio.errors import InputError, NotFoundError
 from llm_studio.explanations import explain
-from llm_studio.serving.messages import ServedModel
+from llm_studio.serving.messages import AskedModel
 from llm_studio.studio import ServedStudio
 from llm_studio.studio.descriptions import Experiment
 
@@ -60,11 +59,11 @@ def endpoint_app(studio: ServedStudio, token: str) -> FastAPI:
 
 def _described(experiment: Experiment) -> dict[str, Any]:
     """With no name, since a key's holder is not the owner."""
-    created = experiment.created_at.replace(tzinfo=experiment.created_at.tzinfo or UTC).timestamp()
+    created = experiment.created_at.timestamp()
     return {"id": model_id(experiment.id), "object": "model", "created": int(created), "owned_by": "preference-studio"}
 
 
-def _find(studio: ServedStudio, name: str) -> tuple[Experiment, ServedModel]:
+def _find(studio: ServedStudio, name: str) -> tuple[Experiment, AskedModel]:
     try:
         if not (match := re.fullmatch(r"experiment-([1-9][0-9]{0,17})", name)):
             raise NotFoundError("A model's id is experiment-N.")

@@ -77,10 +77,11 @@ def _line(question: Question, start: Answer, tuned: Answer, counter: Respondent)
 def _results(examples: Sequence[Example], before: Likelihoods, after: Likelihoods) -> list[HeldOutResult]:
     results = []
     for example in (each for each in examples if each.key in before and each.key in after):
-        (tokens, was), (own_tokens, now) = (zip(*scores[example.key], strict=True) for scores in (before, after))
-        if tokens != own_tokens:  # Two tokenizers: a likelihood a token would not mean the same.
+        was, now = before[example.key], after[example.key]
+        tokens = [side.tokens for side in was]
+        if tokens != [side.tokens for side in now]:  # Two tokenizers: a likelihood a token would not mean the same.
             return []
-        scores = {"tokens": tokens, "before": was, "after": now}
+        scores = {"tokens": tokens, "before": [side.logp for side in was], "after": [side.logp for side in now]}
         results.append(
             HeldOutResult(key=example.key, rows=example.rows, prompt=example.prompt_key, label=example.label, **scores)
         )

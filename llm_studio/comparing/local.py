@@ -14,7 +14,7 @@ import torch
 from llm_studio.cache import Cache
 from llm_studio.comparing.harness import run_tasks
 from llm_studio.comparing.questions import as_example
-from llm_studio.comparing.respondent import Keep, Likelihoods, Respondent, Slot, Tell
+from llm_studio.comparing.respondent import Keep, Likelihoods, Respondent, SideScore, Slot, Tell
 from llm_studio.data.examples import Example
 from llm_studio.encoding.chat_format import TemplateError
 from llm_studio.encoding.loading import encoder_for
@@ -128,7 +128,7 @@ class Local(Respondent):
     def likelihoods(self, examples: Sequence[Example]) -> Likelihoods:
         encoded, _ = self._encoder.encode(examples)
         scores = self._scores([side for each in encoded for side in each.sides], "evaluating")
-        return {each.key: [(len(side.answer), scores[side.digest]) for side in each.sides] for each in encoded}
+        return {each.key: [SideScore(len(side.answer), scores[side.digest]) for side in each.sides] for each in encoded}
 
     def unload(self) -> None:
         self._loaded = self._scorer = None

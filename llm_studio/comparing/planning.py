@@ -130,8 +130,9 @@ def _without_leaks(prompts: Data, choices: Sequence[Choice], *, skip: bool) -> t
     kept, cautions = list(prompts.examples), []
     for name, run in ((each.model.name, each.run) for each in choices if each.run):
         ancestors = [RunFolder(run.path.with_name(str(each.experiment))) for each in lineage(run)]
-        if run.config().model.adapter and not (ancestors and set(ancestors) <= set(prompts.unseen_by)):
-            cautions.append(f"{name} goes on from an earlier adapter, which may have been trained on these prompts.")
+        goes_on = bool(ancestors or run.config().model.adapter)
+        if goes_on and not (ancestors and set(ancestors) <= set(prompts.unseen_by)):
+            cautions.append(f"{name} goes on from earlier weights, which may have been trained on these prompts.")
         if (data := data_of(run)) is None:
             cautions.append(f"The data of {name} is gone or has changed, so it may have been trained on these prompts.")
             continue

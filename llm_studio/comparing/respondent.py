@@ -10,7 +10,13 @@ from llm_studio.records.answers import ModelChecks, Question
 from llm_studio.records.reporter import Reporter
 from llm_studio.settings.answers import AnswerSettings
 
-Likelihoods = dict[str, list[tuple[int, float]]]  # By example: each side's tokens and summed log-probability.
+
+class SideScore(NamedTuple):
+    tokens: int
+    logp: float  # Summed over them.
+
+
+Likelihoods = dict[str, list[SideScore]]  # By example.
 
 
 class Slot(NamedTuple):

@@ -37,7 +37,7 @@ class Served(Respondent):
                 answers[missing[place].key] = reply
                 cache.add({missing[place].key: reply})
             self.reporter.tell(phase, len(answers) / len(questions))
-        if not answers:
+        if questions and not answers:
             raise RunError(refusal)
         return answers
 

@@ -1,8 +1,10 @@
-"""Looking into a stored dataset a line at a time, so that the web process never holds all of it."""
+"""Looking into a stored dataset a line at a time, so that browsing does not hold all of it."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -15,8 +17,6 @@ from llm_studio.data.parts import part_of_row
 from llm_studio.data.reasoning import whole_text
 from llm_studio.data.stored_tables import read_rows
 from llm_studio.data.table import Row
-
-_ROWS = re.compile(rb'"rows": \[([\d, ]*)\], "tree"')
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,11 @@ class _Line:
         return Stored(stored.parsed(self.path, self.number, self.text), self.file)
 
     def rows(self) -> set[int]:
-        found = _ROWS.search(self.text, self.text.rfind(b'"studio_origin": '))
-        return set(map(int, re.findall(rb"\d+", found[1])) if found else self.read().example.rows)
+        """The origin is a line's last field, so the rest need not be parsed."""
+        origin = self.text.rpartition(b'"studio_origin": ')[2]
+        with suppress(ValueError, LookupError, TypeError):
+            return set(json.JSONDecoder().raw_decode(origin.decode())[0]["rows"])
+        return set(self.read().example.rows)
 
 
 def every(folder: DatasetFolder) -> Iterator[Stored]:

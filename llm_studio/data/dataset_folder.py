@@ -16,7 +16,7 @@ from llm_studio.data.shapes.reading import Remark
 from llm_studio.data.stored_tables import read_tables, write_tables
 from llm_studio.data.versions import Tables, Version
 from llm_studio.errors import InputError, MissingError
-from llm_studio.files import link_or_copy, read_lines, write_lines
+from llm_studio.files import link_or_copy, write_lines
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class DatasetFolder:
     def remarks(self) -> list[Remark]:
         if not (saved := self.description()).parts:
             return [remark for finding in saved.findings for remark in _remarks_of_format_1(finding)]
-        lines = read_lines(self._existing(stored.REMARKS))
+        lines = stored.read_values(self._existing(stored.REMARKS))
         return [Remark(**values | {"rows": tuple(values["rows"])}) for values in lines]
 
     def examples(self) -> list[Example]:

@@ -10,7 +10,6 @@ from llm_studio.data.findings import Finding
 from llm_studio.data.ledger import Group, Ledger
 from llm_studio.data.parts import Part
 from llm_studio.errors import InputError, MissingError
-from llm_studio.files import read_lines
 from llm_studio.records.record import Record
 from llm_studio.settings.config import ReadingSettings
 
@@ -67,10 +66,21 @@ def parsed(path: Path, number: int, line: bytes) -> Example:
         raise DamagedError(f"Line {number:,} of {path} is damaged. Clone the dataset, which rebuilds it.") from None
 
 
+def read_values(path: Path) -> list[Any]:
+    """Of a file that is written whole, where a line that cannot be read is damage. Empty if it is missing."""
+    values = []
+    for number, line in lines_of(path) if path.exists() else ():
+        try:
+            values.append(json.loads(line))
+        except ValueError:
+            raise DamagedError(f"Line {number:,} of {path} is damaged. Restore the file.") from None
+    return values
+
+
 def read_ledger(folder: Path) -> Ledger | None:
     description = Description.read(folder / DESCRIPTION)
     if not (description and description.has_ledger):
         return None
-    if not (groups := read_lines(folder / LEDGER)):
+    if not (groups := read_values(folder / LEDGER)):
         raise MissingError(f"The dataset's file {folder / LEDGER} is missing. Restore it, or delete the dataset.")
     return Ledger([Group(**values) for values in groups])

@@ -11,6 +11,7 @@ from llm_studio.data.examples import KIND_NAMES, Example
 from llm_studio.data.faults import identity
 from llm_studio.data.ledger import Ledger
 from llm_studio.data.parts import TABLES, Part, part_of_key
+from llm_studio.data.shapes.reading import Remark
 from llm_studio.data.table import Table
 from llm_studio.errors import InputError
 from llm_studio.files import fingerprint
@@ -56,12 +57,15 @@ class Version:
             return [changes.get(example.key, example) for example in examples if example.key not in dropped]
 
         touched = [example for example in self.everything if example.key in changes or example.key in dropped]
-        before, settled = self.audit, {example.rows for example in touched}
-        remarks = [
-            remark
-            for remark in before.remarks
-            if remark.key not in dropped and not (remark.kind in _ABOUT_THE_ANSWERS and remark.rows in settled)
-        ]
+        before = self.audit
+        in_validation = {example.key for example in before.validation or []}
+        settled = {("validation" if each.key in in_validation else "training", each.rows) for each in touched}
+
+        def stands(remark: Remark) -> bool:
+            is_settled = (remark.file, remark.rows) in settled or remark.key in changes
+            return remark.key not in dropped and not (remark.kind in _ABOUT_THE_ANSWERS and is_settled)
+
+        remarks = list(filter(stands, before.remarks))
         validation = None if before.validation is None else edit(before.validation)
         after = replace(before, examples=edit(before.examples), validation=validation, remarks=remarks)
         return replace(
@@ -167,9 +171,8 @@ class Version:
         held_out = ledger.always_held_out()
         if (moved := [each for each in after.examples if each.key in held_out]) and after.validation:
             examples = [each for each in after.examples if each.key not in held_out]
-            after = replace(
-                after, examples=examples or after.examples, validation=after.validation + moved * bool(examples)
-            )
+            if examples:
+                after = replace(after, examples=examples, validation=after.validation + moved)
         return replace(self, audit=replace(after, validation=after.validation or None), ledger=ledger)
 
     def _last_row(self) -> int:

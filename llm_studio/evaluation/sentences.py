@@ -20,7 +20,7 @@ def percent_range(share: float | None, interval: tuple[float, float] | None) -> 
 
 def summary_of(report: AnyReport) -> str:
     """States the conclusion."""
-    sentences = [_grounds(report)]
+    sentences = [_evidence(report)]
     if report.conclusion in ("closer", "learnt", "no_evidence"):
         sentences.append(_what_is_lacking(report))
     if report.smoke_test and report.smoke_test.is_gibberish and not report.harms:
@@ -36,7 +36,7 @@ def three_questions(report: AnyReport) -> dict[str, str]:
     }
 
 
-def _grounds(report: AnyReport) -> str:
+def _evidence(report: AnyReport) -> str:
     answers, names = report.answers, report.names
     if report.harms:
         first, *others = (harm.message for harm in report.harms)
@@ -90,7 +90,8 @@ def _moved(report: Report) -> str:
 
 
 def _lack(report: AnyReport) -> str:
-    prompts = report.prompts if isinstance(report, Report) else report.answers.prompts if report.answers else 0
+    answered = report.answers.prompts if report.answers else 0
+    prompts = report.prompts if isinstance(report, Report) else answered
     if prompts < MIN_PROMPTS:
         return f"a conclusion needs {MIN_PROMPTS} prompts that were not trained on, and this has {prompts}"
     return f"a conclusion needs {MIN_OF_EACH_LABEL} answers of each label that were not trained on"

@@ -1,1 +1,1 @@
-"""The adapter bundle, the merged model, the model card and the Hub."""
+"""What leaves the studio: the weights in each format, their verification and card, the report, and the Hub."""

@@ -64,8 +64,10 @@ class Dispatcher:
         waiting = [other.needs for job, other in specs.items() if job.status == "queued"]
         if len(waiting) in assign([*waiting, needs], [device for job in specs for device in job.devices], gpus):
             return None
-        usable = set(usable_by(needs, gpus)[0])
-        job = next(job for job, other in specs.items() if usable & {*(job.devices or usable_by(other.needs, gpus)[0])})
+        usable = set(usable_by(needs, gpus).devices)
+        job = next(
+            job for job, other in specs.items() if usable & {*(job.devices or usable_by(other.needs, gpus).devices)}
+        )
         return f"{specs[job].activity} (job {job.id})"
 
     def specs(self, kind: type[S]) -> dict[int, S]:

@@ -16,7 +16,7 @@ from llm_studio.jobs.slots import assign, usable_by
 from llm_studio.models.hardware import Gpu
 from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.progress import IDLE
-from llm_studio.records.specs import AnySpec, SequelSpec
+from llm_studio.records.specs import AnySpec
 from llm_studio.store.catalogue import next_position
 from llm_studio.store.recovery import finished_unnoticed, take_state_from_folder
 from llm_studio.store.tables import ACTIVE, JobRow, now
@@ -122,7 +122,7 @@ class Queue:
         wanted: set[str] = set()
         for place, job in enumerate(waiting):
             if place not in assigned:
-                wanted.update(usable_by(needs[place], gpus)[0])
+                wanted.update(usable_by(needs[place], gpus).devices)
             elif (devices := assigned[place]) is None:
                 self._end(job, "failed", "This machine does not have the GPUs that the job asks for.")
             else:
@@ -169,10 +169,11 @@ class Queue:
     def _end(self, job: JobRow, status: str, message: str) -> None:
         """A sequel is queued in the same transaction, so that no crash can lose it."""
         job.status, job.message, job.devices, job.ended_at = status, message, [], now()
-        if status == "finished" and self._workspace.spec(job).has_sequel and (session := object_session(job)):
+        sequel = self._workspace.spec(job).sequel(job.id) if status == "finished" else None
+        if sequel and (session := object_session(job)):
             sequel_id = self._workspace.new_id(session, JobRow)
             (folder := self._workspace.folder(JobRow, sequel_id)).mkdir()
-            self.add(session, sequel_id, SequelSpec(after=job.id), folder, None)
+            self.add(session, sequel_id, sequel, folder, None)
 
 
 def _why_it_keeps_ending(folder: JobFolder) -> str:

@@ -1,11 +1,17 @@
 """Which waiting jobs start now, and on which devices."""
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from llm_studio.models.hardware import Gpu, has_rocm
 from llm_studio.records.specs import Needs
 
 CPU = "cpu"  # One slot: a job on the CPU, or on Apple's or AMD's GPUs, uses all of it.
+
+
+class Usable(NamedTuple):
+    devices: list[str]
+    wanted: int  # How many of them.
 
 
 def assign(waiting: Sequence[Needs], busy: Collection[str], gpus: Sequence[Gpu]) -> dict[int, list[str] | None]:
@@ -28,11 +34,12 @@ def assign(waiting: Sequence[Needs], busy: Collection[str], gpus: Sequence[Gpu])
     return assigned
 
 
-def usable_by(needs: Needs, gpus: Sequence[Gpu]) -> tuple[list[str], int]:
+def usable_by(needs: Needs, gpus: Sequence[Gpu]) -> Usable:
     if needs.device == "none":
-        return [], 0
+        return Usable([], 0)
     takes_any = needs.device == "auto" or has_rocm()
     if needs.device in ("cpu", "mps") or (takes_any and not gpus and not needs.gpus):
-        return [CPU], 1
+        return Usable([CPU], 1)
     emptiest_first = sorted(gpus, key=lambda gpu: gpu.used // 2**30)  # Other programs may be using some.
-    return [gpu.uuid for gpu in emptiest_first if not needs.gpus or gpu.index in needs.gpus], needs.processes
+    allowed = [gpu.uuid for gpu in emptiest_first if not needs.gpus or gpu.index in needs.gpus]
+    return Usable(allowed, needs.processes)

@@ -22,6 +22,7 @@ class Place:
     hardware: DeviceSettings
     heed_stop: Callable[[], None]  # For a judge to call while it waits.
     is_patient: bool = False  # Whether Stop waits for the replies that are on their way.
+    is_retry: bool = False  # Whether it has decided others, so that being unable to read these is no failure.
 
 
 class Judge(Protocol):
@@ -47,6 +48,8 @@ def ask_judge(folder: ResultsFolder, settings: JudgeSettings, hardware: DeviceSe
     )
     if not missing:
         return
-    for done, judgement in enumerate(judgements_of(settings, missing, Place(hardware, reporter.heed_stop)), 1):
+    is_retry = len(missing) < len(wanted) and all(each.key in known for each in missing)
+    place = Place(hardware, reporter.heed_stop, is_retry=is_retry)
+    for done, judgement in enumerate(judgements_of(settings, missing, place), 1):
         append_line(folder.judgements_file(settings.id), judgement.plain())
         reporter.tell("judging", 1 - (len(missing) - done) / len(wanted))

@@ -33,6 +33,6 @@ def judge(settings: JudgeSettings, comparisons: Sequence[Comparison], place: Pla
             yield Judgement(comparison=key, preference=None, reason=reply.text + _CUT)
         else:
             yield Judgement(comparison=key, preference=read_verdict(reply.text), reason=reply.text)
-    if len(refused) == len(comparisons):
+    if len(refused) == len(comparisons) and not place.is_retry:
         raise RunError(refused[0].reason)
     yield from refused

@@ -27,10 +27,12 @@ def judge(settings: JudgeSettings, comparisons: Sequence[Comparison], place: Pla
     limit = encoder.limits.max_length
     attempts = list(encoder.attempts([_letters(each, settings.rubric) for each in comparisons]))
     fitting = [each for each in attempts if each.whole and max(map(len, each.whole)) <= limit]
-    if not fitting:
+    if not (fitting or place.is_retry):
         raise InputError(f"{settings.title} reads at most {limit:,} tokens, too few for these answers. Choose another.")
     for key in {each.example.key for each in attempts} - {each.example.key for each in fitting}:
         yield Judgement(comparison=key, preference=None, reason=f"It is longer than the judge's {limit:,} tokens.")
+    if not fitting:
+        return
     device = pick_device(place.hardware.device)
     precision = pick_precision(device, place.hardware.precision)
     model = source.load_model(precision, torch.device(device))

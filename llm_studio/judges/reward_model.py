@@ -42,7 +42,7 @@ class _Classifier:
         self._tokenizer.truncation_side = "left"  # The answer comes last, and matters most.
         self.limit: int = min(self._tokenizer.model_max_length, source.positions or 16_384)
         device = pick_device(place.hardware.device)
-        # Two scores that are close would tie in 16 bits.
+        # A CPU takes fp32, since close scores can tie in 16 bits. A GPU keeps its usual precision.
         precision = pick_precision(device, place.hardware.precision) if device != "cpu" else "fp32"
         self._model = source.load_classifier(precision, torch.device(device))
         self._scores: dict[str, _Score] = {}

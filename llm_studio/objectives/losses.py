@@ -16,7 +16,7 @@ class Answers:
 
     logp: Tensor  # Summed over the answer's trained tokens.
     tokens: Tensor
-    reference: Tensor  # `logp` under the starting model.
+    reference: Tensor  # `logp` under the reference model.
 
     @property
     def mean(self) -> Tensor:

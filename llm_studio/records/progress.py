@@ -8,7 +8,7 @@ IDLE = "idle"  # The phase of a job that holds its device in case it is needed a
 PHASES = {
     "loading": "Loading the data and the model (the first use of a model downloads it)",
     "preparing": "Checking the model and its memory",
-    "reference": "Scoring with the starting model",
+    "reference": "Scoring with the reference model",
     "evaluating": "Evaluating on held-out data",
     "sampling": "Writing sample answers",
     "saving": "Saving the weights",

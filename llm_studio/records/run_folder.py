@@ -124,7 +124,7 @@ class RunFolder(ResultsFolder):
         start = self.starting_model()
         if (folder / "adapter_config.json").exists():
             return start.with_changes(adapter=str(folder), tokenizer=str(folder))
-        return ModelRef(base=str(folder), kind=start.kind, trust_remote_code=start.trust_remote_code)
+        return ModelRef(base=str(folder), **start.model_dump(include={"kind", "trust_remote_code", "split_images"}))
 
     def weights(self) -> Path | None:
         """The trained adapter, or the whole model when all weights were trained."""

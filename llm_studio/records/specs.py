@@ -37,11 +37,15 @@ class Spec(Value):
     gives_way: ClassVar[bool] = False  # Whether it is asked to end when it is idle and other work waits.
 
     needs: Needs = Needs()
-    has_sequel: bool = False  # When it has finished, a SequelSpec is queued.
+    has_sequel: bool = False
 
     @property
     def title(self) -> str:
         raise NotImplementedError
+
+    def sequel(self, job_id: int) -> "SequelSpec | None":
+        """What is queued when this has finished as that job."""
+        return SequelSpec(after=job_id) if self.has_sequel else None
 
     def saves_on_stop(self, folder: JobFolder) -> bool:
         """Whether it is asked to stop, rather than killed."""

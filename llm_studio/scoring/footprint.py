@@ -18,7 +18,7 @@ from llm_studio.models.sharding import own_part
 from llm_studio.scoring.attention import VARLEN
 from llm_studio.scoring.scorer import Scorer
 
-_TRAINING_COST = 2  # A whole pass, against a forward one.
+TRAINING_COST = 2  # A whole pass, against a forward one.
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,10 @@ class Footprint:
         """Checkpointing must still be off."""
         started = time.perf_counter()
         kept, casts = _kept_bytes(scorer, sample)
-        seconds = _TRAINING_COST * (time.perf_counter() - started) / len(sample)
+        seconds = TRAINING_COST * (time.perf_counter() - started) / len(sample)
         shape, size = Shape.of(unwrapped(scorer.model).config.get_text_config()), DTYPES[runtime.precision].itemsize
-        head = "stock" if not scorer.head else "frozen" if scorer.head.is_frozen else "in_rows"
+        own_head = "frozen" if scorer.head and scorer.head.is_frozen else "in_rows"
+        head = own_head if scorer.head else "stock"
         trains_all = not isinstance(scorer.model, peft.PeftModel)
         passes = PassMemory(shape, size, kept / len(sample), head, trains_all)
         trained = sum(own_part(weight).numel() for weight in trainable(scorer).values())

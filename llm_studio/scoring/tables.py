@@ -28,7 +28,7 @@ ScoreTable = dict[str, Score]  # By digest.
 
 
 def tabulate(parts: Sequence[tuple[Sequence[Tokens], Scores]]) -> ScoreTable:
-    """The one place where scores leave the device, so that it is waited for once."""
+    """All parts leave the device together, so that it is waited for once."""
     if not parts:
         return {}
     rows = torch.cat([torch.stack(scores, dim=1).detach() for _, scores in parts]).tolist()

@@ -13,7 +13,7 @@ LOADING = "the model to load"  # What a request may wait for.
 Trouble = Literal["input", "too_long", "busy", "fault"]
 
 
-class ServedModel(Value):
+class AskedModel(Value):
     ref: ModelRef
     device: str = "auto"
     precision: str = "auto"
@@ -21,7 +21,7 @@ class ServedModel(Value):
 
 
 class Request(Value):
-    model: ServedModel
+    model: AskedModel
     messages: list[dict[str, Any]]
     sampling: Sampling
     stops: list[str] = []

@@ -9,7 +9,7 @@ from llm_studio.files import fingerprint
 from llm_studio.generation.chat import Chat
 from llm_studio.models.pretrained import DTYPES, Pretrained
 from llm_studio.models.runtime import free_memory, pick_device, pick_precision
-from llm_studio.serving.messages import ServedModel
+from llm_studio.serving.messages import AskedModel
 
 _BASES, _MODELS_ON_A_BASE = 2, 8
 _HEADROOM = 1.5
@@ -17,12 +17,12 @@ _HEADROOM = 1.5
 
 class Shelf:
     def __init__(self) -> None:
-        self._chats: dict[ServedModel, Chat] = {}  # By base, the last used at the end.
+        self._chats: dict[AskedModel, Chat] = {}  # By base, the last used at the end.
 
-    def holds(self, model: ServedModel) -> bool:
+    def holds(self, model: AskedModel) -> bool:
         return (chat := self._chats.get(_base(model))) is not None and _name(model) in chat.names
 
-    def get(self, model: ServedModel) -> tuple[Chat, str]:
+    def get(self, model: AskedModel) -> tuple[Chat, str]:
         """With the name that it has there."""
         if not self.holds(model):
             try:
@@ -36,7 +36,7 @@ class Shelf:
         chat = self._chats[_base(model)] = self._chats.pop(_base(model))
         return chat, _name(model)
 
-    def _load(self, model: ServedModel) -> None:
+    def _load(self, model: AskedModel) -> None:
         """The base leaves the shelf meanwhile, so that half an adapter is never left on it."""
         chat = self._chats.pop(_base(model), None)
         if chat is None or len(chat.names) >= _MODELS_ON_A_BASE:
@@ -54,17 +54,17 @@ class Shelf:
         torch.cuda.empty_cache()
 
 
-def _base(model: ServedModel) -> ServedModel:
+def _base(model: AskedModel) -> AskedModel:
     """A run that trained all weights is its own."""
     is_own = model.ref.adapter is None and model.ref.tokenizer is None
     return model.with_changes(ref=model.ref.base_weights(), saved_at=model.saved_at * is_own)
 
 
-def _name(model: ServedModel) -> str:
+def _name(model: AskedModel) -> str:
     return fingerprint(model.plain())
 
 
-def _fits(model: ServedModel) -> bool:
+def _fits(model: AskedModel) -> bool:
     device, source = pick_device(model.device), Pretrained.find(model.ref)
     width = DTYPES[pick_precision(device, model.precision)].itemsize if source.quantization == "none" else 1
     size = width * sum(weight.numel() for weight in source.outline().parameters())

@@ -77,6 +77,11 @@ class JudgeSettings(Section):
         return fingerprint([self.kind, self.url, self.model, self.rubric, self.label])
 
     @property
+    def is_local(self) -> bool:
+        """Whether it needs a device."""
+        return self.kind not in ("none", "endpoint")
+
+    @property
     def title(self) -> str:
         """It is shared in reports, so it has no folder and no address."""
         name = str(self.model)

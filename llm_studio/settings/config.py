@@ -224,6 +224,14 @@ class HardwareSettings(DeviceSettings):
         "auto", "Activation checkpointing", "Recompute activations to save memory. Auto: only when needed."
     )
 
+    @property
+    def may_share_prompts(self) -> bool:
+        return self.layout != "padded"
+
+    @property
+    def must_share_prompts(self) -> bool:
+        return self.layout == "shared"
+
     @model_validator(mode="before")
     @classmethod
     def _one_process_a_gpu(cls, values: Any) -> Any:

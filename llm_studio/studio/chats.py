@@ -8,7 +8,7 @@ from llm_studio.jobs.slots import usable_by
 from llm_studio.models.description import describe_model
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.specs import ChatSpec, Needs
-from llm_studio.serving.messages import Request, ServedModel
+from llm_studio.serving.messages import AskedModel, Request
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.descriptions import Experiment
 from llm_studio.studio.experiments import Experiments
@@ -27,22 +27,22 @@ class Chats:
         ended = (each for each in self._experiments.list() if not (each.active or each.problem))
         return [each for each in ended if self._workspace.run_folder(each.id).weights()]
 
-    def model_of(self, experiment_id: int, *, start: bool = False) -> ServedModel:
+    def model_of(self, experiment_id: int, *, start: bool = False) -> AskedModel:
         """Its tuned model, or the one that it started from."""
         if self._experiments.get(experiment_id).active:
             raise InputError(NOT_ENDED)
         run = self._workspace.run(experiment_id)
         weights, hardware = run.require_weights(), run.config().hardware
-        return ServedModel(
+        return AskedModel(
             ref=run.starting_model() if start else run.tuned_model(),
             device=hardware.device,
             precision=hardware.precision,
             saved_at=max((file.stat().st_mtime_ns for file in weights.glob("*.safetensors")), default=0),
         )
 
-    def any_model(self, model: ModelRef) -> ServedModel:
+    def any_model(self, model: ModelRef) -> AskedModel:
         describe_model(model, self._workspace.secret("hub_token"))
-        return ServedModel(ref=model)
+        return AskedModel(ref=model)
 
     def ask(self, request: Request, *, may_wait: bool = True, heard: Callable[[], object] = lambda: None) -> Turn:
         """One job answers for every model that wants the same kind of device."""

@@ -9,7 +9,7 @@ from llm_studio.data.examples import Message
 from llm_studio.errors import InputError
 from llm_studio.generation.sampling import Sampling
 from llm_studio.pairing.sifting import are_equal
-from llm_studio.serving.messages import LOADING, Request, ServedModel
+from llm_studio.serving.messages import LOADING, AskedModel, Request
 from llm_studio.settings.section import Section
 from llm_studio.studio.chats import Chats
 from llm_studio.studio.drafts import Drafts
@@ -133,7 +133,7 @@ class Conversation:
                 last.winner = winner
                 self._keep()
 
-    def _model(self, name: str) -> ServedModel:
+    def _model(self, name: str) -> AskedModel:
         return self._chats.model_of(self._id if name in (START, TUNED) else int(name), start=name == START)
 
     def _end(self, remark: str) -> None:

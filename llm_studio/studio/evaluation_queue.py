@@ -63,7 +63,7 @@ class EvaluationQueue:
     def add(self, proposal: Proposal) -> int:
         planned, plan = proposal.planned, proposal.planned.plan
         is_local = any(isinstance(each, LocalModel) for each in (plan.start, plan.tuned))
-        computes = is_local or plan.config.judge.kind in ("model", "reward_model")
+        computes = is_local or plan.config.judge.is_local
         spec = EvaluateSpec(
             name=plan.title,
             plan_hash=fingerprint(plan.plain()),

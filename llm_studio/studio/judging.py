@@ -64,7 +64,7 @@ class Judging:
         """Returns the job's id."""
         self.check(judge)
         settings = judge_settings(judge)
-        needs = Needs("none" if settings.kind == "endpoint" else self._device)
+        needs = Needs(self._device if settings.is_local else "none")
         spec = JudgeSpec(results=str(self.folder.path), judge=settings, needs=needs)
         job = self._dispatcher.start(spec, self._experiment_id)
         self.folder.add_judge(settings)  # So that it is listed while it waits.

@@ -118,7 +118,7 @@ class PairsQueue:
     def add(self, planned: PlannedPairs) -> int:
         plan = planned.plan
         is_local = any(isinstance(writer.model, LocalModel) for writer in plan.writers)
-        computes = is_local or plan.config.judge.kind in ("model", "reward_model")
+        computes = is_local or plan.config.judge.is_local
         spec = PairsSpec(
             name=plan.title,
             plan_hash=fingerprint(plan.plain()),

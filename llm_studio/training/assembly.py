@@ -11,6 +11,7 @@ from llm_studio.models.runtime import Runtime
 from llm_studio.records.job_log import log
 from llm_studio.scoring.budget import Budget
 from llm_studio.scoring.engine import Engine
+from llm_studio.scoring.footprint import TRAINING_COST
 from llm_studio.scoring.layouts import sequences_of
 from llm_studio.scoring.scorer import Scorer
 from llm_studio.scoring.startup_check import enable_fast_paths
@@ -18,7 +19,7 @@ from llm_studio.scoring.units import scored, trained
 from llm_studio.settings.config import Config, TrainingSettings
 from llm_studio.training.held_out import HeldOut, held_out_sequences
 from llm_studio.training.journal import Journal
-from llm_studio.training.loop import TRAINING_COST, Loop, steps_between_evaluations
+from llm_studio.training.loop import Loop, steps_between_evaluations
 from llm_studio.training.other_reference import score_other_reference
 from llm_studio.training.prepare import Prepared
 from llm_studio.training.reference import ReferencePass

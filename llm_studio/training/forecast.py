@@ -17,7 +17,7 @@ _TOKENS_A_TURN = 10  # The template's.
 _WRITTEN_TOKENS = 200  # An instruction-tuned model's usual answer.
 # Against scoring a token. Samples are written a few at a time, and the last answers in large batches.
 _ADAPTING, _TRAINING_ALL, _SAMPLING, _ANSWERING = 2, 3, 15, 4
-_EVALUATIONS = 3
+EVALUATIONS = 3  # In a run, unless evaluation.every is set.
 
 
 class Work(NamedTuple):
@@ -27,10 +27,10 @@ class Work(NamedTuple):
 
 def work_of(config: Config, survey: ModelSurvey, sample: Sequence[Example], *, trained: int, held_out: int) -> Work:
     training, evaluation = config.training, config.evaluation
-    shares_prompts = config.hardware.layout != "padded" and not survey.sharing_obstacle
+    shares_prompts = config.hardware.may_share_prompts and not survey.sharing_obstacle
     tokens = fmean(_tokens(example, config, shares_prompts) for example in sample)
     seen = training.max_steps * training.batch_size if training.max_steps else trained * training.epochs
-    rounds = 1 + (seen / training.batch_size / evaluation.every if evaluation.every else _EVALUATIONS)
+    rounds = 1 + (seen / training.batch_size / evaluation.every if evaluation.every else EVALUATIONS)
     scored = rounds * min(held_out, evaluation.max_examples or held_out)
     scored += min(seen, trained) if config.objective.needs_reference else 0
     sampled = rounds * min(held_out, evaluation.samples) * evaluation.sample_tokens

@@ -8,19 +8,19 @@ from typing import Any
 
 from llm_studio.records.job_log import log
 from llm_studio.records.progress import Outcome
+from llm_studio.scoring.footprint import TRAINING_COST
 from llm_studio.scoring.layouts import distinct
 from llm_studio.settings.config import Config
 from llm_studio.training import checkpoints
+from llm_studio.training.forecast import EVALUATIONS
 from llm_studio.training.held_out import HeldOut
 from llm_studio.training.journal import Journal
 from llm_studio.training.plan import Plan
 from llm_studio.training.step import Stepper
 
-TRAINING_COST = 2  # Training a token costs about twice what scoring it does.
-
 
 def steps_between_evaluations(config: Config, plan: Plan) -> int:
-    return config.evaluation.every or math.ceil(plan.steps / 3)
+    return config.evaluation.every or math.ceil(plan.steps / EVALUATIONS)
 
 
 @dataclass

@@ -1,1 +1,1 @@
-"""One module a job kind, named after it, with `run(spec, folder) -> Outcome`. None opens the database."""
+"""One module a job kind, named after it, with `run(spec, folder) -> Outcome`. Only `sequel` opens the database."""

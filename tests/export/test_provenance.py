@@ -1,6 +1,9 @@
 import json
 import shutil
 
+import pandas as pd
+
+import llm_studio
 from llm_studio.export.card import refresh_cards
 from llm_studio.records.lineage import lineage
 from tests.support.engine import train
@@ -57,3 +60,13 @@ def test_a_path_in_an_earlier_releases_card_is_taken_out(trained, tiny):
     card.write_text(card.read_text().replace(name, tiny("llama")))
     refresh_cards(run)
     assert tiny("llama") not in card.read_text() and f"| model.name | {name} |" in card.read_text()
+
+
+def test_whole_weights_keep_their_images_tiles_and_their_past_is_a_caution(config, tmp_path):
+    first = train(config(QUICK | {"lora": None}), tmp_path / "first")
+    second = train(config(QUICK | {"model.name": str(first.weights())}), tmp_path / "second")
+    prompts, settings = pd.DataFrame({"prompt": ["Hello?"]}), {"generation.max_tokens": 2}
+    report = llm_studio.evaluate(second.path, prompts, tmp_path / "check", settings=settings)
+    assert "goes on from earlier weights" in " ".join(report["cautions"])
+    first.config_file.write_text(first.config().to_yaml({"model.split_images": True}))  # No tiny model has tiles.
+    assert first.starting_model().split_images and first.tuned_model().split_images

@@ -80,8 +80,9 @@ def test_one_refused_request_does_not_hold_up_the_rest(folder):
     with JudgeStandIn(KIND) as server:
         usual = server.answer
         server.answer = lambda request: 400 if "Question 3?" in str(request) else usual(request)
-        report = judged(folder, server.settings())
-    assert (report.conclusion, report.answers.unreadable) == ("better", 1)
+        first, again = (judged(folder, server.settings()) for _ in range(2))
+    for report in (first, again):
+        assert (report.conclusion, report.answers.unreadable) == ("better", 1)
 
 
 def test_a_key_goes_to_its_own_host_alone(folder, home, monkeypatch):

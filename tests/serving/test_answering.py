@@ -10,7 +10,7 @@ from llm_studio.generation.sampling import Sampling
 from llm_studio.models.ref import ModelRef
 from llm_studio.serving.answering import answer, before_stops
 from llm_studio.serving.desk import Desk, Order
-from llm_studio.serving.messages import Request, ServedModel
+from llm_studio.serving.messages import AskedModel, Request
 from llm_studio.serving.shelf import Shelf
 from tests.support import families
 from tests.support.engine import train
@@ -27,7 +27,7 @@ def answered(shelf, *requests):
 
 
 def request(ref, *messages, saved_at=0):
-    model = ServedModel(ref=ref, saved_at=saved_at)
+    model = AskedModel(ref=ref, saved_at=saved_at)
     return Request(model=model, messages=list(messages or [user("Hi")]), sampling=Sampling(max_tokens=8))
 
 

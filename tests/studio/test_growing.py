@@ -142,3 +142,25 @@ def test_next_weeks_run_holds_out_last_weeks_prompts_and_a_leak_is_told(studio, 
         return [warning for warning in studio.experiments.check(values, grown) if "was trained on" in warning]
 
     assert not leaks(0) and leaks(1)
+
+
+def test_an_edit_settles_nothing_about_the_other_files_row_of_that_number(studio):
+    rows = [row | {"score_chosen": 2 * (n % 4), "score_rejected": 1} for n, row in enumerate(pairs(8))]
+    dataset = studio.datasets.add(frame(rows[:4]), validation=frame(rows[4:]))
+
+    def files_with_reversed_scores(each):
+        return [
+            found["file"] for found in studio.datasets.audit(each.id)["findings"] if found["kind"] == "reversed_scores"
+        ]
+
+    assert files_with_reversed_scores(dataset) == ["training", "validation"]
+    edited = studio.datasets.edit(dataset.id, flip=[listing(studio, dataset)[0]["key"]])
+    assert files_with_reversed_scores(edited) == ["validation"]
+
+
+def test_a_damaged_ledger_is_refused_and_never_read_in_part(studio):
+    grown = studio.datasets.append(studio.datasets.add(frame(pairs(20))).id, frame(pairs(30)))
+    ledger = studio.dataset_folder(grown.id).path / "ledger.jsonl"
+    ledger.write_bytes(ledger.read_bytes()[:-9])
+    with pytest.raises(InputError, match=r"ledger\.jsonl is damaged"):
+        studio.datasets.append(grown.id, frame(pairs(40)))
