@@ -190,8 +190,9 @@ class MappingPage(Page):
         form = self.preview.form
         reading = form.reading().model_copy(update=self._file_settings().model_dump(exclude_defaults=True))
         dataset = self.source.save(Version.of(*self.tables, reading), self.kept.name)
-        self._keep()
-        self.draft.handed_in()
+        if isinstance(self.source, Kept):  # An upload's draft stays, for going back to it.
+            self._keep()
+            self.draft.handed_in()
         return dataset
 
     def _set_validation(self, upload_id: str | None, sheet: str) -> None:
