@@ -46,6 +46,7 @@ class Tab:
         expect(self.page.get_by_text(text).first).to_be_visible()
 
     def choose(self, dropdown, option):
+        expect(self.page.locator(".ms-Dialog")).to_have_count(0)  # One that is fading still takes the focus back.
         self[dropdown].click()
         self.page.locator(".ms-Dropdown-items").get_by_text(option, exact=True).click()
 

@@ -12,6 +12,8 @@ def test_the_form_says_what_it_found_and_a_continued_run_names_its_parent(traine
     tab.choose("model.thinking", "off")
     expect(tab["model_facts"]).to_contain_text("Here it is off")
     tab.choose("hardware.sharding", "fsdp")
+    expect(tab["outlook"]).to_contain_text("Sharding needs several GPUs")
+    tab["hardware.processes"].fill("2")
     tab.choose("model.quantization", "nf4")
     expect(tab["model_facts"]).to_contain_text("fsdp does not take weights in nf4")
     tab.choose("lora.experts", "yes")
