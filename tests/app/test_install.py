@@ -49,7 +49,8 @@ def test_an_installed_copy_does_the_main_job_beside_a_users_own_app_py(tmp_path,
     (work / "c.yaml").write_text(json.dumps(settings | {"data": {"train": str(pairs_file)}}))
     assert "Verified" in run(command, "train", "c.yaml", "--output", "run", cwd=work, env=os.environ | env)
     with Server(tmp_path / "home", command=command, cwd=work, env=env) as server:
-        assert server.client.get("").text.count("data-action") == 1
+        page = server.client.get("").text
+        assert all(file.read_text() in page for file in (ROOT / "app/browser").iterdir())
         with connect(f"{server.url.replace('http', 'ws')}_s/?token={TOKEN}", proxy=None) as tab:
             tab.send("+ / ")
             tab.send('@ / {"example": true, "__wave_submission_name__": "example"}')

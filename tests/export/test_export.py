@@ -17,6 +17,7 @@ from llm_studio.export.formats import FORMATS
 from llm_studio.export.verify import verify
 from llm_studio.files import read_lines
 from llm_studio.records.verification import describe_verification, verification
+from llm_studio.wording import rounded
 from tests.support.engine import chat_with, train
 from tests.support.models import SMOL
 from tests.support.tables import user, write_csv
@@ -71,7 +72,7 @@ def test_a_merged_model_is_verified_and_serves_as_a_base_model(config, tmp_path,
     assert {w.dtype for w in load_file(merged(run) / "model.safetensors").values()} == {
         torch.bfloat16 if quantized else torch.float32
     }
-    assert check.passed and f"{check.score_difference:.2g}" in describe_verification(check)
+    assert check.passed and rounded(check.score_difference, 2) in describe_verification(check)
     again = train(config({"model.name": str(merged(run))}), tmp_path / "again")
     expected = read_lines(run.metrics_file)[-1]["nll_loss"]
     assert read_lines(again.metrics_file)[0]["nll_loss"] == pytest.approx(expected, abs=0.02 if quantized else 1e-4)
