@@ -172,4 +172,6 @@ def _board(reports: dict[int, AnyReport], names: dict[int, Any]) -> Any:
         ]
 
     header = ["Experiment", "Conclusion", "Win rate", "Reward accuracy", "Model's own ranking"]
-    return html('<div class="even">{}</div>', table(header, map(row, ranked(reports))))
+    cautions = dict.fromkeys(caution for report in reports.values() for caution in report.cautions)
+    notices = joined(notice(caution, "warning") for caution in cautions)
+    return html('<div class="even">{}</div>{}', table(header, map(row, ranked(reports))), notices)

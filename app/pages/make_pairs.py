@@ -87,7 +87,9 @@ class MakePairsPage(JudgeForm):
                 ),
                 html('<div class="small">{}</div>', models),
                 self._guide() if self.method == "guide" else None,
-                ui.inline([self._box(key, QUARTER) for key in _SAMPLING]),
+                ui.inline(
+                    [self._box(key, QUARTER, "auto" if key == "generation.answers" else "") for key in _SAMPLING]
+                ),
                 *(self._advanced() if self.advanced else [action("Advanced", "advanced")]),
             ),
             "judge": self._judge(),

@@ -39,7 +39,9 @@ def test_one_button_compares_runs_on_prompts_that_none_trained_on(studio, tab, c
     table = write_csv(tmp_path / "many.csv", pairs(120))
     settings = config({"data.train": str(table), "data.validation_fraction": 0.5})
     with grader() as judge:
-        for each in studio.experiments.sweep(settings | {"judge": judge.settings()}, {"data.split_seed": [0, 1]}):
+        for each in studio.experiments.sweep(
+            settings | {"judge": judge.settings(made_labels=True)}, {"data.split_seed": [0, 1]}
+        ):
             studio.experiments.wait(each.id, 200)
         tab.go("compare/1,2")
         tab.sees("not comparable")
@@ -50,6 +52,7 @@ def test_one_button_compares_runs_on_prompts_that_none_trained_on(studio, tab, c
         tab.click("confirm")
         tab.sees("Evaluate them again")
     expect(tab["fair"].locator("tr:has(td)")).to_contain_text([f"by {judge.settings()['model']}"] * 2)
+    expect(tab["fair"]).to_contain_text("also made the training labels")
     held_out = [{line["key"] for line in studio.results.answers(key)} for key in (1, 2)]
     for job in studio.evaluations.list():
         lines = studio.evaluations.answers(job.id)
