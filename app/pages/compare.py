@@ -128,7 +128,9 @@ class ComparePage(SmoothingPart):
 
 
 def _setting(value: Any) -> str:
-    return "–" if value is None else exact(value) if isinstance(value, float) else str(value)
+    if value is None:
+        return "–"
+    return exact(value) if isinstance(value, float) else str(value)
 
 
 def _legend(runs: list[Experiment]) -> list[str]:

@@ -7,7 +7,7 @@ from h2o_wave import ui
 from llm_studio.errors import InputError
 from llm_studio.studio.descriptions import Experiment, Job
 
-from ..parts.dataset_page import next_step
+from ..parts.dataset_page import next_step, trainable
 from ..parts.experiment_list import experiment_table
 from ..parts.html import (
     action,
@@ -61,8 +61,8 @@ class ExperimentsPage(ManagingPage):
             lambda each: _actions(each, waiting),
         )
         compare = ui.button("compare", "Compare selected", primary=len(self.selected) > 1)
-        trainable = [each for each in self.studio.datasets.list() if each.kind != "prompts" and not each.problem]
-        new = [ui.button(f"#new/{each.id}", "New experiment", primary=len(self.selected) < 2) for each in trainable[:1]]
+        newest = trainable(self.studio.datasets.list())[:1]
+        new = [ui.button(f"#new/{each.id}", "New experiment", primary=len(self.selected) < 2) for each in newest]
         filters = joined(chip(status.capitalize(), f"status:{status}", status == self.status) for status in _STATUSES)
         body = (
             html('<div class="runs">{}</div>', shown) + pager(self.offset, _PAGE, total)

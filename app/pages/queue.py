@@ -53,7 +53,7 @@ class QueuePage(JobsPage):
         if job.experiment_id is None:
             return ""
         try:
-            name = self.studio.experiments.get(job.experiment_id).name
+            name = self.studio.experiments.get(job.experiment_id).title
         except NotFoundError:
             return ""
-        return html("{} {}", muted("·"), link(f"#{job.experiment_id} {name}", f"experiment/{job.experiment_id}"))
+        return html("{} {}", muted("·"), link(name, f"experiment/{job.experiment_id}"))

@@ -44,7 +44,7 @@ class RoundsPage(JudgeForm, ExperimentPage):
     def _form(self) -> Any:
         if self.experiment.active or not self.run.weights():
             return card("bottom", self.nothing("No other round", *NO_WEIGHTS))
-        self.fill_in_last_judge(self.studio.pairs_queue.judge_of(self.id))
+        self.fill_in_last_judge(lambda: self.studio.pairs_queue.judge_of(self.id))
         start = ui.buttons([ui.button("another_round", "Start another round", primary=True)])
         return card("bottom", heading("Another round", _ABOUT), self.judge_chips(), *self.judge_boxes(), start)
 

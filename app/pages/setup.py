@@ -18,6 +18,7 @@ from llm_studio.training import preflight
 from llm_studio.wording import counted
 
 from ..parts.advanced import SEARCH, AdvancedSettings
+from ..parts.dataset_page import trainable
 from ..parts.fields import HALF, QUARTER
 from ..parts.form import OBJECTIVE, SettingsForm
 from ..parts.html import block, card, chip, heading, html, joined, link, muted, notice, revealed, title
@@ -120,7 +121,7 @@ class SetupPage(ManagingPage):
         }
 
     def _trainable(self) -> list[Dataset]:
-        return [each for each in self.studio.datasets.list() if each.kind != "prompts" and not each.problem]
+        return trainable(self.studio.datasets.list())
 
     def _usable_dataset(self, wanted: int) -> int:
         """A run's settings and weights are still of use when its dataset is lost."""

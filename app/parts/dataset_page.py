@@ -58,6 +58,10 @@ def table_row(row: TableRow, aside: Any = "") -> Any:
     )
 
 
+def trainable(datasets: list[Dataset]) -> list[Dataset]:
+    return [each for each in datasets if each.kind != "prompts" and not each.problem]
+
+
 def next_step(dataset: Dataset) -> tuple[str, str]:
     """Its name and its location."""
     if dataset.kind == "prompts":

@@ -83,7 +83,7 @@ class SettingsForm:
         """Its title and its help."""
         if key in _ABOUT:
             return _ABOUT[key]
-        field = self.fields().get(key, _EVERY[key])
+        field = self._field(key)
         return str(field.title), str(field.description)
 
     def default(self, key: str) -> str:
@@ -94,7 +94,10 @@ class SettingsForm:
         return defaults.pop() if len(defaults) == 1 else ""
 
     def set_default(self, key: str) -> None:
-        self.draft[key] = "lora" if key == WEIGHTS else "" if key in _OF_ANY_OBJECTIVE else self.default(key)
+        if key == WEIGHTS:
+            self.draft[key] = "lora"
+        else:
+            self.draft[key] = "" if key in _OF_ANY_OBJECTIVE else self.default(key)
 
     def departures(self) -> dict[str, str]:
         """Each setting that is not at its default, in words, by dotted key."""
@@ -139,7 +142,7 @@ class SettingsForm:
             hint = self.default(key) if is_objectives_own else None
             options = [ui.choice(*choice) for choice in choices.items()]
             return ui.dropdown(key, label, hint, choices=options, trigger=True, **common | value)
-        hint = when_blank(self.fields()[key]) or self.default(key)
+        hint = when_blank(self._field(key)) or self.default(key)
         if key in _OF_ANY_OBJECTIVE:
             hint = hint or "each objective's own"
         return ui.textbox(
@@ -183,6 +186,10 @@ class SettingsForm:
     def _still_swept(self) -> dict[str, Any]:
         swept = self.draft.get(_SWEPT, {})
         return {key: several for key, (first, several) in swept.items() if self._entered(key) == [first]}
+
+    def _field(self, key: str) -> FieldInfo:
+        """Of several objectives that have it, the last one's."""
+        return (self._owners(key) or [_EVERY[key]])[-1]
 
     def _owners(self, key: str) -> list[FieldInfo]:
         if key not in _OF_ANY_OBJECTIVE:

@@ -1,5 +1,6 @@
 """The boxes that name a judge."""
 
+from collections.abc import Callable
 from typing import Any
 
 from h2o_wave import ui
@@ -22,6 +23,8 @@ _WIDTHS = {"url": "38%", "model": "30%", "label": "24%", "concurrency": "160px",
 class JudgeForm(Page):
     """In the draft, each box has the name of its setting."""
 
+    _has_last_judge = False
+
     def on_kind(self, kind: str) -> None:
         """Each kind has a model of its own."""
         self.draft[f"model of {self.draft['kind']}"] = self.typed("model")
@@ -30,7 +33,11 @@ class JudgeForm(Page):
     def fill_in_judge(self, judge: JudgeSettings) -> None:
         self.draft.open_with(_as_entries(judge))
 
-    def fill_in_last_judge(self, last: JudgeSettings | None) -> None:
+    def fill_in_last_judge(self, find: Callable[[], JudgeSettings | None]) -> None:
+        """Only once, since finding it reads other jobs' folders, and a live page is drawn often."""
+        if self._has_last_judge:
+            return
+        last, self._has_last_judge = find(), True
         self.draft.anchors = {"kind", "url", "model"}
         self.draft.open_with(_as_entries(last) if last else _as_entries(JudgeSettings()) | {"kind": "endpoint"})
 

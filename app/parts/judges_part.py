@@ -24,7 +24,7 @@ class JudgesPart(JudgeForm, JobsPage):
 
     def judges_cards(self, judging: Judging, report: AnyReport, location: str) -> Cards:
         self._judging = judging
-        self.fill_in_last_judge(judging.last_judge())
+        self.fill_in_last_judge(judging.last_judge)
         return {"you": self._you(location), "judges": self._judges(report), "ask": self._form()}
 
     def on_length(self) -> None:

@@ -16,7 +16,6 @@ from .jobs import job_progress
 from .page import Cards
 
 _SHOWN = 4
-_READ_THEM = ("No judge has found its answers better yet.", "Judge the answers", "judges")
 # By a run's status, or by its conclusion: why, what to do, and on which of its tabs.
 _AFTER_A_RUN = {
     "queued": ("It waits for a free device.", "Open it", "charts"),
@@ -24,7 +23,7 @@ _AFTER_A_RUN = {
     "failed": ("It failed.", "See why", "log"),
     "stopped": ("It was stopped, and can go on.", "Open it", "charts"),
     "better": ("Its answers are better.", "Export the model", "export"),
-    "closer": _READ_THEM,
+    "closer": ("No judge has found its answers better yet.", "Judge the answers", "judges"),
     "learnt": ("It learnt the pairs, but its answers do not show it yet.", "See what to try", "results"),
     "worse": ("Its answers became worse.", "Read the results", "results"),
     "too_few_examples": ("Too little was held out to conclude anything.", "See what to try", "results"),
@@ -95,8 +94,8 @@ def _running(studio: ServedStudio) -> Any:
     running = [job for job in jobs if job.status == "running" and job.progress.get("phase") != IDLE]
     waiting = sum(job.status == "queued" for job in jobs)
     rows = [section(_job_link(studio, job), job_progress(job), key=job.id) for job in running[:_SHOWN]]
-    rest = f"{counted(waiting, 'job')} waiting." if waiting else "" if rows else "Nothing is running."
-    return joined([*rows, rest and muted(rest)])
+    rest = muted(f"{counted(waiting, 'job')} waiting.") if waiting else ""
+    return joined([*rows, rest]) or muted("Nothing is running.")
 
 
 def _job_link(studio: ServedStudio, job: Job) -> Any:

@@ -19,7 +19,7 @@ from llm_studio.training.forecast import SAMPLE, Work, work_of
 
 _LOADING_SECONDS = 25  # Starting, saving and verifying.
 _LONG_ENOUGH = 20  # Seconds of training; a shorter run is mostly overhead.
-# Work a second, until a run has told better. The first was measured, and the second is assumed.
+# Work a second, until a run has told better. A core was measured at 4e10; a GPU never was.
 _PACE_OF_A_CORE, _PACE_OF_A_GPU = 3.5e10, 1e13
 
 
