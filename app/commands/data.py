@@ -34,7 +34,10 @@ Comparisons = Annotated[str | None, typer.Option(help="The pairs of several answ
 InnerRows = Annotated[bool, typer.Option("--inner-rows", help="Also train the inner rows of chains.")]
 MinGap = Annotated[float, typer.Option(help="Pair scored answers only this far apart or more.")]
 Threshold = Annotated[float | None, typer.Option(help="Label scores of at least this as good, and others as bad.")]
-MaxLength = Annotated[int | None, typer.Option(help="The longest example, in tokens.  [default: 1024]")]
+IgnoreScores = Annotated[bool, typer.Option("--ignore-scores", help="Keep pairs whose scores are equal or reversed.")]
+RawNumbers = Annotated[bool, typer.Option("--raw-numbers", help="Read a sheet's 15% as the 0.15 that it stores.")]
+GarbledText = Annotated[str | None, typer.Option(help="What to do with text such as 'cafÃ©': repair, or keep.")]
+MaxLength = Annotated[int | None, typer.Option(help="Cut examples to so many tokens.  [default: cut no answer]")]
 TrustRemoteCode = Annotated[bool, typer.Option("--trust-remote-code", help="Run the model's own code.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -53,6 +56,9 @@ def check(
     inner_rows: InnerRows = False,
     min_gap: MinGap = 0.0,
     threshold: Threshold = None,
+    ignore_scores: IgnoreScores = False,
+    raw_numbers: RawNumbers = False,
+    garbled_text: GarbledText = None,
     validation: Annotated[str | None, typer.Option(help="A separate validation table.")] = None,
     validation_sheet: Annotated[str | None, typer.Option(help="The sheet or split to evaluate on.")] = None,
     model: Annotated[str | None, typer.Option(help="Also check cuts and the chat template for this model.")] = None,
@@ -119,6 +125,9 @@ def convert(
     inner_rows: InnerRows = False,
     min_gap: MinGap = 0.0,
     threshold: Threshold = None,
+    ignore_scores: IgnoreScores = False,
+    raw_numbers: RawNumbers = False,
+    garbled_text: GarbledText = None,
 ) -> None:
     """Print one example a line, in TRL's conversational format."""
     from llm_studio.utils.files import json_line
@@ -144,6 +153,9 @@ def preview(
     inner_rows: InnerRows = False,
     min_gap: MinGap = 0.0,
     threshold: Threshold = None,
+    ignore_scores: IgnoreScores = False,
+    raw_numbers: RawNumbers = False,
+    garbled_text: GarbledText = None,
     trust_remote_code: TrustRemoteCode = False,
     as_json: AsJson = False,
 ) -> None:

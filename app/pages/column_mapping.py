@@ -8,6 +8,7 @@ from functools import partial
 from h2o_wave import Component, ui
 from pydantic import BaseModel, ConfigDict, Field
 
+from llm_studio.data.readers.encodings import is_legacy
 from llm_studio.data.readers.options import FileOptions
 from llm_studio.data.readers.sheets import SheetChoiceError
 from llm_studio.data.versions import DatasetVersion, Tables
@@ -26,13 +27,16 @@ from ..widgets.page import Cards, FieldValue, Page, PageContext, WaveArgs, run_i
 from ..widgets.table_preview import SAMPLE_ROWS, TablePreview, get_page_message
 from ..widgets.table_source import DatasetSource, TableSource, UploadSource
 
-_EDITS_LOST = "The new version starts again from the whole table: earlier fixes and edits of its rows are not kept."
+_ABOUT_EDITS = (
+    "Examples that read as before keep your edits, and deleted ones stay deleted. "
+    "One that now reads differently starts again from its row, even if it was deleted."
+)
 _SUBTITLE = "These are our guesses. The conversations below follow every change."
 _DETECT = "(detect)"
 _ENCODINGS = (
     *("utf-8", "utf-16", "windows-1252", "windows-1250", "windows-1251", "windows-1253", "windows-1254"),
     *("windows-1255", "windows-1256", "windows-1257", "windows-1258", "cp874", "cp932", "euc-jp", "gb18030", "big5"),
-    *("cp949", "iso-8859-2", "iso-8859-15", "koi8-r", "mac-roman", "cp850", "cp866"),
+    *("cp949", "iso-8859-2", "iso-8859-15", "koi8-r", "mac-roman", "mac-latin2", "mac-cyrillic", "cp850", "cp866"),
 )
 
 
@@ -109,9 +113,10 @@ class ColumnMappingPage(Page):
                 "top",
                 *in_rows(form.controls()),
                 form.score_order_hint(),
+                self._path_controls() if form.table.fields else None,
                 ui.inline([box, ui.buttons(buttons)], justify="between", align="end"),
                 *self._validation_controls(),
-                notice(_EDITS_LOST) if isinstance(self.source, DatasetSource) and self.source.has_edits else None,
+                notice(_ABOUT_EDITS) if isinstance(self.source, DatasetSource) and self.source.has_edits else None,
             ),
             "values": card("bottom", *values) if values else None,
             "preview": card("bottom", self.preview.render()),
@@ -150,6 +155,12 @@ class ColumnMappingPage(Page):
     def on_cancel(self) -> None:
         self.unmount()
         self.redirect = "add"
+
+    def on_path_go(self) -> None:
+        if self.preview:
+            self.preview.form.add_path(path := self.get_text("path").strip())
+            self.state["path"] = ""
+            self.show_toast(f"Each list of columns now offers {path}.")
 
     def on_add_validation(self) -> None:
         self.adding_validation = True
@@ -248,13 +259,16 @@ class ColumnMappingPage(Page):
     def _update_preview(self) -> None:
         assert self.tables is not None
         table, validation = self.tables
-        form = ColumnForm(table, self.mapping.choices, self.source.previous_reading(table))
+        previous = self.source.previous_reading(table)
+        previous = previous.model_copy(update={"encoding": self.mapping.file.get("encoding") or previous.encoding})
+        form = ColumnForm(table, self.mapping.choices, previous)
         self.preview = TablePreview(form, validation)
 
     def _file_controls(self) -> list[Component]:
         """Returns the controls for the sheet, header row and encoding. If no table was read, any may be the fix."""
-        if not isinstance(self.source, UploadSource):
-            return []
+        if isinstance(self.source, DatasetSource):  # It is stored as cells, so only its encoding can be changed.
+            encoding = self.source.part.encoding
+            return [self._encoding_control(f"{encoding} (as saved)")] if is_legacy(encoding) else []
         table, file, controls = self.tables and self.tables[0], self.mapping.file, []
         dropdown = partial(ui.dropdown, trigger=True, width=QUARTER)
         if self.sheets:
@@ -269,9 +283,21 @@ class ColumnMappingPage(Page):
             controls.append(box("header_row", "Header row", value=file.get("header_row", "")))
         if may_be_needed or (table and table.encoding):
             detected = f"{table.encoding} (detected)" if table and not file.get("encoding") else "Detected"
-            choices = [ui.choice(_DETECT, detected), *map(ui.choice, _ENCODINGS)]
-            controls.append(dropdown("encoding", "Encoding", value=file.get("encoding") or _DETECT, choices=choices))
+            controls.append(self._encoding_control(detected))
         return controls
+
+    def _encoding_control(self, default_label: str) -> Component:
+        choices, value = (
+            [ui.choice(_DETECT, default_label), *map(ui.choice, _ENCODINGS)],
+            self.mapping.file.get("encoding"),
+        )
+        return ui.dropdown("encoding", "Encoding", value=value or _DETECT, choices=choices, trigger=True, width=QUARTER)
+
+    def _path_controls(self) -> Component:
+        box = self.textbox(
+            "path", placeholder="A nested field that is not offered, such as replies.20.text", width=HALF
+        )
+        return ui.inline([box, ui.button("path_go", "Offer it")])
 
     def _validation_controls(self) -> list[Component | str]:
         assert self.tables is not None

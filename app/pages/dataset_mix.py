@@ -4,18 +4,18 @@ from h2o_wave import Component, ui
 
 from llm_studio.data.cell_values import as_number
 from llm_studio.data.examples import KIND_NAMES
-from llm_studio.data.versions import mix_counts
+from llm_studio.data.mixing import mix_counts
 from llm_studio.errors import InputError
 from llm_studio.studio.descriptions import Dataset
 
-from ..widgets.dataset_page import DatasetPage
+from ..widgets.dataset_page import DatasetPage, dataset_labels
 from ..widgets.fields import HALF, QUARTER, in_rows
 from ..widgets.html import card, empty_state, heading, link, notice, table
 from ..widgets.page import Cards, PageContext
 
 _DESCRIPTION = (
-    "The mix is as large as the shares allow with no example repeated. Each prompt keeps its side of the held-out "
-    "split, and all validation examples are kept."
+    "The mix is as large as the shares allow with no example repeated. One that several datasets have counts for the "
+    "smallest. Each prompt keeps its side of the held-out split, and all validation examples are kept."
 )
 
 
@@ -26,6 +26,8 @@ class MixPage(DatasetPage):
         super().__init__(context, dataset_id)
         datasets = (other for other in self.studio.datasets.list() if not other.problem and other.id != self.dataset.id)
         self.others = [source for source in datasets if source.kind == self.dataset.kind]
+        self.labels = dataset_labels([self.dataset, *self.others])
+        self._sizes: dict[tuple[Dataset, ...], list[int]] = {}  # Without repeats, by the selection.
         self.state |= {"others": [], "name": self.dataset.name}
         self.state |= {f"share.{source.id}": "50" for source in (self.dataset, *self.others)}
 
@@ -36,12 +38,15 @@ class MixPage(DatasetPage):
         if not self.others:
             advice = link(f"Add another dataset of {KIND_NAMES[self.dataset.kind]}", "add")
             return {"header": self.header(), "mix": card("top", empty_state("There is nothing to mix it with", advice))}
-        choices = [ui.choice(str(source.id), f"{source.title} ({source.examples:,})") for source in self.others]
+        choices = [
+            ui.choice(str(source.id), f"{self.labels[str(source.id)]} ({source.examples:,})") for source in self.others
+        ]
         others = self.state["others"]
         picker = ui.dropdown("others", "Mix it with", values=others, choices=choices, trigger=True, width=HALF)
         name = self.textbox("name", "Name of the mix", width=HALF)
         boxes = [
-            self.textbox(f"share.{source.id}", f"Share of {source.title}", width=QUARTER) for source in self._selected()
+            self.textbox(f"share.{source.id}", f"Share of {self.labels[str(source.id)]}", width=QUARTER)
+            for source in self._selected()
         ]
         return {
             "header": self.header(),
@@ -62,14 +67,21 @@ class MixPage(DatasetPage):
         return {key: as_number(text.strip().removesuffix("%")) or 0 for key, text in texts.items()}
 
     def _mix_preview(self) -> list[Component | str]:
-        selected = self._selected()
+        selected = tuple(self._selected())
         try:
-            counts = mix_counts([source.examples for source in selected], list(self._shares().values()))
+            if selected not in self._sizes:
+                self._sizes[selected] = [len(v.audit.examples) for v in self.studio.datasets.versions_to_mix(selected)]
+            counts = mix_counts(self._sizes[selected], list(self._shares().values()))
         except InputError as error:
             return [notice(str(error), "error")]
         rows = (
-            [source.title, f"{count / sum(counts):.0%}", f"{count:,} of {source.examples:,}"]
-            for source, count in zip(selected, counts, strict=True)
+            [
+                self.labels[str(source.id)],
+                f"{count / sum(counts):.0%}",
+                f"{count:,} of {source.examples:,}",
+                f"{source.examples - size:,}",
+            ]
+            for source, count, size in zip(selected, counts, self._sizes[selected], strict=True)
         )
         button = ui.button("mix", f"Make the mix of {sum(counts):,}", primary=True)
-        return [table(["Dataset", "Share", "Examples taken"], rows), ui.buttons([button])]
+        return [table(["Dataset", "Share", "Examples taken", "Repeats left out"], rows), ui.buttons([button])]

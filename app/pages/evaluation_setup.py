@@ -8,6 +8,7 @@ from llm_studio.errors import AmbiguousTableError, InputError
 from llm_studio.settings.evaluation import EvaluationConfig
 from llm_studio.studio.inputs import DataChoice, UploadRef
 
+from ..widgets.dataset_page import dataset_labels
 from ..widgets.fields import HALF, QUARTER, dropdown_choices, setting_box, table_upload
 from ..widgets.html import action, card, html, muted, title
 from ..widgets.page import Cards, FieldValue, Page, PageContext
@@ -100,7 +101,7 @@ class EvaluationSetupPage(Page):
 
     def _get_choices(self) -> dict[str, dict[str, str]]:
         models = self.runs | {_OTHER: "Another model…"}
-        datasets = {str(dataset.id): dataset.title for dataset in self.studio.datasets.list() if not dataset.problem}
+        datasets = dataset_labels([dataset for dataset in self.studio.datasets.list() if not dataset.problem])
         data = {_HELD_OUT: "The held-out prompts of these runs", _FILE: "A file of prompts…", **datasets}
         return {"model": models, "against": {_START: "Its starting model"} | models, "data": data}
 

@@ -19,7 +19,7 @@ from llm_studio.training import preflight
 from llm_studio.utils.wording import pluralize, truncate
 
 from ..widgets.advanced_settings import SEARCH, AdvancedSettings
-from ..widgets.dataset_page import filter_trainable
+from ..widgets.dataset_page import dataset_labels, filter_trainable
 from ..widgets.experiment_actions import ExperimentActionsMixin
 from ..widgets.fields import HALF, QUARTER
 from ..widgets.html import card, chip, heading, html, joined, link, markup, muted, notice, scroll_anchor, title
@@ -79,7 +79,8 @@ class ExperimentSetupPage(ExperimentActionsMixin):
 
     def render(self) -> Cards:
         form, dataset = self.form, self.dataset
-        datasets = [ui.choice(str(item.id), f"{item.title} ({item.examples:,})") for item in self._get_datasets()]
+        labels = dataset_labels(usable := self._get_datasets())
+        datasets = [ui.choice(str(item.id), f"{labels[str(item.id)]} ({item.examples:,})") for item in usable]
         implied = ("model.adapter", "model.revision") if self.continues else ()
         hidden = [truncate(change, 48) for key, change in self.advanced.get_changes().items() if key not in implied]
         advice = OBJECTIVES[form.get_selected(OBJECTIVE)[0]].advice

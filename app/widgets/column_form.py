@@ -7,13 +7,13 @@ from h2o_wave import Component, ui
 from pydantic import BaseModel
 
 from llm_studio.data.column_mapping import SHAPES, applicable_options, detect_for_shape, detect_mapping
-from llm_studio.data.roles import MULTI_COLUMN_ROLES, ROLES, Columns
+from llm_studio.data.roles import MULTI_COLUMN_ROLES, ROLES, Columns, text_columns
 from llm_studio.data.shapes.label_mapping import LabelMapping, LabelValue, build_label_mapping
 from llm_studio.data.table import Table
 from llm_studio.errors import InputError
-from llm_studio.settings.config import ReadingSettings
+from llm_studio.settings.config import CELL_KEYS, ReadingSettings
 from llm_studio.settings.loading import validate_settings
-from llm_studio.utils.wording import comma_list, pluralize, truncate
+from llm_studio.utils.wording import comma_list, did_you_mean, pluralize, truncate
 
 from ..formatting import format_meaning
 from .fields import QUARTER, dropdown_choices, in_rows
@@ -24,6 +24,7 @@ _MAX_VALUES = 16
 _OPTION_CHOICES = {
     "cells": {_NONE: "As found", "text": "Text, as written", "rounds": "Rounds", "alternatives": "Alternatives"},
     "comparisons": {_NONE: "Every two answers", "best_worst": "Best against worst"},
+    "garbled_text": {_NONE: "Repair where certain", "repair": "Repair", "keep": "Keep as it is"},
 }
 
 
@@ -34,6 +35,7 @@ class ColumnChoices(BaseModel):
     columns: Columns = {}
     values: dict[str, dict[str, str]] = {}  # By column, the meaning of each value.
     options: dict[str, str | bool | None] = {}
+    paths: list[str] = []  # Nested fields that were typed, since only so many are offered.
 
 
 class ColumnForm:
@@ -64,7 +66,9 @@ class ColumnForm:
             columns = dict.fromkeys(ROLES) | self.columns
         options = {name: value for name in self._option_names() if (value := self._get_option(name)) not in ("", _NONE)}
         values = self._get_meanings() if self.meanings else {}
-        return validate_settings(ReadingSettings, {"columns": columns, "values": values, **options})
+        return validate_settings(
+            ReadingSettings, {"columns": columns, "values": values, "encoding": self._previous.encoding, **options}
+        )
 
     def set_choice(self, name: str, value: Any) -> None:
         """Records the new value of the control with this name."""
@@ -78,6 +82,12 @@ class ColumnForm:
             self.choices.values.setdefault(self.meanings.column, {})[self._visible_values()[int(key)].text] = value
         elif name in self._option_names():
             self.choices.options[name] = value
+
+    def add_path(self, path: str) -> None:
+        """Offers a nested field for every role."""
+        if not self.table.has(path):
+            raise InputError(f"No row has anything at '{path[:200]}'. {did_you_mean(path, self.table.fields)}")
+        self.choices.paths.append(path)
 
     def controls(self) -> list[Component]:
         shapes = [ui.choice(name, shape.title) for name, shape in SHAPES.items()]
@@ -142,17 +152,19 @@ class ColumnForm:
 
     def _role_control(self, role: str) -> Component:
         names = self.columns.get(role, [])
-        offered = [*self.table.columns, *self.table.fields, *names]
+        offered = [*self.table.columns, *filter(self.table.has, self.choices.paths), *self.table.fields, *names]
         dropdown = partial(ui.dropdown, trigger=True, tooltip=ROLES[role].help, width=QUARTER, popup="never")
         if role in MULTI_COLUMN_ROLES:
             dropdown = partial(dropdown, values=names, placeholder=_NONE)
         else:
             dropdown, offered = partial(dropdown, value=next(iter(names), _NONE)), [_NONE, *offered]
-        choices = [ui.choice(name, name if len(name) <= 80 else f"…{name[-79:]}") for name in dict.fromkeys(offered)]
+        choices = [ui.choice(name) for name in dict.fromkeys(offered)]
         return dropdown(f"role.{role}", ROLES[role].title, choices=choices)
 
     def _option_names(self) -> list[str]:
-        return [*applicable_options(self.shape, self.columns), "cells"]
+        has_formats = self.table.formatted.keys() & text_columns(self.columns)
+        for_cells = (name for name in CELL_KEYS if has_formats or name != "raw_numbers")
+        return [*applicable_options(self.shape, self.columns), *for_cells]
 
     def _get_option(self, name: str) -> Any:
         if name in self.choices.options:

@@ -1,5 +1,7 @@
 """The base class of a dataset's tabs, with their header, and the notice that shows a finding."""
 
+from collections import Counter
+from collections.abc import Sequence
 from itertools import islice
 
 from h2o_wave import FormCard, ui
@@ -45,6 +47,12 @@ def filter_trainable(datasets: list[Dataset]) -> list[Dataset]:
     return [dataset for dataset in datasets if dataset.kind != "prompts" and not dataset.problem]
 
 
+def dataset_labels(datasets: Sequence[Dataset]) -> dict[str, str]:
+    """Returns the datasets' titles by their ids, for a dropdown. Those that share a title show their ids too."""
+    titles = Counter(dataset.title for dataset in datasets)
+    return {str(each.id): f"#{each.id} {each.title}" if titles[each.title] > 1 else each.title for each in datasets}
+
+
 def get_next_step(dataset: Dataset) -> tuple[str, str]:
     """Returns the label and the location of what to do next with a dataset."""
     if dataset.kind == "prompts":
@@ -84,10 +92,7 @@ class DatasetPage(Page):
 
     def header(self) -> FormCard:
         dataset, route = self.dataset, f"datasets/{self.dataset.id}/download?format="
-        latest = next((other for other in self.studio.datasets.list() if other.name == dataset.name), dataset)
         history = [dataset.change, link("Earlier version", f"dataset/{dataset.parent_id}") if dataset.parent_id else ""]
-        if latest.version > dataset.version:
-            history.append(link(f"The latest is v{latest.version}", f"dataset/{latest.id}"))
         jsonl_format = "jsonl" if self.version.validation_file() is None else "zip"
         is_trainable = dataset.kind != "prompts"
         buttons = [
@@ -103,4 +108,15 @@ class DatasetPage(Page):
         subtitle = joined([size, *history], " · ")
         labels = {name: label for name, label in _TABS.items() if is_trainable or name != "tokens"}
         tab_bar = tabs(f"dataset/{dataset.id}", labels, self.tab)
-        return card("top", title(dataset.title, subtitle), button_row(*buttons), tab_bar)
+        return card("top", title(dataset.title, subtitle), self._later_versions(), button_row(*buttons), tab_bar)
+
+    def _later_versions(self) -> str | None:
+        if not (latest := self.studio.datasets.latest_versions(self.dataset.id)):
+            return None
+        names = [f"v{each.version}" if each.name == self.dataset.name else each.title for each in latest]
+        if len(latest) == 1:
+            later = link(f"The latest is {names[0]}", f"dataset/{latest[0].id}")
+        else:
+            links = (link(name, f"dataset/{each.id}") for name, each in zip(names, latest, strict=True))
+            later = html("Its branches lead to {}", joined(links, ", "))
+        return notice(html("{}. A change made here starts a branch, without the later changes.", later))

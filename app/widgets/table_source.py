@@ -2,6 +2,7 @@
 
 import threading
 
+from llm_studio.data.readers.encodings import decode_again
 from llm_studio.data.readers.options import FileOptions
 from llm_studio.data.table import Table
 from llm_studio.data.versions import DatasetVersion, Tables
@@ -52,6 +53,8 @@ class DatasetSource:
 
     def read(self, reading: ReadingSettings, validation_id: str | None, max_rows: int | None) -> Tables:
         table, validation = self.folder.tables(self.part, max_rows)
+        if reading.encoding:
+            table = decode_again(table, reading.encoding)
         if validation_id:
             return table, self.uploads.table(validation_id, FileOptions(reading.validation_sheet, nrows=max_rows))
         return table, validation

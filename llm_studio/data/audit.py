@@ -149,11 +149,11 @@ def audit_tables(table: Table, validation: Table | None, settings: ReadingSettin
         last_row=max(int(source.frame.index.max()) for source in (table, validation) if source),
     )
     if validation is None:
-        return Audit((part,), result.examples, None, result.issues, (*table.notes, *result.notes))
+        return Audit((part,), result.examples, None, result.issues, tuple(result.notes))
     held_out = _convert_validation(validation, part)
     if example_kind(held_out.examples[0]) != example_kind(result.examples[0]):
         raise InputError("The validation file has another shape than the training file. Give both the same columns.")
-    notes = tuple(dict.fromkeys([*table.notes, *validation.notes, *result.notes]))
+    notes = tuple(dict.fromkeys([*result.notes, *validation.notes]))
     return Audit((part,), result.examples, held_out.examples, result.issues + held_out.issues, notes)
 
 
@@ -177,7 +177,7 @@ def _convert_validation(table: Table, part: DatasetPart) -> ConversionResult:
         shape, columns = detect_mapping(table, given)
         inner_rows = part.reading.inner_rows and "inner_rows" in applicable_options(shape or "pairs", columns)
         values = part.reading.values | (part.values or {}) if columns.keys() & {"winner", "label"} else {}
-        changes = {"columns": given, "inner_rows": inner_rows, "values": values}
+        changes = {"columns": given, "inner_rows": inner_rows, "values": values, "encoding": None}
         result = _convert(table, part.reading.model_copy(update=changes))
     except InputError as error:
         raise prefix_error(error, "In the validation file:") from None

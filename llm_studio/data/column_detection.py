@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from llm_studio.data.cell_formats import cell_format, most_cells
+from llm_studio.data.cell_formats import cell_format, is_nested_value, most_cells
 from llm_studio.data.cell_values import as_number, unwrap_value
 from llm_studio.data.messages import CHAT_ROLES, holds_messages, holds_texts
 from llm_studio.data.roles import RANKING_ROLES, ROLES, TURN_ROLES, Columns, column_suffixes, normalize_name
 from llm_studio.data.table import Table, as_text, parse_nested
+from llm_studio.data.tools import holds_tools
 
 _NUMBERED = re.compile(
     r"((?:model)?(?:answer|response|output|completion|candidate|generation|reply|summary|humanref))(\d+|[a-h])"
@@ -43,11 +44,15 @@ class _ColumnDetector:
         known = {normalize_name(name): name for name in table.columns} | (_index_nested_fields(table) if nested else {})
         self.unused = {key: name for key, name in known.items() if name not in taken}
         self.is_list = "scores" in roles
+        self.has_answers = any(role.startswith("answer") for role in roles)
 
     def detect(self) -> Columns:
         for role in self.wanted:
             if not (self.is_list and role in RANKING_ROLES):
                 self._match_by_name(role)
+        self._match_plurals()
+        self._match_tools()
+        self._match_first_turn()
         self._match_only_column()
         self._match_outcomes()
         self._match_two_answers()
@@ -81,16 +86,42 @@ class _ColumnDetector:
         if role in ("ranks", "order"):
             return _ranking_role(table, column, self.mapped.get("answers", [])) == role
         if role in ("answers", "scores"):
-            return most_cells(table, column, lambda cell: isinstance(parse_nested(cell), list))
+            return most_cells(table, column, _is_list)
         if role == "role":
             return most_cells(table, column, lambda cell: as_text(cell).strip().lower() in CHAT_ROLES)
         if role in ("label", "winner", "score", "rank"):
             return most_cells(table, column, lambda cell: len(as_text(unwrap_value(cell))) <= 40)
         if role in ("chosen_score", "rejected_score", "turn"):
             return bool(cells := table.sample(column)) and all(as_number(cell) is not None for cell in cells)
+        if role == "tools":
+            return bool(table.sample(column))
         if role == "history":
             return not most_cells(table, column, lambda cell: isinstance(parse_nested(cell), str))
         return role not in TURN_ROLES or _text_field(table, column) is None
+
+    def _match_plurals(self) -> None:
+        for role in filter(self._is_missing, ROLES):
+            names = (self.unused.get(normalize_name(name)) for name in ROLES[role].plurals.split())
+            if column := next((name for name in names if name and not most_cells(self.table, name, _is_list)), None):
+                self._assign(role, [column])
+
+    def _match_tools(self) -> None:
+        """Finds tool definitions under any name."""
+        names = (name for name in self.unused.values() if most_cells(self.table, name, holds_tools))
+        if self._is_missing("tools") and (column := next(names, None)):
+            self._assign("tools", [column])
+
+    def _match_first_turn(self) -> None:
+        """Takes the first of a list of user turns as the prompt, in a table with no answers to go between them."""
+        column = (
+            next(iter(self.mapped.get("prompt", [])), None) or self.unused.get("turns") or self.unused.get("prompts")
+        )
+        if self.has_answers or "prompt" not in self.wanted or not column or not self._is_text(column):
+            return
+        paths = [*(f"{column}.0.{key}" for key in _TEXT_FIELDS), f"{column}.0"]
+        is_turns = most_cells(self.table, column, is_nested_value if "prompt" in self.mapped else _is_list)
+        if is_turns and (path := next(filter(self.table.has, paths), None)):
+            self._assign("prompt", [path])
 
     def _match_only_column(self) -> None:
         if self._is_missing("prompt") and self.table.header_row == 0 and len(self.table.columns) == 1:
@@ -198,6 +229,10 @@ def _text_field(table: Table, column: str) -> str | None:
     if not most_cells(table, column, lambda cell: isinstance(cell, dict) and not holds_messages(cell)):
         return None
     return next((path for key in _TEXT_FIELDS if (path := f"{column}.{key}") in table.fields), None)
+
+
+def _is_list(cell: Any) -> bool:
+    return isinstance(parse_nested(cell), list)
 
 
 def _holds_several_texts(cell: Any) -> bool:

@@ -21,7 +21,7 @@ _PAIRING = ("min_gap", "comparisons")
 # Columns that describe a prompt. Any other may hold answers under a name that we do not know.
 _PROMPT_METADATA = re.compile(
     r"(row|prompt|question|task|example)?(u?u?id|no|number|index)|column1|unnamed0|category|topic|subject|domain|tags?"
-    r"|source|lang(uage)?|split|type|task|difficulty|date|createdat|remarks?|notes?"
+    r"|source|lang(uage)?|split|type|task|difficulty|date|createdat|remarks?|notes?|cluster|\d+"
 )
 
 
@@ -42,7 +42,7 @@ SHAPES = {
         "Pairs",
         ("answer", "rejected_answer"),
         (*_CONTEXT, *_CHAIN, "rejected_prompt", *_SCORES),
-        ("inner_rows", "min_gap"),
+        ("inner_rows", "min_gap", "ignore_scores"),
     ),
     "messages": TableShape("One message a row", ("role", "text", *_CHAIN), ("rank", "score"), _PAIRING),
     "winner": TableShape("Two answers and a winner", ("answer_a", "answer_b", "winner"), (*_CONTEXT, "turn")),
@@ -72,7 +72,7 @@ def applicable_options(shape: str, columns: Columns) -> list[str]:
     if "parent_id" not in columns:
         excluded.add("inner_rows")
     if shape == "pairs" and not columns.keys() >= set(_SCORES):
-        excluded.add("min_gap")
+        excluded |= {"min_gap", "ignore_scores"}
     return [name for name in SHAPES[shape].options if name not in excluded]
 
 

@@ -58,10 +58,12 @@ def _correct_messages(old: Conversation, value: Any) -> Conversation:
         messages = [item if item in old else _parse_message(item) for item in value]
     else:
         raise CellError("must be a text, or a list of messages")
-    if not message_text(messages[-1]).strip():
-        raise CellError("is empty")
-    if len(message_text(messages[-1])) > MAX_CELL:
-        raise CellError(f"is longer than {MAX_CELL:,} characters, which is the limit")
+    for number, message in enumerate(messages, 1):
+        is_new, where = message not in old or number == len(messages), f" in message {number}" if messages[1:] else ""
+        if is_new and not message_text(message).strip():
+            raise CellError(f"is empty{where}")
+        if is_new and len(message_text(message)) > MAX_CELL:
+            raise CellError(f"is longer than {MAX_CELL:,} characters{where}, which is the limit")
     return tuple(messages)
 
 

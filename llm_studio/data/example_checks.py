@@ -9,6 +9,7 @@ from llm_studio.data.examples import Example, Message, example_kind, message_tex
 from llm_studio.data.findings import Finding, RowIssue
 from llm_studio.data.progress import track_progress
 from llm_studio.data.reasoning import REASONING_FIELDS
+from llm_studio.data.tools import find_undefined_tools
 from llm_studio.records.provenance import BY_MODEL
 from llm_studio.utils.files import fingerprint
 from llm_studio.utils.wording import comma_list
@@ -37,6 +38,7 @@ def check_examples(examples: Sequence[Example], sides_may_differ: bool) -> Itera
     yield from _find_imbalances(examples)
     yield _find_model_labelled(examples)
     yield _find_template_tokens(examples)
+    yield _find_undefined_tools(examples)
     if not sides_may_differ:
         yield Finding.from_examples("different_prompts", (example for example in examples if example.rejected_prompt))
 
@@ -90,6 +92,12 @@ def _find_template_tokens(examples: Sequence[Example]) -> Finding:
                 tokens.setdefault(example.key, match[0])
     detail = f"Such as {next(iter(tokens.values()), '')}."
     return Finding.from_examples("template_marks", (example for example in examples if example.key in tokens), detail)
+
+
+def _find_undefined_tools(examples: Sequence[Example]) -> Finding:
+    names = {example.key: undefined for example in examples if (undefined := find_undefined_tools(example))}
+    detail = f"Such as {str(next(iter(names.values()), [''])[0])[:60]!r}."
+    return Finding.from_examples("undefined_tool", (example for example in examples if example.key in names), detail)
 
 
 def _find_model_labelled(examples: Sequence[Example]) -> Finding:

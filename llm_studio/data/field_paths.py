@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-_MAX_DEPTH, _MAX_ITEMS, _MAX_KEYS, _MAX_PATHS = 6, 4, 60, 200  # These limit the paths offered. Any other can be typed.
+_MAX_DEPTH, _MAX_ITEMS, _MAX_KEYS, _MAX_PATHS = 6, 16, 60, 200  # Of the paths offered. Any other can be typed.
 
 
 def get_path(value: Any, path: str) -> Any:

@@ -40,11 +40,23 @@ FINDING_KINDS = {
     ),
     "formatted_cells": FindingKind(
         "Numbers or dates in a formatted sheet",
-        "Formats are not read, so 15% is trained as 0.15, and 007 as 7. Save the sheet as CSV to keep what it shows.",
+        "They are trained as stored: 15% as 0.15, and 007 as 7. Save the sheet as CSV to keep what it shows.",
         fix=None,
     ),
-    "equal_scores": FindingKind("Equal scores", "The scores state no preference for the answer."),
-    "reversed_scores": FindingKind("Reversed scores", "The rejected answer has the higher score."),
+    "equal_scores": _skip("Equal scores", "The scores state no preference for the answer."),
+    "reversed_scores": _skip("Reversed scores", "The rejected answer has the higher score."),
+    "garbled_text": FindingKind(
+        "Garbled text, now repaired",
+        "Some program read it in the wrong encoding. To train on it as it was, set data.garbled_text to keep.",
+        fix=None,
+        severity="info",
+    ),
+    "lost_characters": _skip(
+        "Lost characters", "Set aside: the answer has \ufffd in place of a letter, which cannot be repaired."
+    ),
+    "undefined_tool": FindingKind(
+        "Calls to a tool that is not defined", "The model would learn to invent tools. Map the column of definitions."
+    ),
     "template_marks": FindingKind(
         "A chat template's marks in the text",
         "The model's own template would be put around them. Give the plain text, or messages.",
@@ -82,6 +94,10 @@ FINDING_KINDS = {
         "Model-labelled pairs", "They carry its taste, and its mistakes.", fix=None, severity="info"
     ),
     "cut": FindingKind("Cut to fit", "Raise the longest example to keep them whole."),
+    "answer_too_long": _skip(
+        "Answers that do not fit",
+        "Set aside, since a cut answer teaches no ending. To cut them, set data.long_answers.",
+    ),
     "identical_when_cut": _skip("Identical once cut", "Set aside: the sides differ only past the limit."),
     "too_long": _skip(
         "Too long to cut",

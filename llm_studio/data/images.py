@@ -32,7 +32,7 @@ def attach_images(prompt: list[Message], sources: list[Any], table: Table) -> tu
         next((message for message in expanded if message["role"] == "user"), expanded[-1])["content"][:0] = parts
     if (wanted := sum(not part.get("source") for part in parts)) != len(remaining):
         raise CellError(f"gives {len(remaining)} images, but the prompt has places for {wanted}")
-    images = tuple(_load_image(part.pop("source", None) or remaining.pop(0), table) for part in parts)
+    images = tuple(load_image(part.pop("source", None) or remaining.pop(0), table) for part in parts)
     return tuple(new if image_parts(new) else old for old, new in zip(prompt, expanded, strict=True)), images
 
 
@@ -43,7 +43,7 @@ def _to_parts(content: str | list[ContentPart]) -> list[ContentPart]:
     return [{"type": "image"} if piece == PLACEHOLDER else {"type": "text", "text": piece} for piece in pieces]
 
 
-def _load_image(source: Any, table: Table) -> str:
+def load_image(source: Any, table: Table) -> str:
     if isinstance(source, dict):
         source = source.get("bytes") or source.get("url") or source.get("path")
     name = as_text(source).strip()

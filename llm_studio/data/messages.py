@@ -6,7 +6,9 @@ from typing import Any
 from pydantic import JsonValue
 
 from llm_studio.data.examples import ContentPart, Message
-from llm_studio.data.table import CellError, as_list, as_text, is_blank, parse_nested
+from llm_studio.data.reasoning import split_tags
+from llm_studio.data.table import CellError, as_text, is_blank, list_objects, parse_nested
+from llm_studio.data.tools import parse_tool_calls
 
 _TOOL_CALL_ROLES = ("function_call", "tool_call")  # Their content is the call.
 CHAT_ROLES = {
@@ -15,6 +17,7 @@ CHAT_ROLES = {
     **dict.fromkeys(("assistant", "gpt", "bot", "model", "ai", "agent", "chatgpt", *_TOOL_CALL_ROLES), "assistant"),
     **dict.fromkeys(("tool", "observation", "function", "ipython", "tool_response"), "tool"),
 }
+_REASONING_PARTS = ("thinking", "reasoning", "think")
 _TEXT_KEYS = ("text", "content", "value")
 _TURN = re.compile(r"(?:\A\s*|\n\n)(Human|User|Assistant|System): ?")
 _LINE_TURN = re.compile(r"(?:\A\s*|\n)(Human|User|Assistant|System): ?")
@@ -70,6 +73,8 @@ def parse_messages(cell: Any, *, as_json: bool = False) -> list[Message]:
     messages: list[Message] = []
     for item in value:
         message = _parse_message(item, as_json)
+        if message["role"] == "system" and not message["content"] and _own_tools(item):
+            continue
         if _raw_role(item) == "tool_call" and messages and messages[-1]["role"] == "assistant":  # It is the same turn.
             messages[-1]["tool_calls"] = [*messages[-1].get("tool_calls", []), *message.get("tool_calls", [])]
         else:
@@ -89,15 +94,14 @@ def parse_history(cell: Any) -> list[Message]:
     return [{"role": role, "content": as_text(text)} for pair in value for role, text in zip(roles, pair, strict=True)]
 
 
-def parse_tools(cell: Any) -> list[dict[str, Any]]:
-    value = parse_nested(cell)
-    if is_blank(value):
-        return []
-    tools = [parse_nested(tool) for tool in as_list(value)]
-    functions = [tool.get("function", tool) if isinstance(tool, dict) else None for tool in tools]
-    if not all(isinstance(function, dict) and function.get("name") for function in functions):
-        raise CellError('is not a JSON list of tools, each like {"name": ..., "parameters": ...}')
-    return [{"type": "function", "function": function} for function in functions]
+def find_tools(cell: Any) -> Any:
+    """Returns the tool definitions in a cell of messages: beside them, as OpenAI has it, or in the system message."""
+    holders = (*list_objects([parse_nested(cell)]), *list_objects(_unwrap_messages(cell)))
+    return next(filter(None, map(_own_tools, holders)), None)
+
+
+def _own_tools(item: dict[str, JsonValue]) -> JsonValue:
+    return item.get("tools") or item.get("functions")
 
 
 def _unwrap_messages(cell: Any) -> Any:
@@ -115,14 +119,18 @@ def _parse_message(item: Any, as_json: bool) -> Message:
         raise CellError(f"has a message from {name[:30]!r}; use system, user, assistant or tool")
     role = CHAT_ROLES[_raw_role(item)]
     content: Any = next((item[key] for key in ("content", "value", "text", "parts") if item.get(key) is not None), "")
-    calls = parse_nested(item.get("tool_calls") or item.get("function_call") or [])
+    listed = parse_nested(item.get("tool_calls") or item.get("function_call"))
+    calls = parse_tool_calls(listed) if listed else []
     thinking = as_text(item.get("thinking") or item.get("reasoning") or "")
     if _raw_role(item) in _TOOL_CALL_ROLES:
-        content, calls = "", parse_nested(content)
+        tagged, content = split_tags(content) if isinstance(content, str) else ("", content)
+        thinking, calls, content = thinking or tagged, parse_tool_calls(content) if content else [], ""
     elif holds_parts(content):
-        reasoning_parts = [part for part in content if _part_type(part) in ("thinking", "reasoning")]
+        reasoning_parts = [part for part in content if _part_type(part) in _REASONING_PARTS]
+        call_parts = [part for part in content if _part_type(part) in _TOOL_CALL_ROLES]
         thinking = thinking or "".join(map(_part_text, reasoning_parts))
-        content = _parse_content([part for part in content if part not in reasoning_parts])
+        calls += [call for part in call_parts for call in parse_tool_calls(part.get("value") or part)]
+        content = _parse_content([part for part in content if part not in (*reasoning_parts, *call_parts)])
     elif holds_texts(content) and len(content) == 1 and not as_json and role != "tool":
         content = content[0]
     elif isinstance(content, list | dict) and not as_json and role != "tool":
@@ -131,7 +139,7 @@ def _parse_message(item: Any, as_json: bool) -> Message:
         content = as_text(content)
     message: Message = {"role": role, "content": content}
     if calls:
-        message["tool_calls"] = [_parse_tool_call(call) for call in as_list(calls)]
+        message["tool_calls"] = calls
     if thinking:
         message["thinking"] = thinking
     return message | {key: item[key] for key in ("name", "tool_call_id", "reasoning_content") if item.get(key)}
@@ -150,7 +158,7 @@ def _parse_content(content: list[dict[str, JsonValue]]) -> str | list[ContentPar
             source = next((part[key] for key in ("image", "image_url", "url", "path") if part.get(key)), None)
             parts.append({"type": "image", "source": source})
         else:
-            raise CellError(f"has content of type {kind[:30]!r}; only text and images can be trained")
+            raise CellError(f"has content of type {kind[:30]!r}; only text, images and tool calls can be trained")
     return parts if any(part["type"] == "image" for part in parts) else "".join(part["text"] for part in parts)
 
 
@@ -166,11 +174,3 @@ def _part_text(part: dict[str, JsonValue]) -> str:
     if isinstance(text, list):
         raise CellError("has a text part that holds a list; put its text under 'text'")
     return _part_text(text) if isinstance(text, dict) else as_text(text)
-
-
-def _parse_tool_call(call: Any) -> dict[str, JsonValue]:
-    function = call.get("function", call) if isinstance(call, dict) else None
-    if not isinstance(function, dict) or not function.get("name"):
-        raise CellError('has a tool call that is not like {"name": ..., "arguments": ...}')
-    named = {"name": function["name"], "arguments": parse_nested(function.get("arguments") or {})}
-    return {"type": "function", "function": named, **({"id": call["id"]} if call.get("id") else {})}

@@ -2,12 +2,15 @@
 
 from llm_studio.data.audit import audit_tables
 from llm_studio.data.column_mapping import detect_mapping, no_prompt_error, prompt_columns, unused_columns
+from llm_studio.data.example_checks import group_issues
 from llm_studio.data.examples import Example
-from llm_studio.data.roles import Columns
+from llm_studio.data.garbled_text import repair_garbled_text
+from llm_studio.data.roles import Columns, used_columns
 from llm_studio.data.shapes.cells import CellReader, SkipRowError
+from llm_studio.data.shapes.mapping_checks import check_formatted_cells, first_turn_notes
 from llm_studio.data.table import Table
 from llm_studio.errors import InputError
-from llm_studio.settings.config import FILE_KEYS, ReadingSettings
+from llm_studio.settings.config import CELL_KEYS, FILE_KEYS, ReadingSettings
 from llm_studio.utils.wording import comma_list, pluralize
 
 
@@ -16,8 +19,10 @@ def read_prompts(table: Table, settings: ReadingSettings) -> tuple[list[Example]
     if (columns := _prompt_only_columns(table, settings)) is None:
         result = audit_tables(table, None, settings)
         return result.examples, [*result.notes, *result.skip_messages]
-    if unused := settings.model_dump(exclude_defaults=True, exclude={"columns", "cells", *FILE_KEYS}):
+    if unused := settings.model_dump(exclude_defaults=True, exclude={"columns", *CELL_KEYS, *FILE_KEYS}):
         raise InputError(f"This table holds prompts alone, so {comma_list(unused)} does not apply. Clear it.")
+    table, issues = repair_garbled_text(table, used_columns(columns), settings)
+    issues += check_formatted_cells(table, columns, allowed=settings.raw_numbers)
     cells, examples, problems = CellReader(table, columns, settings.cells), [], {}
     for row in cells.rows:
         try:
@@ -27,7 +32,7 @@ def read_prompts(table: Table, settings: ReadingSettings) -> tuple[list[Example]
     detail = next(iter(problems.values()), "")
     if not examples:
         raise InputError(f"No prompt is left to answer. {detail} Fill in the cells, or correct the column mapping.")
-    notes = list(table.notes)
+    notes = [*table.notes, *first_turn_notes(table, columns), *(f.message_with_rows for f in group_issues(issues))]
     if problems:
         notes.append(f"Left out: {pluralize(len(problems), 'row')} ({comma_list(problems)}). {detail}")
     if others := unused_columns(table, columns):

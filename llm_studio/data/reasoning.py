@@ -5,8 +5,13 @@ import re
 from llm_studio.data.examples import Message, message_text
 
 REASONING_FIELDS = ("reasoning_content", "thinking")
-# Where the prompt opens the tag, a saved answer has only the closing one, on a line of its own.
-_TAGGED = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)\s*|(.*?)\n</think>\s*", re.DOTALL)
+# Where the prompt opens the tag, a saved answer has only the closing one. In quotes, or after a space and inside a
+# line, that is a mention of the tag.
+_TAGGED = re.compile(
+    r"\s*<think>(.*?)(?:</think>|\Z)\s*"
+    r"|((?:(?!<think>).)*?)(?:(?<=[^ `'\"(])</think>|</think>(?=\n))\s*",
+    re.DOTALL,
+)
 
 
 def split_tags(text: str) -> tuple[str, str]:

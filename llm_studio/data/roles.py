@@ -14,6 +14,7 @@ class ColumnRole(NamedTuple):
     title: str
     help: str
     names: str  # Usual column names, the likeliest first.
+    plurals: str = ""  # Names that count only over a column of single texts, since they may also head one of lists.
 
     @property
     def aliases(self) -> list[str]:
@@ -26,6 +27,7 @@ ROLES = {
         "What the user says, as text or messages. Several columns are joined by a blank line.",
         "prompt instruction question messages conversations conversation query input user user_message human "
         "context source problem request",
+        "prompts instructions questions queries inputs user_messages problems requests",
     ),
     "answer": ColumnRole(
         "Answer",
@@ -33,6 +35,8 @@ ROLES = {
         "chosen chosen_response chosen_answer preferred_output preferred preferred_answer preferred_response "
         "response_chosen accepted good_answer good_response better good positive response_j answer completion "
         "response output assistant reply target",
+        "chosen_responses chosen_answers preferred_answers preferred_responses good_answers good_responses answers "
+        "completions responses outputs replies targets",
     ),
     "rejected_answer": ColumnRole(
         "Rejected answer",
@@ -40,6 +44,7 @@ ROLES = {
         "rejected rejected_answer rejected_response non_preferred_output non_preferred dispreferred "
         "response_rejected bad_answer bad_response worse bad negative response_k reject rejected_1 "
         "rejected_messages",
+        "rejected_answers rejected_responses bad_answers bad_responses",
     ),
     "chosen_score": ColumnRole(
         "Answer's score",
@@ -112,7 +117,8 @@ ROLES = {
     ),
 }
 MULTI_COLUMN_ROLES = ("prompt", "answers", "scores", "ranks", "winner")
-_KNOWN = {name.replace("_", "") for role in ROLES.values() for name in role.names.split() if len(name) > 1}
+_ALL_NAMES = " ".join(f"{role.names} {role.plurals}" for role in ROLES.values())
+_KNOWN = {name.replace("_", "") for name in _ALL_NAMES.split() if len(name) > 1}
 
 
 def normalize_name(header: str) -> str:
@@ -120,8 +126,20 @@ def normalize_name(header: str) -> str:
     return re.sub(r"[\W_]+", "", header.casefold())
 
 
+def name_words(path: str) -> str:
+    """Returns the words and numbers of a column's or a field's own name, in lower case and with spaces between."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|(?<=\D)(?=\d)", " ", path.rpartition(".")[2])
+    return re.sub(r"[\W_]+", " ", spaced).casefold()
+
+
 def used_columns(columns: Columns) -> list[str]:
     return [name for names in columns.values() for name in names]
+
+
+def text_columns(columns: Columns) -> list[str]:
+    """Returns the columns whose cells become the texts of messages."""
+    roles = (*TURN_ROLES, "answers", "system", "history", "text")
+    return list(dict.fromkeys(name for role in roles for name in columns.get(role, [])))
 
 
 def is_known_header(header: str) -> bool:

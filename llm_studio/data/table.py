@@ -10,7 +10,7 @@ import math
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -54,7 +54,7 @@ class Table:
     sheet: str | None = None
     encoding: str | None = None  # Of a text file.
     header_row: int | None = None  # Of a CSV file or a sheet; 0 when it has none.
-    formatted: dict[str, list[int]] = field(default_factory=dict)  # By column, rows that a sheet may show otherwise.
+    formatted: dict[str, list[int]] = field(default_factory=dict)  # By column, the rows with a number format.
     restated: tuple[str, ...] = ()  # Plain columns that were added to an export, and those that they repeat.
     is_sample: bool = False  # The source has more rows.
 
@@ -90,6 +90,20 @@ class Table:
     def head(self, size: int) -> "Table":
         return replace(self, frame=self.frame.iloc[:size], is_sample=True) if len(self.frame) > size else self
 
+    def with_note(self, note: str) -> "Table":
+        return replace(self, notes=(*self.notes, note))
+
+    def map_texts(self, names: Iterable[str], change: Callable[[str], Any]) -> "Table":
+        """Returns the table with every text in these columns changed, also inside lists and objects."""
+        frame = self.frame.copy()
+        for name in names:
+            frame[name] = pd.Series([_map_texts(cell, change) for cell in self.cells(name)], frame.index, dtype=object)
+        return replace(self, frame=frame)
+
+    def root_columns(self, paths: Iterable[str]) -> list[str]:
+        """Returns the columns that hold these columns or nested fields."""
+        return list(dict.fromkeys(path if path in self.columns else self._root_column(path) or path for path in paths))
+
     def with_columns(self, added: dict[str, list[Any]], note: str, repeated: Iterable[str] = ()) -> "Table":
         """Returns the table with added columns. Where a name is taken, the user's column keeps it."""
         taken = {name.casefold() for name in self.columns}
@@ -120,6 +134,29 @@ def parse_nested(cell: Any) -> Any:
     return cell
 
 
+def iter_texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from iter_texts(item)
+
+
+def _map_texts(value: Any, change: Callable[[str], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _map_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_map_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def without_nulls(value: Any) -> Any:
+    """Returns the value without its objects' null fields. Arrow gives each object the fields of all the others."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
+
+
 def is_blank(cell: Any) -> bool:
     return cell is None or (not cell.strip() if isinstance(cell, str) else cell in ([], {}))
 
@@ -131,6 +168,12 @@ def as_text(cell: Any) -> str:
 
 def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def list_objects(cell: Any) -> list[Row]:
+    """Returns the objects in a cell that holds a list."""
+    value = parse_nested(cell)
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def check_row_count(count: int) -> None:

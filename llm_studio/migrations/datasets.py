@@ -1,4 +1,4 @@
-"""A dataset folder of format 1, which had one part, no file of remarks, and its tables on a single line.
+"""A dataset folder of format 1 (one part, no file of remarks, tables on a single line), or with fewer settings.
 
 A dataset never changes, so processes that migrate one at the same time write the same content. Where it cannot be
 written, as on a full disk, it is converted in memory each time it is read.
@@ -16,9 +16,22 @@ from typing import Any
 from llm_studio.data.findings import FINDING_KINDS
 from llm_studio.utils.files import atomic_write, read_json, write_json, write_json_lines
 
+# Settings that were on before they existed, which a dataset with one of these findings relied on.
+_IMPLICIT_SETTINGS = {"ignore_scores": {"equal_scores", "reversed_scores"}, "raw_numbers": {"formatted_cells"}}
+
 
 def read_manifest_json(path: Path) -> Any:
     """Returns the content of a dataset.json in the current format."""
+    manifest = _read_as_format_2(path)
+    with suppress(LookupError, TypeError):  # The reader reports a damaged one.
+        kinds = {finding["kind"] for finding in manifest["findings"]}
+        implicit = {name: True for name, findings in _IMPLICIT_SETTINGS.items() if kinds & findings}
+        for part in manifest["parts"]:
+            part["reading"] = implicit | part["reading"]
+    return manifest
+
+
+def _read_as_format_2(path: Path) -> Any:
     if not _is_format_1(manifest := read_json(path)):
         return manifest
     with suppress(LookupError, TypeError):  # The reader reports a damaged one.

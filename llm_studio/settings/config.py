@@ -100,9 +100,21 @@ class ReadingSettings(ConfigSection):
     threshold: float | None = setting(
         None, "Threshold", "Label an answer good when its score is at least this, instead of making pairs."
     )
+    ignore_scores: bool = setting(
+        False, "Ignore the scores", "Also train pairs whose own scores are equal or reversed."
+    )
+    raw_numbers: bool = setting(
+        False, "Numbers as stored", "Train on a sheet's numbers and dates without their formats: 0.15 for 15%."
+    )
+    garbled_text: Literal["repair", "keep"] | None = setting(
+        None,
+        "Garbled text",
+        "Such as 'cafÃ©'. Repair: even if the file mixes encodings. Keep: train on it. Blank: repaired if Unicode.",
+    )
 
 
 FILE_KEYS = ("sheet", "encoding", "header_row")  # Those that are needed before there is a table.
+CELL_KEYS = ("cells", "raw_numbers", "garbled_text")  # Those that apply to a table of any shape.
 # The data settings that a stored dataset decides for itself.
 DATASET_KEYS = ("train", "validation", *ReadingSettings.model_fields)
 

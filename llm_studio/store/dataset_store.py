@@ -14,6 +14,7 @@ from llm_studio.data.table import Table
 from llm_studio.data.versions import DatasetVersion
 from llm_studio.errors import InputError
 from llm_studio.settings.config import FILE_KEYS, ReadingSettings
+from llm_studio.store.dataset_lineage import find_ancestry, number_version
 from llm_studio.store.names import MAX_NAME_LENGTH, validate_name
 from llm_studio.store.tables import DatasetRow, ExperimentRow, get_row
 from llm_studio.store.workspace import Workspace
@@ -73,10 +74,8 @@ class DatasetStore:
     def is_used(self, dataset_id: int) -> bool:
         """Says whether an experiment has this dataset, or an earlier version of it."""
         with self._workspace.read() as session:
-            ancestry = [get_row(session, DatasetRow, dataset_id)]
-            while ancestry[-1].parent_id:
-                ancestry.append(get_row(session, DatasetRow, ancestry[-1].parent_id))
-            users = select(ExperimentRow.id).where(ExperimentRow.dataset_id.in_([row.id for row in ancestry]))
+            ids = [row.id for row in find_ancestry(session, dataset_id)]
+            users = select(ExperimentRow.id).where(ExperimentRow.dataset_id.in_(ids))
             return session.scalar(users) is not None
 
     def find_duplicate(self, version: DatasetVersion) -> DatasetRow | None:
@@ -107,7 +106,8 @@ class DatasetStore:
             with self._workspace.write_with_folders() as (session, new_folders):
                 if reuse and (duplicate := self._find_by_hash(session, content_hash)):  # Another process was first.
                     return duplicate
-                row.id, row.version = self._workspace.new_id(session, DatasetRow), _next_version(session, row)
+                number_version(session, row)
+                row.id = self._workspace.new_id(session, DatasetRow)
                 session.add(row)
                 session.flush()
                 new_folders.append(scratch.rename(self._workspace.folder(DatasetRow, row.id)))
@@ -117,10 +117,3 @@ class DatasetStore:
     def _find_by_hash(self, session: Session, content_hash: str) -> DatasetRow | None:
         rows = session.scalars(select(DatasetRow).where(DatasetRow.content_hash == content_hash)).all()
         return next((row for row in rows if not self._workspace.dataset_folder(row.id).describe_missing_file()), None)
-
-
-def _next_version(session: Session, row: DatasetRow) -> int:
-    if row.parent_id is None:
-        return 1
-    versions = session.scalars(select(DatasetRow.version).where(DatasetRow.name == row.name)).all()
-    return max([get_row(session, DatasetRow, row.parent_id).version, *versions]) + 1

@@ -1,7 +1,7 @@
 """Importing, auditing, fixing and growing datasets. Nothing changes a dataset: each change makes a new version."""
 
 import builtins
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import select
@@ -12,9 +12,10 @@ from llm_studio.data.audit import AuditSummary
 from llm_studio.data.corrections import apply_corrections
 from llm_studio.data.dataset_files import DamagedDatasetError
 from llm_studio.data.findings import FINDING_KINDS, Finding
+from llm_studio.data.mixing import mix_counts, mix_versions, without_repeats
 from llm_studio.data.progress import report_stage
 from llm_studio.data.readers.sources import Source
-from llm_studio.data.versions import DatasetVersion, mix_counts, mix_versions
+from llm_studio.data.versions import DatasetVersion
 from llm_studio.encoding.inspection import TokenInspection
 from llm_studio.errors import InputError, MissingFilesError, NotFoundError, RunError
 from llm_studio.jobs import processes
@@ -22,6 +23,7 @@ from llm_studio.models.model_config import fetch_model_config
 from llm_studio.models.ref import ModelRef
 from llm_studio.settings.config import LengthSettings, ReadingSettings
 from llm_studio.settings.loading import load_model_settings, validate_settings
+from llm_studio.store.dataset_lineage import find_descendants
 from llm_studio.store.dataset_store import default_name
 from llm_studio.store.names import MAX_NAME_LENGTH, make_unique_name, validate_name
 from llm_studio.store.tables import ACTIVE_STATUSES, DatasetRow, ExperimentRow, get_row
@@ -123,8 +125,8 @@ class Datasets(StudioResource):
         if len(shares) < 2:
             raise InputError("Choose two datasets or more to mix.")
         datasets = [self.get(dataset_id) for dataset_id in shares]
-        counts = mix_counts([dataset.examples for dataset in datasets], builtins.list(shares.values()))
-        versions = [self._workspace.dataset(dataset.id).version() for dataset in datasets]
+        versions = self.versions_to_mix(datasets)
+        counts = mix_counts([len(version.audit.examples) for version in versions], builtins.list(shares.values()))
         version = mix_versions(versions, counts, [dataset.title for dataset in datasets])
         taken = (
             f"{count / sum(counts):.0%} {dataset.title} ({count:,} of {dataset.examples:,})"
@@ -132,6 +134,18 @@ class Datasets(StudioResource):
         )
         first = datasets[0]
         return self._describe(self._store.save(version, name or first.name, first.id, f"Mixed {', '.join(taken)}"))
+
+    def versions_to_mix(self, datasets: Sequence[Dataset]) -> builtins.list[DatasetVersion]:
+        """Returns the examples that each dataset can give to a mix of them all."""
+        versions = [self._workspace.dataset(dataset.id).version() for dataset in datasets]
+        return without_repeats(versions, [dataset.title for dataset in datasets])
+
+    def latest_versions(self, dataset_id: int) -> builtins.list[Dataset]:
+        """Returns the last version of each branch that descends from this one."""
+        with self._workspace.read() as session:
+            descendants = find_descendants(session, dataset_id)
+        parents = {row.parent_id for row in descendants}
+        return [self._describe(row) for row in descendants if row.id not in parents]
 
     def inspect(self, dataset_id: int, model: str | Mapping[str, Any], **limits: Any) -> TokenInspection:
         """Returns how a model sees the dataset: findings, lengths in tokens, a suggested max_length and token views."""
@@ -206,6 +220,10 @@ class Datasets(StudioResource):
                     f"This dataset is used by experiment {comma_list(users)}. Delete those experiments first."
                 )
             remove_folder(folder.path)
+            for child in session.scalars(select(DatasetRow).where(DatasetRow.parent_id == dataset_id)).all():
+                child.parent_id = row.parent_id
+                self._workspace.save_entry(child)
+            session.flush()
             session.delete(row)
 
         self._workspace.write_with_reserve(delete)

@@ -90,10 +90,11 @@ class Uploads(StudioResource):
         """Saves a table as mapped again. A lone one that was never trained on is split anew, in case it was misread."""
         folder = self._workspace.dataset(parent.id)
         is_alone = len(folder.parts()) == 1
-        if not is_alone or self._store.is_used(parent.id):
-            reading = folder.version().replace_part(part, reading)
+        version = folder.version().replace_part(
+            part, reading, keeps_split=not is_alone or self._store.is_used(parent.id)
+        )
         change = "Columns mapped again" if is_alone else f"Columns of {part.name} mapped again"
-        return describe_dataset(self._workspace, self._store.save(reading, parent.name, parent.id, change))
+        return describe_dataset(self._workspace, self._store.save(version, parent.name, parent.id, change))
 
     def save_lines(self, text: str) -> Dataset:
         """Saves pasted prompts, one a line, as a dataset."""

@@ -44,7 +44,9 @@ def test_spaces_hide_neither_a_repeat_nor_a_contradiction():
 
 def test_a_pairs_own_scores_are_checked_and_give_a_least_gap():
     rows = [PAIR | {"prompt": f"q{n}", "score_chosen": n, "score_rejected": 1} for n in range(4)]
-    assert (len(records(rows)), finding_rows(read(rows))) == (4, {"reversed_scores": [1], "equal_scores": [2]})
+    for audit, rows_trained in ((read(rows), [3, 4]), (read(rows, ignore_scores=True), [1, 2, 3, 4])):
+        assert [example.rows[0] for example in audit.examples] == rows_trained
+        assert finding_rows(audit) == {"reversed_scores": [1], "equal_scores": [2]}
     assert finding_rows(read(rows, min_gap=2)) == {"small_gap": [1, 2, 3]}
 
 

@@ -117,3 +117,12 @@ def test_a_conversation_chain_with_a_leaf_at_every_round_has_a_limit():
     assert [len(example.prompt) for example in read(comb(3)).examples] == [3, 5, 7]
     with pytest.raises(InputError, match=r"repeat 500,500 earlier rounds, and the limit .* 500,000. Row 2000 alone"):
         read(comb(1000))
+
+
+@pytest.mark.parametrize(("cells", "kind"), [({"chosen": ""}, "empty"), ({"image": "gone.png"}, "unreadable")])
+def test_a_finding_names_the_earlier_row_that_is_at_fault(cells, kind):
+    rows = [{"id": n, "parent_id": n - 1, "prompt": f"q{n}", "chosen": "a", "rejected": ""} for n in (1, 2, 3, 4)]
+    rows[1] |= cells
+    rows[2]["rejected"], rows[3]["rejected"], rows[3]["parent_id"] = "b", "b", 0
+    audit = read(rows)
+    assert finding_rows(audit) == {kind: [2]} and audit.findings[0].detail.startswith("Row 2")

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from llm_studio import InputError
 from llm_studio.data.shapes.label_mapping import parse_values
-from tests.support.tables import finding_rows, read
+from tests.support.tables import finding_rows, read, texts
 
 
 def winner_rows(cells, names=("response_a", "response_b"), column="winner"):
@@ -145,3 +145,22 @@ def test_numbers_in_any_usual_convention_are_read_rightly_or_asked_about(convent
         assert winners(winner_rows([convention[outcome] for outcome in outcomes], names)) == outcomes
     except InputError as error:
         assert "either way" in str(error)
+
+
+@pytest.mark.parametrize("column", ["first_is_better", "response_0_wins", "isAPreferred", "loser"])
+def test_a_winner_whose_column_names_a_side_is_asked_about(column):
+    rows = [{"prompt": f"q{n}", "response_0": "x", "response_1": "y", column: n} for n in (1, 0)]
+    with pytest.raises(InputError, match="could be read either way: 0, 1"):
+        read(rows, columns={"winner": column})
+    assert texts(rows, columns={"winner": column}, values={"1": "a"}) == [("x", "y"), ("y", "x")]
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"), [("is_bad", (1, 0)), ("flagged", (True, False)), ("not_ok", ("yes", "no"))]
+)
+def test_a_label_whose_column_is_named_for_the_bad_side_is_asked_about(column, cells):
+    rows = [{"prompt": f"q{cell}", "answer": "a", column: cell} for cell in cells]
+    with pytest.raises(InputError, match=f"the column '{column}' (could be read either way|may reverse)"):
+        read(rows, columns={"label": column})
+    audit = read(rows, columns={"label": column}, values={str(cells[0]): "bad"})
+    assert [example.label for example in audit.examples] == [False, True]

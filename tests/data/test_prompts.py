@@ -100,3 +100,20 @@ def test_a_single_column_needs_no_quotes(tmp_path, ending):
     lines = ["Tea, or coffee?", "Maps; charts, and so on", "Rain?"]
     (path := tmp_path / "t.csv").write_bytes(ending.join(["Prompt", *lines, '"Soup, hot"']).encode())
     assert [example.prompt[0]["content"] for example in read(path).examples] == [*lines, "Soup, hot"]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [{"turns": ["Tea?", "More?"]}, {"prompt": ["Tea?", "More?"]}, {"turns": [{"content": "Tea?"}, {"content": "b"}]}],
+)
+def test_of_a_list_of_user_turns_the_first_is_the_prompt(row):
+    audit = read([{"question_id": 1, **row}])
+    assert [example.to_dict() for example in audit.examples] == [{"prompt": [user("Tea?")]}]
+    assert any("Only the first of the turns" in note for note in audit.notes)
+
+
+def test_columns_may_be_named_in_the_plural(tmp_path):
+    (tmp_path / "t.csv").write_text("Questions\nTea, or coffee?\nMilk?\n")
+    assert read(tmp_path / "t.csv").examples[0].prompt == (user("Tea, or coffee?"),)
+    mapping = read([{"Queries": "q", "Good answers": "a", "Bad answers": "b"}]).summary()["mapping"]
+    assert mapping == {"prompt": ["Queries"], "answer": "Good answers", "rejected_answer": "Bad answers"}

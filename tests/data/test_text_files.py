@@ -36,6 +36,9 @@ def test_text_tables_give_the_cells_as_typed(tmp_path, encoding, separator, endi
     [
         ("cp1250", "Milyen az idő Győrben? Gyönyörű, süt a nap, és délelőtt teát főzünk"),
         ("cp1252", "What’s the volume? It’s 5 m³ at 20°C – or so I’d say…"),
+        ("mac_roman", "Où est le café ? Derrière l’église, près de la forêt"),
+        ("mac_roman", "It’s the “best” way — or so I’d say…"),
+        ("mac_cyrillic", "Расскажите, пожалуйста, как приготовить хороший чай дома"),
         ("cp1251", "Расскажите, пожалуйста, как приготовить хороший чай дома"),
         ("cp932", "おいしいお茶の入れ方を教えてください。ありがとうございます"),
     ],
@@ -101,7 +104,7 @@ def test_line_ends_are_normalized_in_any_encoding_and_wherever_a_chunk_ends(monk
     monkeypatch.setattr(text_chunks, "CHUNK_SIZE", chunk_size)
     last = "\u200d\u0d0a\u041a"  # In UTF-16, their bytes hold two CRs, an LF and Ctrl-Z.
     for closing in ("", "\x1a"):
-        text = text_chunks.TextFile.from_bytes(f"a\r\r\nb\r\nc\rd\x1a\n{last}{closing}".encode(encoding), encoding)
+        text = text_chunks.TextFile(f"a\r\r\nb\r\nc\rd\x1a\n{last}{closing}".encode(encoding), encoding)
         assert "".join(text.chunks()) == f"a\nb\nc\nd\x1a\n{last}"
 
 

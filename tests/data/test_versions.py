@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from llm_studio import InputError
 from llm_studio.data.contamination import filter_untrained, history_of
 from llm_studio.data.corrections import apply_corrections
+from llm_studio.data.mixing import mix_counts, mix_versions, without_repeats
 from llm_studio.data.split import split_examples
 from llm_studio.data.table import from_records
-from llm_studio.data.versions import DatasetVersion, mix_counts, mix_versions
+from llm_studio.data.versions import DatasetVersion
 from llm_studio.settings.config import DataSettings
 from tests.support.tables import assistant, pairs, user
 
@@ -42,7 +43,7 @@ def changed(before, verb, rows, number):
         return before.edit([example.key])
     if verb == "edit":
         return before.edit(changed={example.key: apply_corrections(example, {"prompt": rows[0]["prompt"]})})
-    both = [before, version(rows)]
+    both = without_repeats([before, version(rows)], ["x", "y"])
     return mix_versions(both, mix_counts([len(source.audit.examples) for source in both], [1, 1]), ["x", "y"])
 
 

@@ -1,9 +1,12 @@
 """Excel and OpenDocument workbooks."""
 
+import datetime
+
 import openpyxl
 import pandas as pd
 import pytest
 
+from llm_studio import InputError
 from llm_studio.data.readers.sheets import SheetChoiceError
 from llm_studio.data.readers.sources import read_table
 from tests.support.tables import (
@@ -61,11 +64,20 @@ def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path):
     assert [(e.prompt[0]["content"], e.answer["content"]) for e in read(path).examples] == [("q", "b"), ("r", "c")]
 
 
-@pytest.mark.parametrize(("style", "expected"), [("0%", {"formatted_cells": [2]}), ("General", {})])
-def test_numbers_that_a_sheet_may_show_otherwise_are_named(tmp_path, style, expected):
-    rows = [[*TRICKY_ROWS[0], "n"], ["q", 0.1 + 0.2, "b", 1], ["r", "c", "d", 2]]
-    audit = read(sheet_file(tmp_path / "t.xlsx", rows, lambda sheet: setattr(sheet["B2"], "number_format", style)))
-    assert (audit.examples[0].answer, finding_rows(audit)) == (assistant("0.3"), expected)
+@pytest.mark.parametrize(("value", "style"), [(0.15, "0%"), (7, "000"), (datetime.date(2024, 3, 5), "d mmm yyyy")])
+def test_a_cell_that_the_sheet_shows_otherwise_is_refused_unless_its_stored_value_is_wanted(tmp_path, value, style):
+    rows = [[*TRICKY_ROWS[0], "n"], ["q", 0.1 + 0.2, "b", value], ["r", "c", value, 2]]
+
+    def formatting(cell):
+        return lambda sheet: setattr(sheet[cell], "number_format", style)
+
+    path = sheet_file(tmp_path / "t.xlsx", rows, formatting("C3"))
+    with pytest.raises(InputError, match=f"rows 3 otherwise .* Row 3, column 'rejected', is stored as {value}.*as CSV"):
+        read(path)
+    audit = read(path, raw_numbers=True)
+    assert (audit.examples[1].rejected, finding_rows(audit)) == (assistant(str(value)), {"formatted_cells": [3]})
+    audit = read(sheet_file(tmp_path / "t.xlsx", rows[:2], formatting("D2")))  # In a column that is not trained.
+    assert (audit.examples[0].answer, finding_rows(audit)) == (assistant("0.3"), {})
 
 
 @pytest.mark.parametrize("cell", ["A1048576", "Z1048576", "XFD1048576"])

@@ -148,7 +148,7 @@ def test_next_weeks_run_holds_out_last_weeks_prompts_and_a_leak_is_told(studio, 
 
 def test_an_edit_settles_nothing_about_the_other_files_row_of_that_number(studio):
     rows = [row | {"score_chosen": 2 * (n % 4), "score_rejected": 1} for n, row in enumerate(pairs(8))]
-    dataset = studio.datasets.add(frame(rows[:4]), validation=frame(rows[4:]))
+    dataset = studio.datasets.add(frame(rows[:4]), validation=frame(rows[4:]), ignore_scores=True)
 
     def files_with_reversed_scores(each):
         return [

@@ -2,16 +2,17 @@
 
 import re
 from collections import Counter, defaultdict
+from itertools import starmap
 from statistics import fmean
 from typing import Any
 
 from llm_studio.data.field_paths import get_path
-from llm_studio.data.table import Row, Table, as_text, is_blank, parse_nested
+from llm_studio.data.readers.chat_exports import open_webui_branch
+from llm_studio.data.table import Row, Table, as_text, is_blank, list_objects, parse_nested
 
 DISPUTED = "disputed"  # What annotators with no majority give. It is read as a tie.
 
 _SCORE_QUESTION = re.compile("score|rating|quality|stars|helpful", re.IGNORECASE)
-_REASONING = re.compile(r'\s*<details type="reasoning"[^>]*>\s*(?:<summary>.*?</summary>)?(.*?)</details>\s*', re.S)
 
 Responses = dict[str, list[Any]]  # The annotators' responses, by question.
 
@@ -63,10 +64,10 @@ def _majority(question: str, values: list[Any]) -> Any:
 
 def _parse_label_studio(row: Row) -> Responses:
     responses: Responses = defaultdict(list)
-    for annotation in _list_objects(row["annotations"]):
+    for annotation in list_objects(row["annotations"]):
         if annotation.get("was_cancelled"):
             continue
-        for result in _list_objects(annotation.get("result")):
+        for result in list_objects(annotation.get("result")):
             value, kind = result.get("value"), as_text(result.get("type"))
             if kind == "pairwise":
                 responses[_pairwise_name(annotation, result)].append(get_path(value, "selected"))
@@ -80,7 +81,7 @@ def _parse_label_studio(row: Row) -> Responses:
 
 
 def _pairwise_name(annotation: Row, result: Row) -> str:
-    count = sum(item.get("type") == "pairwise" for item in _list_objects(annotation["result"]))
+    count = sum(item.get("type") == "pairwise" for item in list_objects(annotation["result"]))
     return "winner" if count == 1 else as_text(result.get("from_name"))
 
 
@@ -96,7 +97,7 @@ def _add_label_studio_winner(table: Table) -> Table:
 def _parse_argilla(row: Row) -> Responses:
     if row.get("status") == "discarded" or not isinstance(row["responses"], dict):
         return {}
-    return {name: [item.get("value") for item in _list_objects(given)] for name, given in row["responses"].items()}
+    return {name: [item.get("value") for item in list_objects(given)] for name, given in row["responses"].items()}
 
 
 def _parse_flat_argilla(row: Row) -> Responses:
@@ -111,36 +112,15 @@ def _parse_flat_argilla(row: Row) -> Responses:
 
 def _add_open_webui_columns(table: Table) -> Table:
     rows = [{name: parse_nested(cell) for name, cell in row.items()} for _, row in table.rows()]
-    added = {"messages": list(map(_rated_conversation, rows)), "label": [get_path(row, "data.rating") for row in rows]}
+    rated = ((get_path(row, "snapshot.chat.chat"), as_text(get_path(row, "meta.message_id"))) for row in rows)
+    added = {
+        "messages": list(starmap(open_webui_branch, rated)),
+        "label": [get_path(row, "data.rating") for row in rows],
+    }
     note = (
         "This is Open WebUI's feedback. The column 'messages' leads up to the rated answer, and 'label' is its thumb."
     )
     return table.with_columns(added, note)
-
-
-def _rated_conversation(row: Row) -> list[Row]:
-    """Returns the messages up to the rated one. A chat is a tree, and its list is only the branch last shown."""
-    chat, message_id = get_path(row, "snapshot.chat.chat"), as_text(get_path(row, "meta.message_id"))
-    if not isinstance(tree := get_path(chat, "history.messages"), dict) or message_id not in tree:
-        branch = _list_objects(get_path(chat, "messages"))
-        parents = [None, *(message.get("id") for message in branch)]
-        tree = {as_text(m.get("id")): m | {"parentId": parent} for m, parent in zip(branch, parents, strict=False)}
-    path: dict[str, Row] = {}
-    while message_id and message_id not in path and isinstance(tree.get(message_id), dict):
-        path[message_id] = tree[message_id]
-        message_id = as_text(tree[message_id].get("parentId"))
-    system = [{"role": "system", "content": text}] if (text := get_path(chat, "params.system")) and path else []
-    return [*system, *map(_open_webui_message, reversed(path.values()))]
-
-
-def _open_webui_message(message: Row) -> Row:
-    role, content = message.get("role"), message.get("content")
-    if isinstance(content, str) and (reasoning := _REASONING.match(content)):
-        thinking = re.sub(r"^(>|&gt;) ?", "", reasoning[1], flags=re.MULTILINE).strip()
-        return {"role": role, "content": content[reasoning.end() :], "thinking": thinking}
-    files = _list_objects(message.get("files"))
-    images = [{"type": "image", "url": file.get("url")} for file in files if file.get("type") == "image"]
-    return {"role": role, "content": [*images, {"type": "text", "text": content}] if images else content}
 
 
 def _add_alma_columns(table: Table) -> Table:
@@ -163,8 +143,3 @@ def _parse_translations(row: Any) -> tuple[Any, list[Any], list[Any]]:
     scorer = next((name for name in ("kiwi_xcomet", "xcomet") if f"{gpt4}_{name}" in row), "kiwi")
     scores = [row.get(f"{name}_{scorer}") for name in (f"ref_{target}", gpt4, alma)]
     return row.get(source), [row.get(name) for name in (target, gpt4, alma)], scores
-
-
-def _list_objects(cell: Any) -> list[Row]:
-    value = parse_nested(cell)
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
+from llm_studio.data.readers.json_cells import decode_json_cells
 from llm_studio.data.readers.options import FileOptions
 from llm_studio.data.roles import is_known_header
 from llm_studio.data.table import Row, Table, as_text, column_names, from_records, is_blank
@@ -47,8 +48,8 @@ def from_grid(rows: Iterable[tuple[int, Cells]], options: FileOptions, *, is_she
     skips_data = any(_count_filled(cells) > 1 for number, cells in head.items() if number < header_row)
     if options.header_row is None and skips_data:
         note = f"Row {header_row} was taken as the header, so the rows above it are left out."
-        return replace(table, notes=(f"{note} If not, set the header row.",))
-    return table
+        table = table.with_note(f"{note} If not, set the header row.")
+    return decode_json_cells(table)
 
 
 def find_header(grid: Sequence[Cells]) -> int | None:

@@ -4,8 +4,6 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import chardet
-
 from llm_studio.data.progress import report_stage
 from llm_studio.errors import InputError
 
@@ -16,19 +14,6 @@ CHUNK_SIZE = 2**20
 class TextFile:
     data: bytes
     encoding: str
-
-    @classmethod
-    def from_bytes(cls, data: bytes, encoding: str | None) -> "TextFile":
-        if encoding is None:
-            era = chardet.EncodingEra.MODERN_WEB
-            encoding = chardet.detect(data, encoding_era=era, max_bytes=len(data) or 1)["encoding"]
-        if encoding is None:
-            raise InputError("The file does not seem to be text. Save it as CSV in UTF-8, or set its encoding.")
-        return cls(data, encoding)
-
-    @property
-    def is_unicode(self) -> bool:
-        return self.encoding.lower().startswith(("utf", "ascii"))
 
     def chunks(self) -> Iterator[str]:
         """Yields the text in chunks. Each line end becomes \\n, also in cells, so Windows files give equal examples."""

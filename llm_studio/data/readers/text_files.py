@@ -10,6 +10,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from llm_studio.data.readers.chat_exports import CHAT_EXPORT_NOTE, is_chat_export, read_chat
+from llm_studio.data.readers.encodings import detect_encoding, encoding_note, is_legacy
 from llm_studio.data.readers.grids import HEADER_SEARCH, find_header, from_grid
 from llm_studio.data.readers.options import FileOptions
 from llm_studio.data.readers.text_chunks import TextFile
@@ -22,24 +24,16 @@ _NO_SEPARATOR = "\x1f"  # No text holds it.
 
 
 def read_text(data: bytes, suffix: str, options: FileOptions) -> Table:
-    text = TextFile.from_bytes(data, options.encoding)
+    text = TextFile(data, options.encoding or detect_encoding(data))
     head = next(text.chunks(), "")[:200_000]
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', head):
         options.refuse("JSON", "header_row")
         table = _read_json(text, head, options.nrows)
     else:
         table = _read_delimited(text, head, options)
-    notes = table.notes if options.encoding or text.is_unicode else (*table.notes, _encoding_note(text))
-    return replace(table, notes=notes, encoding=text.encoding)
-
-
-def _encoding_note(text: TextFile) -> str:
-    lines = (line for line in text.lines() if not line.isascii())
-    words = (word[:20] for line in lines for word in re.split(r'[\s,;"|]+', line) if not word.isascii())
-    return (
-        f"The file is not UTF-8, and was read as {text.encoding}, which gives: "
-        f"{', '.join(dict.fromkeys(islice(words, 6)))}. If letters look wrong, set the encoding."
-    )
+    if is_legacy(text.encoding) and not options.encoding:
+        table = table.with_note(encoding_note(text.encoding, text.lines()))
+    return replace(table, encoding=text.encoding)
 
 
 def _read_delimited(text: TextFile, head: str, options: FileOptions) -> Table:
@@ -114,6 +108,9 @@ def _read_json(text: TextFile, head: str, nrows: int | None) -> Table:
     check_row_count(text.data.count(b"\n{") + int(head.startswith("{")))  # Counting is far quicker than reading.
     values = list(islice(_iter_json_values(text, is_list), (nrows or MAX_ROWS) + 1))
     check_row_count(len(values))
+    if values and is_chat_export(values[0][1]):
+        chats = (read_chat(value) for _, value in values)
+        return from_records(enumerate(chats, 1), "the chats' positions, from 1", nrows).with_note(CHAT_EXPORT_NOTE)
     if len(values) == 1 and not is_list and isinstance(values[0][1], dict) and (rows := _unwrap_rows(values[0][1])):
         return from_records(enumerate(rows, 1), nrows=nrows)
     if len({line for line, _ in values}) < len(values):

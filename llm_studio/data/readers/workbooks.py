@@ -3,6 +3,7 @@
 import io
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from llm_studio.data.readers.grids import HEADER_SEARCH, from_grid
+from llm_studio.data.readers.number_formats import find_formatted_cells
 from llm_studio.data.readers.options import FileOptions
 from llm_studio.data.readers.sheets import choose_sheet
 from llm_studio.data.roles import is_known_header
@@ -40,8 +42,11 @@ def read_workbook(data: bytes, options: FileOptions) -> Table:
     displayed = ((number, [_display_value(cell) for cell in cells]) for number, cells in rows.items())
     table = from_grid(displayed, options, is_sheet=True)
     notes = (f"The sheet '{chosen}' was read: no other has known column names.",) if is_obvious else ()
-    formatted = _find_formatted_cells(rows, table) if _has_number_formats(data) else {}
-    return replace(table, notes=(*notes, *table.notes), sheets=tuple(filled), sheet=chosen, formatted=formatted)
+    header = [_display_value(cell) for cell in rows.get(table.header_row or 0, [])]
+    names, formatted = column_names(header, "The header"), defaultdict(list)
+    for number, index in find_formatted_cells(data, chosen, {row: rows[row] for row in table.frame.index.tolist()}):
+        formatted[names[index] if index < len(names) else f"column {index + 1}"].append(number)
+    return replace(table, notes=(*notes, *table.notes), sheets=tuple(filled), sheet=chosen, formatted=dict(formatted))
 
 
 def _read_sheets(data: bytes) -> Iterator[tuple[str, _WorkbookSheet]]:
@@ -113,23 +118,3 @@ def _display_value(cell: Any) -> Any:
     if isinstance(cell, float):
         return int(cell) if cell.is_integer() else float(f"{cell:.15g}")
     return None if is_blank(cell) else cell
-
-
-def _has_number_formats(data: bytes) -> bool:
-    """Returns False only for an xlsx file all of whose cells are General (0) or Text (49)."""
-    if not data.startswith(b"PK") or "xl/styles.xml" not in (archive := zipfile.ZipFile(io.BytesIO(data))).namelist():
-        return True
-    used = archive.read("xl/styles.xml").partition(b"cellXfs")[2].partition(b"cellXfs")[0]
-    return bool(set(re.findall(rb'numFmtId="(\d+)"', used)) - {b"0", b"49"})
-
-
-def _find_formatted_cells(rows: dict[int, list[Any]], table: Table) -> dict[str, list[int]]:
-    """Returns the rows with numbers or dates, by column. Their formats are not read, so 15% comes as 0.15."""
-    header = [_display_value(cell) for cell in rows.get(table.header_row or 0, [])]
-    names = column_names(header, "The header")
-    by_column: dict[str, list[int]] = {}
-    for number in table.frame.index.tolist():
-        for index, cell in enumerate(rows[number]):
-            if not isinstance(cell, str | bool | None):
-                by_column.setdefault(names[index] if index < len(names) else f"column {index + 1}", []).append(number)
-    return by_column

@@ -12,14 +12,15 @@ from llm_studio.data.cell_values import read_score
 from llm_studio.data.column_mapping import SHAPES, applicable_options, resolve_mapping
 from llm_studio.data.examples import NO_ANSWER, Example, Message, message_text
 from llm_studio.data.findings import RowIssue
+from llm_studio.data.garbled_text import has_lost_letters, repair_garbled_text
 from llm_studio.data.messages import CHAT_ROLES
 from llm_studio.data.progress import track_progress
-from llm_studio.data.roles import Columns
+from llm_studio.data.roles import Columns, used_columns
 from llm_studio.data.shapes.answer_lists import read_answers, read_scores
 from llm_studio.data.shapes.cells import AnsweredPrompt, CellReader, SkipRowError
 from llm_studio.data.shapes.conversation_chains import ConversationChains, link_conversation_chains
 from llm_studio.data.shapes.label_mapping import GOOD, TIE, LabelMapping, answer_index, build_label_mapping
-from llm_studio.data.shapes.mapping_checks import check_mapping, unused_column_notes
+from llm_studio.data.shapes.mapping_checks import check_formatted_cells, check_mapping, unused_column_notes
 from llm_studio.data.table import CellError, Table, as_text, is_blank
 from llm_studio.errors import AmbiguousTableError, InputError
 from llm_studio.settings.config import ReadingSettings
@@ -58,16 +59,22 @@ def convert_table(table: Table, settings: ReadingSettings) -> ConversionResult:
         except (LookupError, TypeError):
             raise InputError("The column 'studio_origin' is for the studio's own files. Remove or rename it.") from None
     shape, columns = resolve_mapping(table, settings.columns)
+    table, issues = repair_garbled_text(table, used_columns(columns), settings)
+    issues += check_formatted_cells(table, columns, allowed=settings.raw_numbers)
     labels = build_label_mapping(table, columns, settings.values)
     options = applicable_options(shape, columns)
     _check_options(shape, [*options, "values"] if labels else options, settings)
-    result = ConversionResult(shape, columns, labels=labels)
+    result = ConversionResult(shape, columns, issues=issues, notes=dict.fromkeys(table.notes), labels=labels)
     if labels:
         labels.check_complete()
         if settings.values and not labels.uses_given_values:
             result.notes[f"No cell of '{labels.column}' holds {comma_list(settings.values)}."] = None
     cells = CellReader(table, columns, settings.cells)
     _ExampleBuilder(cells, settings, result).build()
+    if settings.garbled_text != "keep":
+        lost = {example.key: example.rows[:1] for example in result.examples if has_lost_letters(example)}
+        result.issues += [RowIssue("lost_characters", key, rows) for key, rows in lost.items()]
+        result.examples = [example for example in result.examples if example.key not in lost]
     result.issues += check_mapping(cells)
     result.notes |= dict.fromkeys(unused_column_notes(table, shape, columns))
     return result
@@ -79,6 +86,8 @@ def _check_options(shape: str, options: list[str], settings: ReadingSettings) ->
     for name in ("min_gap", "threshold", "comparisons", "values"):
         if getattr(settings, name) != ReadingSettings.model_fields[name].default and name not in options:
             raise InputError(f"{name} does not apply to this table ({SHAPES[shape].title.lower()}). Clear it.")
+    if settings.ignore_scores and settings.min_gap:
+        raise InputError("A least gap goes by the scores, so they cannot also be ignored. Clear one of the two.")
     if settings.threshold is not None and (settings.min_gap or settings.comparisons):
         raise InputError("A threshold makes labelled answers, so a least gap and comparisons do not apply. Clear one.")
 
@@ -147,7 +156,10 @@ class _ExampleBuilder:
         if self.settings.min_gap and chosen - rejected < self.settings.min_gap - 1e-9:
             raise SkipRowError("small_gap")
         if chosen <= rejected:
-            self._add_issue("equal_scores" if chosen == rejected else "reversed_scores", key, row)
+            kind = "equal_scores" if chosen == rejected else "reversed_scores"
+            if not self.settings.ignore_scores:
+                raise SkipRowError(kind, "Set aside, unless the scores are ignored (data.ignore_scores).")
+            self._add_issue(kind, key, row)
 
     def _trains_inner_row(self, row: int) -> bool:
         cells = self.cells
@@ -325,7 +337,8 @@ class _ExampleBuilder:
         try:
             yield
         except SkipRowError as error:
-            self._add_issue(error.kind, key, *rows, detail=error.detail)
+            at_fault = rows if error.earlier_row is None else [error.earlier_row]
+            self._add_issue(error.kind, key, *at_fault, detail=error.detail)
 
     def _add_issue(self, kind: str, key: str, *rows: int, detail: str = "") -> None:
         self.result.issues.append(RowIssue(kind, key, rows, detail))

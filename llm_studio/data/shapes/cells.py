@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 from llm_studio.data.cell_formats import detect_cell_formats, is_nested_value
 from llm_studio.data.cell_values import as_number
 from llm_studio.data.examples import NO_ANSWER, Example, Message, message_text
-from llm_studio.data.images import attach_images
+from llm_studio.data.images import attach_images, load_image
 from llm_studio.data.messages import (
+    find_tools,
     holds_messages,
     holds_parts,
     holds_texts,
     parse_history,
     parse_messages,
-    parse_tools,
     parse_transcript,
 )
 from llm_studio.data.reasoning import REASONING_FIELDS
 from llm_studio.data.roles import Columns, used_columns
 from llm_studio.data.table import CellError, Row, Table, as_list, as_text, is_blank, parse_nested
+from llm_studio.data.tools import Tool, parse_tools, remove_arrow_padding
 from llm_studio.records.provenance import Provenance
 
 _TEXT_KEYS = ("text", "answer", "response", "content", "completion", "output", "body")
@@ -29,9 +30,10 @@ _PLACEHOLDER: Message = {"role": "assistant", "content": "-"}  # It stands in, s
 class SkipRowError(Exception):
     """A row gives no example. `kind` is the kind of finding that will report it."""
 
-    def __init__(self, kind: str, detail: str = "") -> None:
+    def __init__(self, kind: str, detail: str = "", earlier_row: int | None = None) -> None:
+        """`earlier_row` is the row at fault, if that is an earlier one of its conversation chain."""
         super().__init__(detail)
-        self.kind, self.detail = kind, detail
+        self.kind, self.detail, self.earlier_row = kind, detail, earlier_row
 
 
 class AnsweredPrompt(NamedTuple):
@@ -130,18 +132,19 @@ class CellReader:
         chain = [*(earlier or []), rows[0]]
         before = [message for row in chain[:-1] for message in self._round_messages(row)]
         contexts = [self._with_system(chain[0], before + _without_thinking(side.context)) for side in sides]
-        image_cells = [parse_nested(self.cell(row, "images")) for row in chain] if "images" in self.columns else []
-        sources = [image for cell in image_cells if not is_blank(cell) for image in as_list(cell)]
+        sources = [image for row in chain for image in self._image_sources(row)] if "images" in self.columns else []
         with self.skip_unreadable(rows[0], self.name("images") or self.name("prompt") or self.name("answer")):
             distinct = contexts[:1] if contexts[0] == contexts[-1] else contexts
             attached = [attach_images(context, sources, self.table) for context in distinct]
             if attached[0][1] != attached[-1][1]:
                 raise CellError("gives the two sides different images")
         prompt, other = attached[0][0], attached[-1][0]
-        if len(sides) == 2 and prompt == other and _is_same_answer(sides[0].answer, sides[1].answer):
-            raise SkipRowError("identical")
         may_have_tools = "tools" in self.columns or "messages" in self.formats.values()
         tools = next((own for row in reversed(chain) if (own := self._read_tools(row))), []) if may_have_tools else []
+        if tools:
+            tools = remove_arrow_padding(tools, [*prompt, *other, *(side.answer for side in sides)])
+        if len(sides) == 2 and prompt == other and _is_same_answer(sides[0].answer, sides[1].answer):
+            raise SkipRowError("identical")
         return Example(
             key=key,
             rows=tuple(dict.fromkeys(rows)),
@@ -177,9 +180,22 @@ class CellReader:
         except CellError as error:
             raise SkipRowError("unreadable", f"Row {row}, column '{column}', {error}.") from None
 
+    def _image_sources(self, row: int) -> list[Any]:
+        return [] if is_blank(cell := parse_nested(self.cell(row, "images"))) else as_list(cell)
+
     def _round_messages(self, row: int) -> list[Message]:
+        """Returns an earlier row's messages. All its cells are read here, so that a finding names the right row."""
         if row not in self._rounds:
-            side = self.side(row, "answer", self.alternatives(row, "answer")[0])
+            try:
+                side = self.side(row, "answer", self.alternatives(row, "answer")[0])
+                self._with_system(row, side.context)
+                self._read_tools(row)
+                with self.skip_unreadable(row, self.name("images")):
+                    for source in self._image_sources(row):
+                        load_image(source, self.table)
+            except SkipRowError as error:
+                detail = f"{error.detail} No conversation that goes on from it can be trained."
+                raise SkipRowError(error.kind, detail, row) from None
             self._rounds[row] = _without_thinking([*side.context, side.answer])
         return self._rounds[row]
 
@@ -220,12 +236,11 @@ class CellReader:
         texts = dict.fromkeys([system, message_text(context[0])])
         return [{"role": "system", "content": "\n\n".join(texts)}, *context[1:]]
 
-    def _read_tools(self, row: int) -> list[dict[str, Any]]:
+    def _read_tools(self, row: int) -> list[Tool]:
         name, cell = self.name("tools"), self.cell(row, "tools")
-        for role in ("prompt", "answer"):  # OpenAI's format keeps the tools beside the messages.
-            if is_blank(cell) and self.formats.get(self.name(role)) == "messages":
-                wrapper = parse_nested(self.cell(row, role))
-                name, cell = self.name(role), wrapper.get("tools") if isinstance(wrapper, dict) else None
+        for column in (column for column, kind in self.formats.items() if kind == "messages"):
+            if is_blank(parse_nested(cell)):
+                name, cell = column, find_tools(self.rows[row][column])
         with self.skip_unreadable(row, name):
             return parse_tools(cell)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from llm_studio.data.cell_values import as_number, unwrap_value
-from llm_studio.data.roles import Columns, normalize_name
+from llm_studio.data.roles import Columns, name_words, normalize_name
 from llm_studio.data.shapes.answer_names import AnswerNames
 from llm_studio.data.table import Row, Table, as_text, is_blank, parse_nested
 from llm_studio.errors import AmbiguousTableError, InputError
@@ -20,8 +20,15 @@ _BAD = "false f no n bad down thumbsdown dislike disliked negative undesirable r
 _LABELS = dict.fromkeys([*_GOOD.split(), *"👍✓✔✅+"], GOOD) | dict.fromkeys([*_BAD.split(), *"👎✗❌-"], BAD)
 _TIES = re.compile("(winner)?(tie|tiebothbad|draw|equal|same|both|bothbad|bothgood|neither|none|disputed)")
 _OPPOSITES = ({"0", "1"}, {"1", "2"}, {"-1", "1"}, {"true", "false"}, {"yes", "no"})
+_TRUTH_VALUES = ("1", "0", "true", "false", "t", "f", "yes", "no", "y", "n", "wahr", "falsch", "vrai", "faux")
 _OTHER = {"a": "b", "b": "a", GOOD: BAD, BAD: GOOD}
 _SIGNED = ("overallpreference", "preferencestrength")  # HelpSteer's, in which a negative number is for response 1.
+# Words in a column's name that change what its values mean: in first_is_better, 1 is no answer's number.
+_SIDE_WORDS = re.compile(r"\b([ab012]|first|second|left|right|former|latter)\b")
+_NEGATIVE_WORDS = re.compile(
+    r"\b(not?|bad|worse|worst|loser?|lost|reject\w*|dis(lik|prefer)\w*|down\w*|flag\w*|toxic|harmful|wrong|incorrect"
+    r"|un(safe|desirable|helpful)|negative|spam|error|fail\w*|hallucinat\w*)\b"
+)
 _RELATIONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 
 _MeaningByKey = dict[str, str | None]  # Meanings, by the values' normalized keys.
@@ -54,6 +61,8 @@ class LabelMapping:
         first, texts = unclear[0], comma_list(value.text[:40] for value in unclear)
         if _is_numeric(first.text):
             problem = f"The numbers in the column '{self.column}' could be read either way: {texts}."
+        elif _NEGATIVE_WORDS.search(name_words(self.column)):
+            problem = f"The name of the column '{self.column}' may reverse what its values mean: {texts}."
         else:
             problem = f"Row {first.first_row}, column '{self.column}': {first.text[:40]!r} is not a {self.role}."
         hint = " A rating can instead be mapped as the score, with a threshold." if self.role == "label" else ""
@@ -100,6 +109,8 @@ def build_label_mapping(table: Table, columns: Columns, given: Mapping[str, str]
     else:
         inferred = _winner_numbers(scale, answers, column, "answers" in columns)
         inferred |= {key: _winner_word(key, answers) for key in words}
+    if len(columns[role]) == 1:
+        inferred = _drop_doubtful(inferred, role, column)
     explicit = _match_given(given, keys.values())
     known = _drop_contradicted(inferred, explicit)
     sides = {key: meaning for key, meaning in explicit.items() if meaning != TIE}
@@ -226,6 +237,17 @@ def _match_given(given: Mapping[str, str], keys: Iterable[str]) -> dict[str, str
         if name := exact.get(key) or next(reversed(covering), None):
             explicit[key] = given[name]
     return explicit
+
+
+def _drop_doubtful(inferred: _MeaningByKey, role: str, column: str) -> _MeaningByKey:
+    """Drops the meanings that the column's name may reverse, as `loser`, `is_bad` and `first_is_better` do."""
+    words = name_words(column)
+    if _NEGATIVE_WORDS.search(words) and role == "winner":
+        return {key: meaning for key, meaning in inferred.items() if meaning == TIE}
+    if _NEGATIVE_WORDS.search(words):
+        return {key: meaning for key, meaning in inferred.items() if key not in _TRUTH_VALUES}
+    is_flag = role == "winner" and _SIDE_WORDS.search(words) and "2" not in inferred
+    return {key: meaning for key, meaning in inferred.items() if not (is_flag and key in _TRUTH_VALUES)}
 
 
 def _drop_contradicted(inferred: _MeaningByKey, explicit: dict[str, str]) -> _MeaningByKey:

@@ -9,9 +9,10 @@ from llm_studio.data.cell_values import unwrap_value
 from llm_studio.data.column_mapping import unused_columns
 from llm_studio.data.findings import RowIssue
 from llm_studio.data.messages import holds_texts
-from llm_studio.data.roles import ROLES, TURN_ROLES, Columns, normalize_name, used_columns
+from llm_studio.data.roles import ROLES, Columns, name_words, normalize_name, text_columns, used_columns
 from llm_studio.data.shapes.cells import CellReader
 from llm_studio.data.table import Table, as_list, as_text, parse_nested
+from llm_studio.errors import AmbiguousTableError
 from llm_studio.utils.wording import comma_list
 
 _ANSWER_ROLES = ("answer", "rejected_answer", "answer_a", "answer_b", "answers")
@@ -30,11 +31,19 @@ def unused_column_notes(table: Table, shape: str, columns: Columns) -> Iterator[
         yield f"No rejected answer or label is mapped, so this suits only SFT. Unused columns: {comma_list(unused)}."
     if unused and shape == "prompts":
         yield f"The table was read as prompts alone. Unused columns: {comma_list(unused)}."
+    if shape == "prompts":
+        yield from first_turn_notes(table, columns)
     for name in unused:
         if normalize_name(name) in ROLES["parent_id"].aliases and table.sample(name):
             yield f"The column '{name}' is not used, so each row stands alone, without its earlier rounds."
         elif normalize_name(name).startswith("reject") and shape == "pairs":
             yield f"The column '{name}' is not used. For several rejected answers, map several answers a row."
+
+
+def first_turn_notes(table: Table, columns: Columns) -> Iterator[str]:
+    for path in columns["prompt"]:
+        if (match := re.fullmatch(r"(.+)\.0(\.\w+)?", path)) and table.has(f"{match[1]}.1"):
+            yield f"Only the first of the turns in '{match[1]}' is read: the others follow answers that it lacks."
 
 
 def check_mapping(cells: CellReader) -> Iterator[RowIssue]:
@@ -51,10 +60,26 @@ def check_mapping(cells: CellReader) -> Iterator[RowIssue]:
     texts = [name for name in answers if cells.formats.get(name) == "text" and cells.lists is None]
     if lists := [name for name in texts if most_cells(table, name, _is_json_list)]:
         yield _column_issue("json_answers", lists, "holds lists of texts")
-    for name in (name for role in (*TURN_ROLES, "answers", "system", "text") for name in columns.get(role, [])):
-        for row in (row for row in table.formatted.get(name, []) if row in cells.rows):
-            detail = f"Row {row}, column '{name}', is read as {as_text(cells.rows[row][name])}."
-            yield RowIssue("formatted_cells", f"cell {row} {name}", (row,), detail)
+
+
+def check_formatted_cells(table: Table, columns: Columns, *, allowed: bool) -> list[RowIssue]:
+    """Refuses numbers and dates that would be trained otherwise than the sheet shows them, unless that is `allowed`."""
+    names = [name for name in text_columns(columns) if name in table.formatted]
+    rows = dict(table.rows(names))
+    found = sorted((row, name) for name in names for row in table.formatted[name] if row in rows)
+    details = [f"Row {row}, column '{name}', is stored as {as_text(rows[row][name])}." for row, name in found]
+    if found and not allowed:
+        remedy = "Save the sheet as CSV, which keeps what it shows. Or train on what is stored:"
+        raise AmbiguousTableError(
+            f"A number format may show the cells of rows {comma_list(dict.fromkeys(row for row, _ in found))} "
+            f"otherwise than they are stored, as it shows 0.15 as 15%. {' '.join(details[:3])}",
+            f"{remedy} add --raw-numbers, or set data.raw_numbers.",
+            f"{remedy} tick 'Numbers as stored'.",
+        )
+    return [
+        RowIssue("formatted_cells", f"cell {row} {name}", (row,), detail)
+        for (row, name), detail in zip(found, details, strict=True)
+    ]
 
 
 def _column_issue(kind: str, names: list[str], words: str) -> RowIssue:
@@ -83,7 +108,7 @@ def _looks_like_label(table: Table, name: str) -> bool:
     items = [item for value in values for item in as_list(value)]
     if not items or any(isinstance(item, dict) or len(as_text(item)) > 40 for item in items):
         return False
-    spaced = re.sub(r"([a-z])([A-Z])", r"\1 \2", name.rpartition(".")[2])
-    words = re.sub(r"[\W\d_]+", " ", spaced).casefold()
     verdicts = {normalize_name(as_text(item)) for item in items}
-    return bool(_LABEL_NAME.search(words)) or (len(verdicts) > 1 and all(map(_LABEL_VALUE.fullmatch, verdicts)))
+    return bool(_LABEL_NAME.search(name_words(name))) or (
+        len(verdicts) > 1 and all(map(_LABEL_VALUE.fullmatch, verdicts))
+    )

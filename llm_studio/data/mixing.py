@@ -1,0 +1,72 @@
+"""A mix of several datasets in stated shares, which repeats no example."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+from llm_studio.data.audit import Audit
+from llm_studio.data.example_checks import dedup_hash
+from llm_studio.data.examples import Example
+from llm_studio.data.renumbering import renumber
+from llm_studio.data.versions import DatasetVersion
+from llm_studio.errors import InputError
+from llm_studio.utils.files import fingerprint
+
+
+def without_repeats(versions: Sequence[DatasetVersion], names: Sequence[str]) -> list[DatasetVersion]:
+    """Returns the versions with each example in only one: the smallest that has it, which can least spare it."""
+    seen: set[tuple[str, str]] = set()
+
+    def unseen(file: str, examples: list[Example] | None) -> list[Example]:
+        new = []
+        for example in examples or []:
+            if (content := (file, dedup_hash(example))) not in seen:
+                seen.add(content)
+                new.append(example)
+        return new
+
+    distinct = list(versions)
+    for index, version in sorted(enumerate(versions), key=lambda item: len(item[1].audit.examples)):
+        if not (examples := unseen("training", version.audit.examples)):
+            raise InputError(f"{names[index]} has no example that the others lack, so it adds nothing. Leave it out.")
+        audit = replace(version.audit, examples=examples, validation=unseen("validation", version.audit.validation))
+        distinct[index] = replace(version, audit=audit, split_history=version.get_split_history())
+    return distinct
+
+
+def mix_counts(sizes: Sequence[int], shares: Sequence[float]) -> list[int]:
+    """Returns how many examples of each dataset are in the largest mix with these shares."""
+    if not all(isinstance(share, int | float) and 0 < share < math.inf for share in shares):
+        raise InputError("Each share must be a number above 0, such as 70 and 30.")
+    parts = [max(share / max(shares), 1e-12) for share in shares]
+    scale = min(size / part for size, part in zip(sizes, parts, strict=True))
+    if 0 in (counts := [round(scale * part) for part in parts]):
+        raise InputError(f"The share {shares[counts.index(0)]:g} comes to less than one example. Raise it.")
+    return counts
+
+
+def mix_versions(versions: Sequence[DatasetVersion], counts: Sequence[int], names: Sequence[str]) -> DatasetVersion:
+    return reduce(_concat, map(_sample, versions, counts, names))
+
+
+def _sample(version: DatasetVersion, count: int, name: str) -> DatasetVersion:
+    """A larger sample contains a smaller one, and each has all of the validation examples."""
+    before = version.audit
+    indices = sorted(range(len(before.examples)), key=lambda index: fingerprint(before.examples[index].to_dict()))
+    examples = [before.examples[index] for index in sorted(indices[:count])]
+    is_single = len(before.parts) == 1
+    parts = (part.with_changes(tables=None, name=name if is_single else part.name or name) for part in before.parts)
+    sample = Audit(tuple(parts), examples, before.validation, [], ())
+    return DatasetVersion(sample, {}, version.get_split_history(), retired=version.retired)
+
+
+def _concat(first: DatasetVersion, second: DatasetVersion) -> DatasetVersion:
+    first.check_kind(second, "A dataset to mix in")
+    before, prefix = first.audit, f"{len(first.audit.parts) + 1}:"
+    new = renumber(second.audit, first.last_row(), prefix)
+    validation = [*(before.validation or []), *(new.validation or [])]
+    theirs = new.examples + (new.validation or [])
+    history = first.get_split_history().concat(second.get_split_history(), prefix, first.all_examples, theirs)
+    after = Audit((*before.parts, *new.parts), before.examples + new.examples, validation or None, [], ())
+    return DatasetVersion(after, {}, history, retired=first.retired | second.retired)
