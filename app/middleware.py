@@ -3,10 +3,11 @@
 import hashlib
 import hmac
 from collections.abc import Mapping
+from contextlib import suppress
 from urllib.parse import urlencode, urlsplit
 
 from starlette.datastructures import MutableHeaders
-from starlette.requests import HTTPConnection
+from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -46,7 +47,8 @@ class AuthMiddleware:
 
         mounted = next((app for prefix, app in self.mounts.items() if scope["path"].startswith(f"/{prefix}")), None)
         app = mounted or self._intercept(request, query_token) or self.app
-        await app(scope, receive, send_with_headers)
+        with suppress(ClientDisconnect):  # It left while it was sending, and there is no one to tell.
+            await app(scope, receive, send_with_headers)
 
     def _intercept(self, request: HTTPConnection, query_token: str | None) -> Response | None:
         """Returns the refusal or the redirect to send instead of calling the app, if there is one."""

@@ -65,7 +65,7 @@ def create_app(studio: Studio, token: str, base: str = "/") -> ASGIApp:
     app.add_exception_handler(RequestValidationError, _handle_validation_error)
 
     @app.get("/healthz")
-    def health() -> dict[str, str]:
+    async def health() -> dict[str, str]:
         return {"status": "ok"}
 
     @app.get("/", include_in_schema=False)

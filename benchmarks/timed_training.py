@@ -59,7 +59,7 @@ def train_ours(trial: TrainingTrial) -> TrainingTimes:
     config, folder = load_config(settings), RunFolder(Path(trial.folder))
     with start_runtime(config.hardware) as runtime:
         logger = _SetupTimingLogger(folder, runtime, config)
-        data = prepare_data(config, logger)
+        data = prepare_data(config, runtime, logger)
         notes_on_data = len(folder.metadata().notes)
         trainer = build_trainer(config, data, runtime, logger)
         assert trainer is not None

@@ -21,6 +21,7 @@ import threading
 from contextlib import contextmanager, nullcontext
 from itertools import chain
 
+import huggingface_hub
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -204,3 +205,19 @@ def hub_environment(hub, hub_home):
 def no_backoff(monkeypatch):
     """Failed requests are sent again at once, in this process."""
     monkeypatch.setattr("llm_studio.inference.backoff._FIRST_DELAY", 0.001)
+
+
+@pytest.fixture
+def use_hub(monkeypatch, tmp_path):
+    def use(url):
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", url)
+        template = url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        huggingface_hub.close_session()
+
+    for name, value in {"LLM_STUDIO_NETWORK_TIMEOUT": "1", "HF_TOKEN": "hf_standin", "NO_PROXY": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda seconds: None)  # Between its tries.
+    yield use
+    huggingface_hub.close_session()

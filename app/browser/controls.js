@@ -14,6 +14,14 @@ function isRepeatedVoteClick(button, event) {
   return isRepeat;
 }
 
+// By the second half of a double click, another row's button or a dialog's may lie under the pointer.
+on("click", (event) => {
+  if (event.detail > 1 && event.target.closest('button:not([data-action^="page:"], [data-keys]), .ms-Overlay')) {
+    event.preventDefault();
+    event.stopImmediatePropagation();
+  }
+});
+
 // A button in our own markup acts like one of Wave's.
 on("click", (event) => {
   const button = event.target.closest("[data-action]");

@@ -67,8 +67,10 @@ def resume(experiment_id: ExperimentId) -> None:
 
 def delete(experiment_id: ExperimentId) -> None:
     """Delete an experiment, with its weights. This cannot be undone."""
-    open_studio().experiments.delete(experiment_id)
-    warn(f"Experiment {experiment_id} is deleted.")
+    experiments = open_studio().experiments
+    dependents = experiments.describe_dependents(experiment_id)
+    experiments.delete(experiment_id)
+    warn(f"Experiment {experiment_id} is deleted{', with ' if dependents else ''}{', '.join(dependents)}.")
 
 
 def jobs(job_id: Annotated[int | None, typer.Argument(metavar="[JOB]", help="Print this job's log.")] = None) -> None:

@@ -22,32 +22,23 @@ from llm_studio.studio.serving import ServingClient
 from .errors import EndpointError
 from .protocol import CompletionParams
 
-MAX_REQUESTS = 64  # Running or waiting.
-
 
 class CompletionResponse(Response):
-    """A response that generates while it is sent. `running` holds all those that are under way."""
+    """A response that generates while it is sent."""
 
-    def __init__(
-        self, serving: ServingClient, params: CompletionParams, request: GenerationRequest, running: set[Response]
-    ) -> None:
+    def __init__(self, serving: ServingClient, params: CompletionParams, request: GenerationRequest) -> None:
         super().__init__()
-        self._serving, self._params, self._request, self._running = serving, params, request, running
+        self._serving, self._params, self._request = serving, params, request
         self._id, self._created = f"chatcmpl-{uuid.uuid4().hex}", int(time.time())
         self._updated = asyncio.Event()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if len(self._running) >= MAX_REQUESTS:
-            message = f"{MAX_REQUESTS} requests are being answered or waiting, which is the limit. Try again shortly."
-            await EndpointError(429, message, "rate_limit_exceeded").to_response()(scope, receive, send)
-            return
         loop = asyncio.get_running_loop()
 
         def notify() -> None:
             with suppress(RuntimeError):  # The server has shut down.
                 loop.call_soon_threadsafe(self._updated.set)
 
-        self._running.add(self)
         self._pending = self._serving.generate(self._request, wait_for_device=False, on_output=notify)
         response, disconnect = asyncio.ensure_future(self._build_response()), asyncio.ensure_future(receive())
         try:
@@ -59,7 +50,6 @@ class CompletionResponse(Response):
             response.cancel()
             disconnect.cancel()
             self._pending.cancel()
-            self._running.discard(self)
 
     async def _build_response(self) -> Response:
         """Waits for the first token before a stream begins, so that an earlier error still gets its HTTP status."""

@@ -11,7 +11,7 @@ from llm_studio.serving.protocol import GenerationRequest, ServedModel
 
 from .errors import EndpointError
 
-DEFAULT_MAX_TOKENS = 4096
+DEFAULT_MAX_TOKENS, MAX_MESSAGES = 4096, 2048
 _NO_OP_VALUES = {
     "n": 1,
     "frequency_penalty": 0,
@@ -72,7 +72,7 @@ class _StreamOptions(_StrictBody):
 
 class CompletionParams(_StrictBody):
     model: str
-    messages: list[_RequestMessage] = Field(min_length=1)
+    messages: list[_RequestMessage] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
     stream: bool = False
     stream_options: _StreamOptions | None = None
     temperature: float = Field(1.0, ge=0, le=2)

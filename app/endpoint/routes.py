@@ -1,11 +1,15 @@
-"""The endpoint's routes, and its own authentication: the studio's token, or an API key that opens nothing else."""
+"""The endpoint's routes."""
 
+import asyncio
 import json
 import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING
 
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
-from fastapi.concurrency import run_in_threadpool
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
@@ -14,16 +18,18 @@ from llm_studio.serving.protocol import ServedModel
 from llm_studio.studio import Studio
 from llm_studio.studio.descriptions import Experiment
 from llm_studio.utils.explanations import explain_error
+from llm_studio.utils.single_flight import SingleFlight
 
 from ..api.routing import parse_json
-from ..middleware import ENDPOINT_PREFIX, get_bearer_token, secrets_match
+from ..middleware import ENDPOINT_PREFIX
+from .admission import MAX_BYTES, AdmissionMiddleware, too_large_error
 from .errors import EndpointError
 from .protocol import CompletionParams
 
 if TYPE_CHECKING:  # Importing openai takes most of a second, so it waits for the first request.
     from openai.types import Model
 
-MAX_BYTES = 4 * 2**20
+_BODY_SECONDS = 60  # A client that sends none would keep its place among the requests.
 
 
 def model_id(experiment_id: int) -> str:
@@ -31,36 +37,41 @@ def model_id(experiment_id: int) -> str:
 
 
 def create_endpoint_app(studio: Studio, token: str) -> FastAPI:
-    def authenticate(request: Request) -> None:
-        if not ((key := get_bearer_token(request)) and (secrets_match(key, token) or studio.api_keys.is_valid(key))):
-            message = "The key is missing, wrong or revoked. Make one in the studio's Settings."
-            raise EndpointError(401, message, "invalid_api_key")
+    router, lookups = APIRouter(prefix=f"/{ENDPOINT_PREFIX}".rstrip("/")), SingleFlight()
+    threads = ThreadPoolExecutor(2)  # Its own, so that a crowd here leaves the owner's free.
 
-    router = APIRouter(prefix=f"/{ENDPOINT_PREFIX}".rstrip("/"), dependencies=[Depends(authenticate)])
-    running: set[Response] = set()
+    async def respond(build: Callable[[float], Response]) -> Response:
+        """Calls `build` with the time of the request. Those that wait together share what is looked up after it."""
+        return await asyncio.get_running_loop().run_in_executor(threads, build, time.monotonic())
+
+    def find_model(name: str, since: float) -> tuple[Experiment, ServedModel]:
+        return lookups.call(name[:100], partial(_find_model, studio, name), since=since)
 
     @router.get("/models")
-    def list_models() -> Response:
-        models = [_describe_model(experiment).to_dict() for experiment in studio.serving.experiments()]
-        return JSONResponse({"object": "list", "data": models})
+    async def list_models() -> Response:
+        def build(since: float) -> Response:
+            experiments = lookups.call(None, studio.serving.experiments, since=since)
+            return JSONResponse({"object": "list", "data": [_describe_model(each).to_dict() for each in experiments]})
+
+        return await respond(build)
 
     @router.get("/models/{name}")
-    def get_model(name: str) -> Response:
-        return JSONResponse(_describe_model(_find_model(studio, name)[0]).to_dict())
+    async def get_model(name: str) -> Response:
+        return await respond(lambda since: JSONResponse(_describe_model(find_model(name, since)[0]).to_dict()))
 
-    def start_completion(body: bytes) -> Response:
+    def start_completion(body: bytes, since: float) -> Response:
         from .completion import CompletionResponse
 
         params = _parse_params(body)
-        _, model = _find_model(studio, params.model)
-        return CompletionResponse(studio.serving, params, params.to_request(model), running)
+        return CompletionResponse(studio.serving, params, params.to_request(find_model(params.model, since)[1]))
 
     @router.post("/chat/completions")
     async def create_chat_completion(request: Request) -> Response:
-        return await run_in_threadpool(start_completion, await _read_body(request))
+        return await respond(partial(start_completion, await _read_body(request)))
 
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.include_router(router)
+    app.add_middleware(AdmissionMiddleware, token=token, api_keys=studio.api_keys)
     for error_type in (EndpointError, HTTPException, Exception):
         app.add_exception_handler(error_type, _handle_error)
     return app
@@ -89,9 +100,14 @@ def _find_model(studio: Studio, name: str) -> tuple[Experiment, ServedModel]:
 
 async def _read_body(request: Request) -> bytes:
     body = bytearray()
-    async for chunk in request.stream():
-        if len(body := body + chunk) > MAX_BYTES:
-            raise EndpointError(413, f"The limit for a request is {MAX_BYTES // 2**20} MiB.", "request_too_large")
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MAX_BYTES:  # It declared no length.
+                    raise too_large_error()
+    except TimeoutError:
+        raise EndpointError(408, f"The request did not arrive within {_BODY_SECONDS} seconds.", "timeout") from None
     return bytes(body)
 
 

@@ -11,7 +11,7 @@ from llm_studio.records.run_folder import RunFolder
 from llm_studio.utils.explanations import explain_error
 
 from ..widgets import layout
-from ..widgets.page import Page, PageContext
+from ..widgets.page import Page, PageContext, draft_name
 from ..widgets.settings_form import add_setting_titles
 from .audit import AuditPage
 from .blind_round import BlindRoundPage
@@ -105,7 +105,7 @@ def open_page(context: PageContext, location: str) -> Page:
     for pattern, create_page in _ROUTES.items():
         if match := re.fullmatch(pattern, location):
             page = create_page(context, *match.groups())
-            page.restore(context.studio.drafts, f"page {location or 'home'}")
+            page.restore(context.studio.drafts, draft_name(location))
             return page
     raise NotFoundError("There is no such page.")
 

@@ -26,6 +26,7 @@ class ChatPage(ExperimentPage):
         self.state |= {"system": settings.system, "temperature": f"{settings.temperature:g}"}
         self.state |= {"max_tokens": str(settings.max_tokens)}
         self.state.transient |= {"left", "right"}  # The conversation stores these itself.
+        self.state.free_text |= {"message", "system"}
         others = {str(run.id): run.title for run in self.studio.serving.experiments() if run.id != self.id}
         self.names = {START: "Starting model", TUNED: "Tuned model", **others}
 
@@ -69,7 +70,10 @@ class ChatPage(ExperimentPage):
         self.chat.stop()
 
     def on_clear(self) -> None:
-        self.chat.clear()
+        if self.chat.rounds:
+            self.confirm(
+                "Start a new chat?", "This conversation is deleted. Any votes stay.", "New chat", self.chat.clear
+            )
 
     def on_mode(self, mode: str) -> None:
         self._update_settings({"is_blind": mode == "blind"})

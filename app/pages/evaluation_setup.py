@@ -34,6 +34,8 @@ class EvaluationSetupPage(Page):
         self.state |= {"model": model, "against": _START if is_run else _OTHER, "data": _HELD_OUT if is_run else _FILE}
         self.state["evaluation.skip_trained"] = True
         self.state.pinned = {"model", "against", "data"}
+        if experiment_id:  # The address names the model, and no draft overrules it.
+            self.state.transient.add("model")
 
     @property
     def upload(self) -> UploadRef | None:
@@ -72,6 +74,11 @@ class EvaluationSetupPage(Page):
                 ui.buttons([ui.button("start", "Start evaluation", primary=True)]),
             ),
         }
+
+    def handle_change(self, name: str) -> None:
+        if name == "model" and name in self.state.transient:
+            self.state.transient.remove(name)
+            self.move_to(f"evaluate/{self.state[name]}" if self.state[name] in self.runs else "evaluate")
 
     def on_upload(self) -> None:
         self.state["file"] = self.state["upload"][0]

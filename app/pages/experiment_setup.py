@@ -64,7 +64,8 @@ class ExperimentSetupPage(ExperimentActionsMixin):
         self.subtitle, self.continues = html(_SUBTITLES[mode], source), mode == "continue"
         self.form = SettingsForm(self.state, objectives_for(self.studio.datasets.get(dataset_id).kind), values)
         self.state["dataset"] = str(dataset_id)
-        self.state.transient.add(SEARCH)
+        self.is_new = mode == "new"  # Then the address names the dataset, and no draft overrules it.
+        self.state.transient |= {SEARCH, "dataset"} if self.is_new else {SEARCH}
         self.advanced, self.shows_advanced = AdvancedSettings(self.form, _BASICS), False
         self.model_info, self.num_previews = ModelInfoPanel(self.studio, self.gpus), 0
         self.preview: tuple[object, TokenInspection] | None = None  # Its inputs, and its result.
@@ -120,7 +121,9 @@ class ExperimentSetupPage(ExperimentActionsMixin):
         return usable_ids[0] if self.dataset_was_lost else dataset_id
 
     def handle_change(self, name: str) -> None:
-        if name == "dataset":
+        if name == "dataset" and self.is_new:
+            self.move_to(f"new/{int(self.get_text('dataset'))}")
+        elif name == "dataset":
             self.dataset_was_lost = False
             self.sync_with_state()
 

@@ -11,12 +11,13 @@ from llm_studio.studio.descriptions import Job
 
 from ..formatting import format_bytes
 from ..widgets.experiment_page import NO_WEIGHTS, ExperimentPage
-from ..widgets.html import card, heading, html, joined, link, notice, snippet
+from ..widgets.html import card, heading, html, joined, link, notice, snippet, text
 from ..widgets.jobs import job_actions, job_progress
 from ..widgets.page import Cards, PageContext
 from ..widgets.serving import serving_card
 
 _GGUF_DESCRIPTION = "One file for Ollama and llama.cpp."
+_SYSTEM_TEXT = ("The Modelfile's system prompt", "Each GGUF download and push carries it, for anyone to read.")
 
 
 class ExportPage(ExperimentPage):
@@ -66,7 +67,11 @@ class ExportPage(ExperimentPage):
         }
         results = (load_verification(format.folder(self.run)) for format in GGUF_FORMATS)
         checks = [result.gguf for result in results if result and result.gguf]
-        return cards | {"ollama": self._gguf_commands_card(checks) if checks else None}
+        system_text = next((check.system_text for check in checks), None) or self.run.metadata().system_text
+        return cards | {
+            "system_text": card("bottom", heading(*_SYSTEM_TEXT), text(system_text)) if system_text else None,
+            "ollama": self._gguf_commands_card(checks) if checks else None,
+        }
 
     def _gguf_commands_card(self, checks: list[GgufVerification]) -> FormCard:
         commands = dict.fromkeys(check.commands()[name] for name in ("Ollama", "llama.cpp") for check in checks)

@@ -56,7 +56,7 @@ class PairsPage(PairPoolPage, JobActionsMixin):
             self.studio.jobs.delete(self.id)
             self.redirect = "pairs"
 
-        warning = "Their answers, judgements and votes go with them. Datasets that were saved from them stay."
+        warning = "Their answers, judgements, votes and links go with them. Datasets that were saved from them stay."
         self.confirm(f"Delete the pairs of job {self.id}?", warning, "Delete", delete)
 
     def _header(self, job: Job, counts: GenerationCounts) -> FormCard:

@@ -120,8 +120,13 @@ class SettingsPage(LinksMixin):
         self.new_key, self.state["key_name"] = self.studio.api_keys.add(self.get_text("key_name"))["key"], ""
 
     def on_revoke_key(self, key_id: str) -> None:
-        self.studio.api_keys.revoke(key_id)
-        self.new_key = ""
+        def revoke() -> None:
+            self.studio.api_keys.revoke(key_id)
+            self.new_key = ""
+
+        if key := next((each for each in self.studio.api_keys.load() if each.id == key_id), None):
+            body = html("Programs that use <b>{}</b> are refused from now on. This cannot be undone.", key.name)
+            self.confirm("Revoke this key?", body, "Revoke", revoke)
 
     def on_llama_folder_go(self) -> None:
         save_llama_cpp_folder(self.studio.home, self.get_text("llama_folder").strip())
@@ -134,7 +139,8 @@ class SettingsPage(LinksMixin):
         self.show_toast("The key is saved.")
 
     def on_forget_key(self, origin: str) -> None:
-        self.studio.keys.set_endpoint_key(origin, None)
+        body = html("Jobs that call <b>{}</b> fail until you save a key again.", origin)
+        self.confirm("Remove this key?", body, "Remove", lambda: self.studio.keys.set_endpoint_key(origin, None))
 
     def on_token_go(self) -> None:
         token, self.state["token"] = self.get_text("token").strip(), ""
@@ -142,14 +148,19 @@ class SettingsPage(LinksMixin):
         self.show_toast("The token is saved.")
 
     def on_forget(self) -> None:
-        self.studio.keys.set_hub_token(None)
+        warning = "Pushes and gated models fail until you save one again."
+        self.confirm("Remove the token?", warning, "Remove", lambda: self.studio.keys.set_hub_token(None))
 
     def on_free(self) -> None:
         def free() -> None:
             self.show_toast(f"{format_bytes(self.studio.disk.free())} were freed.")
             self.disk = self.studio.disk.use()
 
-        self.confirm("Free this space?", "Exports and caches are made again when you need them.", "Free", free)
+        warning = (
+            "Finished runs' checkpoints go for good, and so does any text that you added to the card of a merged or "
+            "GGUF model. Those models and the caches are made again when you need them."
+        )
+        self.confirm("Free this space?", warning, "Free", free)
 
 
 def _date(moment: datetime) -> str:

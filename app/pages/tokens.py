@@ -5,7 +5,6 @@ from h2o_wave import ui
 from llm_studio.data.findings import Finding
 from llm_studio.encoding.inspection import TokenInspection
 from llm_studio.models.hardware import suggested_models
-from llm_studio.settings.config import LengthSettings
 from llm_studio.studio.descriptions import Dataset
 
 from ..widgets.dataset_page import DatasetPage
@@ -20,13 +19,12 @@ class TokensPage(DatasetPage):
     def __init__(self, context: PageContext, dataset_id: str) -> None:
         super().__init__(context, dataset_id)
         self.state["model"] = suggested_models(list(self.studio.gpus()))[0]
-        self.state["max_length"] = str(LengthSettings().max_length)
         self.inspection: TokenInspection | None = None
 
     def render(self) -> Cards:
         controls = [
             self.textbox("model", "Model", width="420px"),
-            self.textbox("max_length", "Longest example", width="160px"),
+            self.textbox("max_length", "Longest example", "The model's", width="160px"),
             ui.button("check", "Check", primary=True),
         ]
         hint = muted("See lengths in tokens, what would be cut, and what is trained. Only the tokenizer is loaded.")
@@ -35,7 +33,7 @@ class TokensPage(DatasetPage):
 
     def on_check(self) -> None:
         self.inspection = None  # If this check fails, another model's results must not stand under its name.
-        model, max_length = self.get_text("model").strip(), self.get_text("max_length")
+        model, max_length = self.get_text("model").strip(), self.get_text("max_length").strip() or None
         self.inspection = self.studio.datasets.inspect(self.dataset.id, model, max_length=max_length)
         self.state.mark_submitted()
 

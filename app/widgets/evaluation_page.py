@@ -40,7 +40,12 @@ class EvaluationPage(JobActionsMixin):
             self.studio.jobs.delete(self.id)
             self.redirect = "evaluations"
 
-        self.confirm(f"Delete evaluation {self.id}?", "Its answers and judgements go with it.", "Delete", delete)
+        self.confirm(
+            f"Delete evaluation {self.id}?",
+            "Its answers, judgements, blind votes and shared links go with it.",
+            "Delete",
+            delete,
+        )
 
     def _header(self, job: Job, *, has_report: bool) -> FormCard:
         name = job_with_experiment("Evaluation", job)

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
+from llm_studio.export.formats import FORMATS
 from llm_studio.studio.submissions import PlannedExperiments
 
-from .html import html
+from .html import html, link
 from .jobs import JobActionsMixin
 
 
@@ -26,7 +27,14 @@ class ExperimentActionsMixin(JobActionsMixin):
         self.studio.experiments.stop(int(experiment_id))
 
     def on_resume(self, experiment_id: str) -> None:
-        self.studio.experiments.resume(int(experiment_id))
+        resume = partial(self.studio.experiments.resume, int(experiment_id))
+        run, jobs = self.studio.run_folder(int(experiment_id)), self.studio.jobs.list()
+        has_jobs = any(job.experiment_id == int(experiment_id) and job.kind != "train" for job in jobs)
+        if has_jobs or any(format.folder(run).is_dir() for format in FORMATS.values()):
+            warning = "New weights replace its own, so its merged and GGUF models go, and its other jobs are ended."
+            self.confirm(f"Resume experiment #{int(experiment_id)}?", warning, "Resume", resume)
+        else:
+            resume()
 
     def on_rename(self, experiment_id: str) -> None:
         experiment = self.studio.experiments.get(int(experiment_id))
@@ -36,7 +44,12 @@ class ExperimentActionsMixin(JobActionsMixin):
     def on_delete(self, experiment_id: str) -> None:
         experiment = self.studio.experiments.get(int(experiment_id))
         outcome = "stopped and deleted" if experiment.active else "deleted"
-        body = html("<b>{}</b> will be {}, with its weights. This cannot be undone.", experiment.name, outcome)
+        lost = ", ".join(["its weights", "its results", *self.studio.experiments.describe_dependents(experiment.id)])
+        body = html("<b>{}</b> will be {}, with {}. This cannot be undone.", experiment.name, outcome, lost)
+        if "chat vote" in lost:
+            body += html(
+                " To keep the chat's votes, {} first.", link("save them as a dataset", f"votes/{experiment.id}")
+            )
         self.confirm(f"Delete experiment #{experiment.id}?", body, "Delete", lambda: self.delete(experiment.id))
 
     def delete(self, experiment_id: int) -> None:

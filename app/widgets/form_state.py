@@ -17,6 +17,8 @@ class FormState(dict[str, Any]):
         super().__init__()
         self.transient = {"search"}  # Fields that are never saved: searches, secrets, and those of dialogs.
         self.pinned: set[str] = set()  # Saved with any change, since their initial values may differ next time.
+        self.free_text: set[str] = set()  # Fields that hold no address, so a link in them is not taken to have a key.
+        self.max_length: int | None = None  # A longer value would be refused, so it is not saved.
         self._location: tuple[Drafts, str] | None = None
         self._initial: dict[str, object] = {}
         self._saved: dict[str, object] = {}
@@ -25,8 +27,8 @@ class FormState(dict[str, Any]):
     def restore(self, store: Drafts, name: str) -> None:
         """Loads the draft of this name over the initial values. From then on, `autosave` writes to that draft."""
         self._location, self._initial, self._saved = (store, name), deepcopy(dict(self)), store.get(name)
-        self._restored = set(self._saved)
-        self.update(deepcopy(self._saved))
+        self._restored = self._saved.keys() - self.transient
+        self.update(deepcopy({name: self._saved[name] for name in self._restored}))
 
     def set_defaults(self, values: Mapping[str, str | bool]) -> None:
         """Sets the initial values of fields that a page learns of late. Fields that it has already keep theirs."""
@@ -50,6 +52,15 @@ class FormState(dict[str, Any]):
         self._restored &= changes.keys()
         store.save(name, merged)
 
+    def move(self, name: str) -> None:
+        """Moves the draft to another name, for a form that goes on at another address."""
+        assert self._location is not None
+        store, old_name = self._location
+        if changes := self._get_changes():
+            store.save(name, changes)
+        store.save(old_name, {})
+        self._location = None
+
     def mark_submitted(self, *names: str) -> None:
         """Makes the values of these fields, or of all, the initial ones, so that they stay but are not saved."""
         self._initial |= deepcopy({name: self[name] for name in names or self if name in self})
@@ -62,13 +73,14 @@ class FormState(dict[str, Any]):
                 self[name] = deepcopy(self._initial[name])
 
     def _get_changes(self) -> dict[str, object]:
-        savable = {
-            name: value
-            for name, value in self.items()
-            if name not in self.transient and not (isinstance(value, str) and _URL_WITH_CREDENTIALS.search(value))
-        }
+        savable = {name: value for name, value in self.items() if self._may_save(name, value)}
         changed = {name for name, value in savable.items() if not values_equal(value, self._initial.get(name))}
         return {name: value for name, value in savable.items() if changed and name in changed | self.pinned}
+
+    def _may_save(self, name: str, value: object) -> bool:
+        may_hold_key = name not in self.free_text and isinstance(value, str) and _URL_WITH_CREDENTIALS.search(value)
+        is_too_long = self.max_length is not None and len(str(value)) > self.max_length
+        return not (name in self.transient or may_hold_key or is_too_long)
 
 
 def values_equal(one: object, other: object) -> bool:

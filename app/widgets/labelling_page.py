@@ -8,7 +8,8 @@ from llm_studio.pairing.agreement import judge_agreement
 from llm_studio.pairing.pool import LabellingPool
 from llm_studio.records.pairs import CandidatePair
 from llm_studio.records.votes import BOTH_BAD, SKIP, TIE, YOU
-from llm_studio.studio.votes import Labeller
+from llm_studio.studio.drafts import Drafts
+from llm_studio.studio.votes import MAX_CORRECTION, Labeller
 from llm_studio.utils.wording import pluralize
 
 from ..formatting import format_judge_agreement
@@ -32,6 +33,10 @@ class LabellingPage(BasePage):
     get_labeller: Callable[[], Labeller]
     back_link = ""
     _pair: CandidatePair | None = None  # It stays on the screen until it is voted on, whatever others do.
+
+    def restore(self, drafts: Drafts, name: str) -> None:
+        self.state.free_text, self.state.max_length = {"correction"}, MAX_CORRECTION
+        super().restore(drafts, name)
 
     @property
     def _edited_side(self) -> str | None:

@@ -52,8 +52,13 @@ class LinksMixin(Page):
             add()
 
     def on_revoke(self, link_id: str) -> None:
-        self.studio.links.revoke(link_id)
-        self._new_link = None
+        def revoke() -> None:
+            self.studio.links.revoke(link_id)
+            self._new_link = None
+
+        if shared := next((each for each in self.studio.links.all() if each.id == link_id), None):
+            body = html("The link of <b>{}</b> stops working, and cannot be brought back. Any votes stay.", shared.name)
+            self.confirm("Revoke this link?", body, "Revoke", revoke)
 
     def _has_votes_of_a_revoked_link(self, name: str) -> bool:
         if self._target.kind not in _LABELLING_PERMISSIONS or name == YOU:

@@ -59,7 +59,7 @@ class ModelInfoPanel:
         self.cost = tag("See the problem with the model, below", "error")
         if error := self._survey.exception():
             return notice(explain_error(error), "warning")
-        model_config, survey = info = self._survey.result()
+        model_config, survey, longest = info = self._survey.result()
         try:
             preflight.check_hf_config(config, model_config)
             preflight.check_model(config, model_config, survey, self._gpus)
@@ -68,7 +68,7 @@ class ModelInfoPanel:
         if self._estimator is None or self._estimator.dataset_id != dataset_id:
             self._estimator = self._studio.time_estimator(dataset_id)
         estimate = self._estimator.estimate(config, survey, self._gpus)
-        memory = estimate_memory(config, survey, model_config, self._gpus)
+        memory = estimate_memory(config, survey, model_config, self._gpus, longest)
         duration, size = format_duration(estimate.seconds), format_bytes(memory.needed_bytes)
         figures = html("About <b>{}</b>, with <b>{}</b> of memory", duration, size)
         self.cost = joined([figures, "" if memory.fits else tag("Too large", "error")], " ")
@@ -78,7 +78,7 @@ class ModelInfoPanel:
     def _rows(
         self, config: Config, info: ModelInfo, memory: MemoryEstimate, estimate: TimeEstimate
     ) -> Iterator[tuple[str, str]]:
-        model_config, survey = info
+        model_config, survey, _ = info
         experts = f", {_format_count(survey.in_experts)} of them in experts" if survey.in_experts else ""
         trained = _format_count(count_trainable_parameters(config, survey)) if config.lora else "All"
         yield "Size", f"{_format_count(survey.parameters)} parameters{experts}. {trained} are trained."

@@ -21,6 +21,10 @@ FieldValue = str | bool | list[str] | None
 WaveArgs = dict[str, FieldValue]  # Wave's `q.args`: the fields' values, and True for the button that was pressed.
 
 
+def draft_name(location: str) -> str:
+    return f"page {location or 'home'}"
+
+
 def run_in_background(work: Callable[[], T]) -> Future[T]:
     """Calls `work` in a daemon thread. An executor's threads would hold up the server's exit."""
     future: Future[T] = Future()
@@ -150,6 +154,8 @@ class BasePage:
 
     def textbox(self, name: str, label: str | None = None, placeholder: str | None = None, **options: Any) -> Component:
         """Returns a `ui.textbox` that shows the form state's value."""
+        if options.get("multiline"):
+            self.state.free_text.add(name)
         return ui.textbox(name, label, placeholder, self.get_text(name), **options)
 
     def search_box(self, placeholder: str) -> Component:
@@ -184,6 +190,11 @@ class Page(BasePage):
             after()
 
         self.confirm_start(planned.warnings, start)
+
+    def move_to(self, location: str) -> None:
+        """Goes on with this form at another address, which names what was just chosen in it."""
+        self.state.move(draft_name(location))
+        self.redirect = location
 
     def on_theme(self, theme: str) -> None:
         self.studio.preferences.set_theme("dark" if theme == "dark" else "light")

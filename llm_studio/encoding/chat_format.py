@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from datetime import date
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 from llm_studio.data.examples import Message, message_text
@@ -17,6 +18,8 @@ from llm_studio.errors import InputError
 Tools = Sequence[dict[str, Any]]
 
 _STRFTIME_NOW = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
+_MAX_CHARACTERS_PER_TOKEN = 32  # On average over a prompt. Prose has about 4.
+_PIECE_CHARACTERS, _TOKENS_PER_CUT = 16_384, 8
 
 
 class TemplateError(ValueError):
@@ -24,8 +27,11 @@ class TemplateError(ValueError):
 
 
 class ChatFormat:
-    def __init__(self, processor: Any, kind: str, model_eos_ids: Sequence[int] = ()) -> None:
-        """`model_eos_ids` are the EOS tokens of the model's generation config."""
+    def __init__(
+        self, processor: Any, kind: str, model_eos_ids: Sequence[int] = (), vocab_size: int | None = None
+    ) -> None:
+        """`model_eos_ids` are the EOS tokens of the model's generation config, and `vocab_size` is the model's."""
+        self._vocab_size = vocab_size
         self.processor, self.kind, self._model_eos_ids = processor, kind, model_eos_ids
         self.tokenizer = getattr(processor, "tokenizer", processor)
         self.notes: list[str] = []
@@ -94,6 +100,19 @@ class ChatFormat:
             return []
         encoded = self.tokenizer(list(texts), add_special_tokens=self.adds_special_tokens(texts[0]), verbose=False)
         return [as_token_ids(ids) for ids in encoded["input_ids"]]
+
+    def is_surely_longer(self, text: str, limit: int) -> bool:
+        """Returns whether a text has more tokens than `limit`, without the time and memory that all of them take."""
+        if not limit < len(text) <= limit * _MAX_CHARACTERS_PER_TOKEN:
+            return len(text) > limit
+        pieces = (text[start : start + _PIECE_CHARACTERS] for start in range(0, len(text), _PIECE_CHARACTERS))
+        counts = (len(self.tokenize_plain(piece)) - _TOKENS_PER_CUT for piece in pieces)
+        return any(count > limit for count in accumulate(counts))
+
+    def require_embeddings(self, ids: TokenIds) -> None:
+        """Refuses a token that was added to the tokenizer and not to the model, as a pad token often is."""
+        if self._vocab_size and len(ids) and ids.max() >= self._vocab_size:
+            raise TemplateError(f"the model has no embedding for the token {self.tokenizer.decode([ids.max()])}")
 
     @property
     def tokenizer_adds_bos(self) -> bool:

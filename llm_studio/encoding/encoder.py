@@ -14,7 +14,6 @@ from llm_studio.encoding import truncation
 from llm_studio.encoding.chat_format import ChatFormat, TemplateError, Tools
 from llm_studio.encoding.sentinels import ANSWER_TEXT, ASSISTANT
 from llm_studio.encoding.tokens import PromptImages, TokenIds, TokenizedExample, TokenSequence, common_prefix_length
-from llm_studio.settings.config import LengthSettings
 
 _BATCH_SIZE = 128
 _Sides = tuple[TokenSequence, ...]  # The chosen (or only) side, then the rejected one.
@@ -37,7 +36,7 @@ class EncodingResult:
 
 
 class ExampleEncoder:
-    def __init__(self, chat: ChatFormat, limits: LengthSettings) -> None:
+    def __init__(self, chat: ChatFormat, limits: truncation.LengthLimits) -> None:
         self.chat, self.limits = chat, limits
 
     def encode(self, examples: Sequence[Example]) -> tuple[list[TokenizedExample], list[Finding]]:
@@ -64,6 +63,8 @@ class ExampleEncoder:
         text = self.chat.render(context, tools, add_generation_prompt=True)
         prompt_images = PromptImages(text, images) if images else None
         ids = self.chat.image_prompt_ids(prompt_images) if prompt_images else self.chat.tokenize([text])[0]
+        if not prompt_images:
+            self.chat.require_embeddings(ids)
         return TokenSequence(ids, ids[:0], prompt_images)
 
     def _try_render(self, example: Example) -> list[_RenderedSide] | TemplateError:
@@ -111,6 +112,8 @@ class ExampleEncoder:
 
     def _encode_example(self, example: Example, texts: list[_RenderedSide], ids: dict[str, TokenIds]) -> EncodingResult:
         sides, mismatch = self._split_prompt_completion(example, texts, ids)
+        for side in () if example.images else sides:
+            self.chat.require_embeddings(side.ids)
         issues = {side.issue: "" for side in texts if side.issue}
         if mismatch:
             issues["template_mismatch"] = f"Inference ends the prompt of row {example.rows[0]} with {mismatch[-60:]!r}."
@@ -120,6 +123,9 @@ class ExampleEncoder:
         truncated = self._truncate(example, sides)
         if not truncated:
             issues["too_long"] = f"Row {example.rows[0]} needs {max(map(len, sides)):,} tokens."
+        elif not self.limits.cuts_answers and _count_answer_tokens(truncated) < _count_answer_tokens(sides):
+            sizes = f"{max(map(len, sides)):,} tokens, and the limit is {self.limits.max_length:,}"
+            truncated, issues["answer_too_long"] = (), f"Row {example.rows[0]} has {sizes}."
         elif len(truncated) == 2 and truncated[0].digest == truncated[1].digest:
             truncated, issues["identical_when_cut"] = (), ""
         elif list(map(len, truncated)) != list(map(len, sides)):
@@ -218,6 +224,10 @@ class FindingCollector:
 
     def findings(self) -> list[Finding]:
         return [Finding.from_examples(kind, examples, self._details[kind]) for kind, examples in self._examples.items()]
+
+
+def _count_answer_tokens(sides: _Sides) -> int:
+    return sum(len(side.completion_ids) for side in sides)
 
 
 def _contains(rendered: str, text: str) -> bool:

@@ -18,7 +18,7 @@ def padded_inputs(
 
     Padding is always on the right, whichever side the tokenizer prefers. A sequence with images comes alone.
     """
-    pad_id = chat.tokenizer.pad_token_id if chat.tokenizer.pad_token_id is not None else chat.tokenizer.eos_token_id
+    pad_id = chat.tokenizer.eos_token_id  # It is masked. The tokenizer's own pad token may have no embedding.
     if chat.kind == "seq2seq":
         ids, mask = _pad([tokens.prompt_ids for tokens in batch], pad_id)
         start = model.generation_config.decoder_start_token_id

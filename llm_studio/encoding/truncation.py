@@ -1,8 +1,10 @@
 """Truncation of prompts and completions to the length limits."""
 
 import re
+import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -15,7 +17,24 @@ from llm_studio.settings.config import LengthSettings
 _OPEN, _CLOSE = f"{SENTINEL}open", f"{SENTINEL}close"
 
 
-def prompt_budget(completion_lengths: Sequence[int], limits: LengthSettings) -> int:
+@dataclass(frozen=True)
+class LengthLimits:
+    """The length settings, resolved for one model and device."""
+
+    max_length: int
+    max_prompt_length: int | None
+    max_answer_length: int | None
+    truncation: str
+    cuts_answers: bool
+
+    @classmethod
+    def from_settings(cls, settings: LengthSettings, *ceilings: int | None) -> Self:
+        max_length = min(filter(None, (settings.max_length, *ceilings)), default=sys.maxsize)
+        others = settings.max_prompt_length, settings.max_answer_length, settings.truncation, settings.cuts_answers
+        return cls(max_length, *others)
+
+
+def prompt_budget(completion_lengths: Sequence[int], limits: LengthLimits) -> int:
     """Returns the most tokens that the prompt may keep, given the completions' lengths.
 
     The prompt is shortened for the completions, down to a quarter of the limit. When a completion must be truncated
@@ -26,7 +45,7 @@ def prompt_budget(completion_lengths: Sequence[int], limits: LengthSettings) -> 
     return min(budget, limits.max_prompt_length or budget)
 
 
-def truncate_completion(tokens: TokenSequence, limits: LengthSettings) -> TokenSequence:
+def truncate_completion(tokens: TokenSequence, limits: LengthLimits) -> TokenSequence:
     budget = min(limits.max_length - len(tokens.prompt_ids), limits.max_answer_length or limits.max_length)
     return replace(tokens, completion_ids=tokens.completion_ids[:budget])
 
@@ -64,7 +83,7 @@ def _content_positions(chat: ChatFormat, context: Conversation, tools: Tools, pr
 
 
 def truncate_prompt(
-    chat: ChatFormat, context: Conversation, tools: Tools, prompt_ids: TokenIds, budget: int, limits: LengthSettings
+    chat: ChatFormat, context: Conversation, tools: Tools, prompt_ids: TokenIds, budget: int, limits: LengthLimits
 ) -> TokenIds | None:
     """Removes message content until the prompt fits. Returns None when the template's own tokens leave none."""
     if len(prompt_ids) <= budget:

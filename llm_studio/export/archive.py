@@ -1,18 +1,25 @@
 """An export on its way to the user, as a streamed zip or a copy. Nothing here needs torch."""
 
+import json
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from zipstream import ZipStream
 
 from llm_studio.errors import InputError
 from llm_studio.export.card import refresh_cards
+from llm_studio.migrations.exports import with_legacy_rope
 from llm_studio.migrations.text_only_adapters import migrate_adapter
+from llm_studio.models.adapter_bases import remember_base
 from llm_studio.records.run_folder import RunFolder
-from llm_studio.utils.files import atomic_write
+from llm_studio.utils.files import atomic_write, read_json
 from llm_studio.utils.folders import scratch_folder
+
+_PATH_KEY, _LOCAL_PATH = re.compile(r"(name_or_path|_file)$"), re.compile(r"[/~.]|[A-Z]:\\")
 
 
 def refresh_exports(run: RunFolder, environment: Mapping[str, str] | None = None) -> None:
@@ -20,13 +27,34 @@ def refresh_exports(run: RunFolder, environment: Mapping[str, str] | None = None
     migrate_adapter(run, environment)
     with suppress(OSError, InputError):  # A full disk or a damaged report must not hold the weights back.
         refresh_cards(run)
+        home = (environment or {}).get("LLM_STUDIO_HOME")
+        remember_base(run.require_weights(), Path(home) if home else None)
+
+
+def list_files(folder: Path) -> dict[str, Path | bytes]:
+    """Returns an export's files by name, as they leave the machine: its configs name no local path."""
+    files: dict[str, Path | bytes] = {str(p.relative_to(folder)): p for p in sorted(folder.rglob("*")) if p.is_file()}
+    is_from_earlier_release = RunFolder(folder.parent).metadata().format < 4
+    for path in folder.glob("*config.json"):
+        shared = _without_paths(stored := read_json(path))
+        if is_from_earlier_release and path.name == "config.json":
+            shared = with_legacy_rope(shared)
+        if shared != stored:
+            files[path.name] = json.dumps(shared, indent=2, ensure_ascii=False).encode()
+    return files
+
+
+def _without_paths(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _without_paths(item, name) for name, item in value.items()}
+    return None if isinstance(value, str) and _PATH_KEY.search(key) and _LOCAL_PATH.match(value) else value
 
 
 def zip_stream(folder: Path) -> Iterator[bytes]:
     """Yields the folder's files as a zip, piece by piece, with no copy on disk."""
     archive = ZipStream()
-    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
-        archive.add_path(path, str(path.relative_to(folder)))
+    for name, content in list_files(folder).items():
+        (archive.add if isinstance(content, bytes) else archive.add_path)(content, name)
     return iter(archive)
 
 
@@ -46,6 +74,9 @@ def save_export(folder: Path, path: Path) -> Path:
     path.mkdir(parents=True, exist_ok=True)  # It may be a mount or the working folder, which cannot be replaced.
     with scratch_folder(path) as scratch:
         shutil.copytree(folder, scratch, dirs_exist_ok=True)
+        for name, content in list_files(folder).items():
+            if isinstance(content, bytes):
+                (scratch / name).write_bytes(content)
         for entry in list(scratch.iterdir()):
             entry.rename(path / entry.name)
     return path

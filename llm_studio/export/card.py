@@ -4,11 +4,12 @@ import hashlib
 import json
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import yaml
 
 from llm_studio.export.formats import FORMATS
+from llm_studio.export.shareable_settings import shareable_settings
 from llm_studio.migrations.exports import migrate_cards
 from llm_studio.models.ref import public_name
 from llm_studio.records.lineage import LINEAGE_FILE, shareable_lineage
@@ -87,7 +88,9 @@ def _render_card(run: RunFolder, folder: Path, card: ModelCard) -> str:
     citation = f" ([arXiv:{objective.paper}](https://arxiv.org/abs/{objective.paper}))" if objective.paper else ""
     history = f"## Lineage\n\n{_render_lineage(lineage)}\n\n" if len(lineage) > 1 else ""
     usage = _render_gguf_usage(folder) if card.library == "gguf" else f"```python\n{_render_snippet(run, card)}\n```\n"
-    settings = flatten_config(_shareable_settings(run)) | {"name": None}  # The name is the title.
+    settings = flatten_config(shareable_settings(run, config)) | dict.fromkeys(
+        ("name", "data.train", "data.validation")
+    )
     lines = [
         f"---\n{yaml.safe_dump(header)}---\n\n# {_escape(lineage[-1].name)}\n",
         f"{'A LoRA adapter for' if card.library == 'peft' else 'Tuned from'} {_escape(base)}, trained with "
@@ -103,7 +106,7 @@ def _render_card(run: RunFolder, folder: Path, card: ModelCard) -> str:
 
 
 def _write_provenance(run: RunFolder, folder: Path, steps: int) -> None:
-    _write_if_changed(folder / "training_config.yaml", dump_yaml(_shareable_settings(run)).encode())
+    _write_if_changed(folder / "training_config.yaml", dump_yaml(shareable_settings(run, run.config())).encode())
     lineage = [ancestor.to_dict() for ancestor in shareable_lineage(run, steps)]
     _write_if_changed(folder / LINEAGE_FILE, json.dumps(lineage, indent=1).encode())
 
@@ -113,16 +116,6 @@ def _write_if_changed(path: Path, content: bytes) -> None:
     if not path.is_file() or path.read_bytes() != content:
         with atomic_write(path) as file:
             file.write(content)
-
-
-def _shareable_settings(run: RunFolder) -> dict[str, Any]:
-    """Returns the settings without the folders of the user's files, and without the judge's, which hold its address."""
-    config = run.config()
-    paths = {key: public_name(path) for key, path in config.paths().items()}
-    tasks = [public_name(task) for task in config.evaluation.tasks]
-    settings = config.resolved_values({**paths, "name": run.name(), "evaluation.tasks": tasks})
-    del settings["judge"]
-    return settings
 
 
 def _render_lineage(lineage: list[AncestorRun]) -> str:
@@ -141,10 +134,9 @@ def _render_results(report: Report | None, steps: int) -> str:
     if report is None or report.step > steps:  # A resumed run may have gone on, and failed before it saved.
         return "These weights were not evaluated on held-out data."
     caveat = "" if report.step == steps else f" Measured at step {report.step}, before the run was stopped."
-    paragraphs = [_escape(summary_text(report)) + caveat, *map(_escape, report.cautions)]
+    paragraphs = [_escape(summary_text(report, with_rubric=False)) + caveat, *map(_escape, report.cautions)]
     if judge := model_judge(report):
-        rubric = f" Its rubric:\n\n> {_escape(judge.criterion)}" if judge.criterion else ""
-        paragraphs.append(f"The judge is {_escape(judge.judge)}.{rubric}")
+        paragraphs.append(f"The judge is {_escape(judge.judge)}.")
     rows = [f"| {' | '.join(map(_escape, row))} |" for row in metric_rows(report)]
     return "\n\n".join([*paragraphs, "\n".join(["| Measure | Result | Meaning |", "|---|---|---|", *rows])])
 

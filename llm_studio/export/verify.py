@@ -16,6 +16,7 @@ import torch
 from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.model_inputs import padded_inputs
 from llm_studio.encoding.tokens import PromptImages, TokenSequence, as_token_ids
+from llm_studio.export.base_files import loads_as_trained
 from llm_studio.models.loader import ModelLoader
 from llm_studio.models.saved_adapters import find_incompatible_keys
 from llm_studio.records.run_folder import RunFolder
@@ -29,6 +30,11 @@ _FP32_TOLERANCE, _HALF_TOLERANCE, _QUANTIZED_TOLERANCE = 0.001, 0.05, 0.1
 _AVERAGED_OVER = 25
 _MIN_EFFECT = 0.01  # Of the tolerance. A smaller effect of the adapter may be lost to rounding.
 _MIN_KEPT_EFFECT = 0.1  # The share of its effect below which an adapter changes next to nothing.
+# It is so for the base model too, and no file can change it.
+_FORCED_TOKENIZER_CLASS = (
+    "AutoTokenizer splits some text otherwise than this model's tokenizer.json, which training followed. "
+    "Load the tokenizer with PreTrainedTokenizerFast instead."
+)
 
 
 def verify_export(run: RunFolder, folder: Path, device: torch.device) -> Verification:
@@ -73,8 +79,11 @@ def check_export(run: RunFolder, folder: Path, device: torch.device) -> Verifica
         kept_effect = sum(abs(logp - untuned_logp) for logp, untuned_logp in zip(scores, untuned, strict=True))
         if trained_effect > _MIN_EFFECT * tolerance * num_tokens and kept_effect < _MIN_KEPT_EFFECT * trained_effect:
             problems.append("It scores like the untuned model, although training changed those scores.")
+    passed = same_ids and difference <= tolerance and not problems
+    if not loads_as_trained(folder, export, chat.tokenizer):
+        problems.append(_FORCED_TOKENIZER_CLASS)
     return Verification(
-        passed=same_ids and difference <= tolerance and not problems,
+        passed=passed,
         same_token_ids=same_ids,
         score_difference=difference if math.isfinite(difference) else None,
         tolerance=tolerance,

@@ -6,9 +6,9 @@ from typing import Any
 
 import peft
 import torch
-from transformers.dynamic_module_utils import custom_object_save
 
 from llm_studio.encoding.chat_format import ChatFormat
+from llm_studio.export.base_files import save_configs, save_tokenizer
 from llm_studio.export.card import Library, ModelCard, write_card
 from llm_studio.export.formats import FORMATS
 from llm_studio.export.sharded_safetensors import ShardedSafetensorsWriter
@@ -31,7 +31,7 @@ def save_weights(
     with atomic_folder(run.path / ("adapter" if is_adapter else "model")) as folder:
         if is_adapter:
             model.save_pretrained(folder, save_embedding_layers=False)
-            chat.processor.save_pretrained(folder)
+            save_tokenizer(folder, loader, chat)
             write_card(run, folder, _build_card("peft", loader, chat, steps))
         else:
             writer = ShardedSafetensorsWriter(folder, loader.build_meta_model())
@@ -54,19 +54,9 @@ def save_model_files(
     run: RunFolder, folder: Path, loader: ModelLoader, model: Any, dtype: torch.dtype, chat: ChatFormat, steps: int
 ) -> None:
     """Saves all that goes with a whole model's weights: its configs, any remote code, the tokenizer and the card."""
-    meta_model = loader.build_meta_model()
-    for config in (meta_model.config, *(getattr(meta_model.config, name) for name in meta_model.config.sub_configs)):
-        if config is not None:
-            vars(config).pop("quantization_config", None)
-            config.dtype = dtype
-    meta_model.config.architectures = [type(meta_model).__name__]
-    meta_model.config.save_pretrained(folder)
-    if meta_model.is_remote_code():
-        custom_object_save(meta_model, folder, config=meta_model.config)
-    model.generation_config.eos_token_id = chat.eos_token_ids
-    model.generation_config.save_pretrained(folder)
+    save_configs(folder, loader, model, dtype, chat.eos_token_ids)
     loader.copy_processor_files(folder)
-    chat.processor.save_pretrained(folder)
+    save_tokenizer(folder, loader, chat)
     write_card(run, folder, _build_card("transformers", loader, chat, steps))
 
 

@@ -20,6 +20,7 @@ from llm_studio.settings.config import LengthSettings
 
 # A template with no system role is made to take one, as for training, so that no system prompt is ever dropped.
 _SYSTEM_PROMPT_EXAMPLE = Example("", (), (sentinels.SYSTEM, sentinels.USER), NO_ANSWER)
+_DEFAULT_MAX_MODEL_LEN = 32_768  # For a model whose config states none.
 
 
 class PromptTooLongError(InputError):
@@ -62,18 +63,20 @@ class ChatEngine:
 
     def _encode_prompt(self, name: str, messages: list[Message], truncate_history: bool) -> TokenSequence:
         encoder, context = self._encoders[name], tuple(messages)
-        max_model_len = self._models.loaders[name].max_position_embeddings
+        max_model_len = self._models.loaders[name].max_position_embeddings or _DEFAULT_MAX_MODEL_LEN
         if encoder.chat.is_prefix_lm:
             raise InputError("This model answers only about images, and the chat takes text.")
         for dropped in range(max(1, len(round_starts(context))) if truncate_history else 1):
+            kept, size = without_rounds(context, dropped), f"over {max_model_len:,}"
             try:
-                prompt = encoder.encode_prompt(without_rounds(context, dropped))
+                if encoder.chat.is_surely_longer(encoder.chat.render(kept, add_generation_prompt=True), max_model_len):
+                    continue
+                prompt = encoder.encode_prompt(kept)
             except TemplateError as error:
-                raise InputError(f"The model's chat template refuses this conversation: {error}") from None
+                raise InputError(f"The model cannot take this conversation: {error}") from None
             if not len(prompt):
                 raise InputError("The prompt is empty, so the model has nothing to go on from.")
-            if not max_model_len or len(prompt) < max_model_len:
+            if len(prompt) < max_model_len:
                 return prompt
-        raise PromptTooLongError(
-            f"The prompt has {len(prompt):,} tokens, and the model takes {max_model_len:,}. Shorten it."
-        )
+            size = f"{len(prompt):,}"
+        raise PromptTooLongError(f"The prompt has {size} tokens, and the model takes {max_model_len:,}. Shorten it.")

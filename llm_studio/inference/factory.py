@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from llm_studio.errors import InputError
 from llm_studio.inference.backend import ModelBackend
-from llm_studio.inference.model_names import pin_local_model
+from llm_studio.inference.model_names import has_changed
 from llm_studio.inference.openai_backend import OpenAIBackend
 from llm_studio.records.answers import PromptRecord
 from llm_studio.records.job_folder import JobFolder
@@ -23,7 +23,7 @@ def create_backend(
 ) -> ModelBackend:
     if isinstance(model, EndpointModel):
         return OpenAIBackend(model, folder, reporter, concurrency)
-    if pin_local_model(model.name, model.ref).identity != model.identity:
+    if has_changed(model.ref, model.identity):
         raise InputError(f"The weights of {model.name} have changed since this work began. Start it anew.")
     from llm_studio.inference.local_backend import LocalBackend  # It imports torch, which takes seconds.
 

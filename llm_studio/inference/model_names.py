@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llm_studio.errors import InputError, NotFoundError
+from llm_studio.migrations.model_hash import is_earlier_hash
+from llm_studio.models.adapter_bases import find_base
 from llm_studio.models.model_config import fetch_model_config
 from llm_studio.models.model_hash import compute_model_hash
 from llm_studio.models.ref import ModelRef, public_name
@@ -31,6 +33,11 @@ def pin_local_model(name: str, ref: ModelRef, token: str | None = None) -> Local
     return LocalModel(name=name, ref=ref, identity=compute_model_hash(ref, folder))
 
 
+def has_changed(model: ModelRef, identity: str) -> bool:
+    """Returns whether the model's weights are no longer those that had this hash."""
+    return compute_model_hash(model, fetch_model_config(model)[1]) != identity and not is_earlier_hash(identity, model)
+
+
 def resolve_model(
     name: str | Path | int, home: Path, plain: PlainModelSettings, token: str | None = None
 ) -> ResolvedModel:
@@ -50,7 +57,7 @@ def resolve_model(
     folder = Path(ref.base)
     if (adapter := read_json(folder / "adapter_config.json")) and not (folder / "config.json").is_file():
         tokenizer = ref.base if (folder / "tokenizer_config.json").is_file() else None
-        base = ref.with_changes(base=adapter["base_model_name_or_path"], revision=adapter.get("revision"))
+        base = ref.with_changes(base=find_base(folder, home), revision=adapter.get("revision"))
         start = pin_local_model(public_name(base.base), base.with_changes(tokenizer=tokenizer), token)
         return ResolvedModel(pin_local_model(folder.name, start.ref.with_changes(adapter=ref.base), token), start)
     return ResolvedModel(pin_local_model(public_name(ref.base), ref, token))

@@ -1,4 +1,4 @@
-"""A run that began before format 3, when other rules chose its tokens, its model's class and its LoRA targets.
+"""A run that began when other rules chose its tokens (before format 4), or its model's class and LoRA targets (3).
 
 Its run.json keeps its format until the run is resumed, since only then are the model and the tokens at hand.
 """
@@ -45,11 +45,11 @@ def migrate_run(
     `hashes` are the current ones, by their key in run.json. Format 1 hashed every example, however few it trained on:
     `hash_all_examples` returns that hash, and whether every example is usable. Each rank may call this.
     """
-    if run.metadata().format >= 3:
+    if run.metadata().format >= 4:
         return
     with FileLock(run.path / ".migration.lock"):
         metadata = run.metadata()
-        if metadata.format >= 3 or metadata.model_hash not in (None, hashes["model_hash"]):
+        if metadata.format >= 4 or metadata.model_hash not in (None, hashes["model_hash"]):
             return
         if metadata.data_hash not in (None, hashes["data_hash"]):
             if metadata.held_out_hash != hashes["held_out_hash"]:  # It is a hash of text, so no rule changes it.
@@ -60,14 +60,14 @@ def migrate_run(
                 run.reference_file.unlink(missing_ok=True)
             if metadata.format == 1 and whole_hash != hashes["data_hash"] and not all_are_usable:
                 _add_note(run, _OTHER_ORDER)
-        if paths := list(run.checkpoints.glob("step-*.pt")):
+        if metadata.format < 3 and (paths := list(run.checkpoints.glob("step-*.pt"))):
             with warnings.catch_warnings(action="ignore"):  # A starting adapter's values are lost on the meta device.
                 parameters = trainable_parameters(make_trainable(config, loader, loader.build_meta_model()))
             for path in filter(_is_intact, paths):
                 _migrate_checkpoint(run, path, parameters)
         if has_text_only_keys(run):  # Nothing will recognise it any more. Unverified, it stays until it is replaced.
             (run.require_weights() / VERIFICATION_FILE).unlink(missing_ok=True)
-        run.update_metadata(format=3, data_hash=hashes["data_hash"])  # Last, so that an interrupted one is repeated.
+        run.update_metadata(format=4, data_hash=hashes["data_hash"])  # Last, so that an interrupted one is repeated.
 
 
 def _migrate_checkpoint(run: RunFolder, path: Path, parameters: dict[str, torch.nn.Parameter]) -> None:

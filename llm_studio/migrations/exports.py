@@ -1,4 +1,4 @@
-"""Exports that were written with no record of their model card, or with no lineage.json."""
+"""Exports that were written with no record of their card, no lineage.json, or only `rope_parameters`."""
 
 import hashlib
 import json
@@ -46,6 +46,23 @@ def migrate_cards(cards_file: Path, folders: Iterable[Path]) -> None:
         with FileLock(cards_file.with_name(".migration.lock")):
             if not cards_file.exists():
                 write_json_lines(cards_file, entries)
+
+
+def with_legacy_rope(config: dict[str, Any]) -> dict[str, Any]:
+    """Returns a config.json with `rope_parameters` also under the keys that transformers 4 and Ollama read."""
+    if isinstance(config.get("text_config"), dict):
+        config = config | {"text_config": with_legacy_rope(config["text_config"])}
+    if "rope_theta" in config or not isinstance(by_layer := config.get("rope_parameters"), dict):
+        return config
+    rope = dict(by_layer.get("full_attention") or by_layer)
+    if "rope_theta" not in rope:
+        return config
+    legacy = {key: rope.pop(key) for key in ("rope_theta", "partial_rotary_factor") if key in rope}
+    if rope.get("rope_type", "default") != "default":
+        legacy["rope_scaling"] = rope
+    if sliding := by_layer.get("sliding_attention"):
+        legacy["rope_local_base_freq"] = sliding.get("rope_theta")
+    return config | legacy
 
 
 def read_exported_lineage(path: Path) -> list[Any]:

@@ -18,12 +18,19 @@ _IMPLICIT_VALUES = {
     "training.warmup_fraction": 0.0,
     "training.router_loss_weight": "model",
 }
+# Likewise, for a run that reads a table itself. A stored dataset has its own.
+_IMPLICIT_READING = {"data.ignore_scores": True, "data.raw_numbers": True, "data.garbled_text": "keep"}
 
 
 def read_run_config(path: Path) -> dict[str, Any]:
     """Returns the settings with those that the file lacks, which are also added to the file if it can be written."""
-    values = read_config_values(path)
-    if not (missing := {key: value for key, value in _IMPLICIT_VALUES.items() if key not in flatten_config(values)}):
+    given = flatten_config(values := read_config_values(path))
+    implicit = _IMPLICIT_VALUES | (
+        {} if Path(given.get("data.train", "")).name == "examples.jsonl" else _IMPLICIT_READING
+    )
+    if given.get("data.min_gap"):  # It leaves no pair for the scores to contradict.
+        implicit.pop("data.ignore_scores", None)
+    if not (missing := {key: value for key, value in implicit.items() if key not in given}):
         return values
     if any(path.with_name(name).exists() for name in ("run.json", "entry.json")):  # Otherwise it may be the user's own.
         with suppress(OSError), path.open("r+b") as lock:

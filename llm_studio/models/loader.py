@@ -20,6 +20,7 @@ from llm_studio.models.quantization import DEQUANTIZED_ON_LOAD, checkpoint_quant
 from llm_studio.models.ref import ModelKind, ModelRef
 from llm_studio.models.saved_adapters import load_adapter
 from llm_studio.models.structure import is_in_language_model
+from llm_studio.models.tokenizer_rules import restore_rules
 from llm_studio.utils.explanations import explain_error
 from llm_studio.utils.network import explain_network_error, set_hub_timeouts
 from llm_studio.utils.wording import pluralize
@@ -61,6 +62,10 @@ class ModelLoader:
         return getattr(self.config.get_text_config(), "max_position_embeddings", None)
 
     @property
+    def vocab_size(self) -> int | None:
+        return getattr(self.config.get_text_config(), "vocab_size", None)
+
+    @property
     def is_multimodal(self) -> bool:
         return hasattr(self.config, "vision_config")
 
@@ -81,7 +86,7 @@ class ModelLoader:
         """Returns the end tokens that the model's generation config names, or else its config."""
         configs = [self.config, self.config.get_text_config()]
         with _with_clear_errors(self.ref):
-            if self._find_file("generation_config.json"):
+            if self.find_file("generation_config.json"):
                 generation = transformers.GenerationConfig.from_pretrained(self.ref.base, revision=self.ref.revision)
                 configs = [generation, *configs]
         for config in configs:
@@ -90,23 +95,41 @@ class ModelLoader:
         return []
 
     def load_processor(self) -> Any:
-        """Returns the processor of a vision model, or else the tokenizer."""
-        auto = transformers.AutoProcessor if self.kind == "vision" else transformers.AutoTokenizer
+        """Returns the processor of a vision model, or else the tokenizer, with the rules of its tokenizer.json."""
+        processor = self.load_plain_processor(fix_mistral_regex=True)
         with _with_clear_errors(self.ref):
-            if self.ref.tokenizer:
-                return auto.from_pretrained(self.ref.tokenizer, trust_remote_code=self.ref.trust_remote_code)
-            processor = auto.from_pretrained(self.ref.base, **_hub_kwargs(self.ref))
-            if self.is_multimodal and not processor.chat_template:  # Some keep it with their processor alone.
+            if file := self.find_tokenizer_file("tokenizer.json"):
+                restore_rules(getattr(processor, "tokenizer", processor), file)
+            if self.is_multimodal and not (processor.chat_template or self.ref.tokenizer):
+                # Some keep it with their processor alone.
                 settings, _ = transformers.ProcessorMixin.get_processor_dict(self.ref.base, revision=self.ref.revision)
                 processor.chat_template = settings.get("chat_template")
         return processor
+
+    def load_plain_processor(self, **options: bool) -> Any:
+        """Returns the processor or the tokenizer as transformers gives it to any program."""
+        auto = transformers.AutoProcessor if self.kind == "vision" else transformers.AutoTokenizer
+        hub = _hub_kwargs(self.ref) | ({"revision": None} if self.ref.tokenizer else {})
+        with _with_clear_errors(self.ref):
+            return auto.from_pretrained(self.ref.tokenizer or self.ref.base, **hub, **options)
+
+    def find_file(self, name: str) -> str | None:
+        """Returns the path of one of the base model's files, which is downloaded if need be."""
+        with suppress(OSError):
+            return cached_file(self.ref.base, name, revision=self.ref.revision)
+        return None
+
+    def find_tokenizer_file(self, name: str) -> str | None:
+        if not self.ref.tokenizer:
+            return self.find_file(name)
+        return str(path) if (path := Path(self.ref.tokenizer, name)).is_file() else None
 
     def copy_processor_files(self, folder: Path) -> None:
         """Copies the image processor's files, so that a model that was trained on text alone still reads images."""
         if self.is_multimodal and self.kind != "vision":
             with _with_clear_errors(self.ref):
                 for name in _PROCESSOR_FILES:
-                    if file := self._find_file(name):
+                    if file := self.find_file(name):
                         shutil.copyfile(file, folder / name)
 
     def load_model(self, precision: str, device: torch.device) -> Any:
@@ -163,11 +186,6 @@ class ModelLoader:
             return {"quantization_config": transformers.BitsAndBytesConfig(load_in_8bit=True)}
         nf4 = {"bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True, "load_in_4bit": True}
         return {"quantization_config": transformers.BitsAndBytesConfig(bnb_4bit_compute_dtype=DTYPES[precision], **nf4)}
-
-    def _find_file(self, name: str) -> str | None:
-        with suppress(OSError):
-            return cached_file(self.ref.base, name, revision=self.ref.revision)
-        return None
 
 
 def _detect_kind(config: Any, images: bool) -> ModelKind:

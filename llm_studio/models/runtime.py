@@ -70,7 +70,9 @@ class DistributedRuntime:
             work.wait()
 
     def free_memory(self) -> int:
-        return free_memory(self.device)
+        """Returns this process's share. On a CPU, all those of one machine take from the same memory."""
+        sharers = int(os.environ.get("LOCAL_WORLD_SIZE", self.world_size)) if self.device.type == "cpu" else 1
+        return free_memory(self.device) // sharers
 
     def used_memory(self) -> int:
         return torch.cuda.memory_allocated() if self.device.type == "cuda" else psutil.Process().memory_info().rss

@@ -1,5 +1,6 @@
 """A run's lineage: the earlier runs whose weights it goes on from."""
 
+import re
 from pathlib import Path
 
 from llm_studio.migrations.exports import read_exported_lineage
@@ -7,8 +8,14 @@ from llm_studio.models.ref import public_name
 from llm_studio.records.run_folder import ENTRY_FILE, RunFolder
 from llm_studio.records.run_metadata import AncestorRun
 from llm_studio.settings.config import ModelSettings
+from llm_studio.settings.objectives import OBJECTIVES
 
 LINEAGE_FILE = "lineage.json"  # In an export: its run and that run's ancestors, for a run that goes on from a copy.
+# A run's name holds that of its data if the studio made it, as in "DPO on tickets", or if it has a table's suffix.
+_NAMES_ITS_DATA = re.compile(
+    rf"\b({'|'.join(objective.label for objective in OBJECTIVES.values())}) on "
+    r"|(?i:\.(csv|tsv|txt|jsonl?|ndjson|parquet|xls[xm]?|ods|gz|zip)\b)"
+)
 
 
 def load_lineage(run: RunFolder) -> list[AncestorRun]:
@@ -40,9 +47,15 @@ def trace_lineage(model: ModelSettings, run: RunFolder) -> list[AncestorRun]:
 
 
 def shareable_lineage(run: RunFolder, steps: int | None) -> list[AncestorRun]:
-    """Returns the ancestors and then the run itself, trained for `steps`, without ids of this workspace."""
+    """Returns the ancestors and then the run itself, trained for `steps`, with no ids and no names of data."""
     runs = [*load_lineage(run), _describe_run(run).with_changes(steps=steps)]
-    return [ancestor.with_changes(experiment=None) for ancestor in runs]
+    return [ancestor.with_changes(experiment=None, name=_shareable_name(ancestor)) for ancestor in runs]
+
+
+def _shareable_name(run: AncestorRun) -> str:
+    if not _NAMES_ITS_DATA.search(run.name):
+        return run.name
+    return f"{Path(run.model).name} with {run.objective}" if run.model and run.objective else "An earlier run"
 
 
 def _describe_run(run: RunFolder) -> AncestorRun:

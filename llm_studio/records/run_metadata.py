@@ -18,7 +18,7 @@ class AncestorRun(FrozenStruct):
 class RunMetadata(Record):
     """The content of run.json, which a run fills in as it goes."""
 
-    format: int = 3
+    format: int = 4
     rate_is_default: bool = False  # The learning rate was left blank, so a clone's follows its own model.
     sweep: list[int] = []  # The experiments that were queued with it, itself too.
     pairs_job: int | None = None  # The job that made its pairs, and that it followed.
@@ -34,6 +34,8 @@ class RunMetadata(Record):
     model_kind: ModelKind | None = None
     data_kind: str | None = None
     system_text: str | None = None  # If every training example opens with the same one.
+    memory_limit: int | None = None  # The tokens that a blank max_length allowed when it began.
+    longest_example: int = 0  # In tokens.
     train_examples: int = 0  # Without those that were found unusable; a short run looks only at its own.
     used_examples: int | None = None  # Of those, the ones in a run shorter than an epoch.
     held_out_examples: int = 0

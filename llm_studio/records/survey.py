@@ -15,6 +15,7 @@ class ModelSurvey(FrozenStruct):
     expert_widths: int  # The same sum for the experts.
     shape: ModelDimensions
     in_layers: int  # The parameters that sharding divides.
+    max_positions: int | None
     rope_switch: int | None  # The length above which RoPE takes other frequencies.
     sharing_obstacle: str | None  # Why it cannot use prefix sharing.
     faster_with: list[str]  # Packages with GPU kernels for it that are not installed.

@@ -30,6 +30,8 @@ class GgufVerification(FrozenStruct):
 
     name: str = ""  # For Ollama.
     file: str = ""
+    weights_hash: str = ""  # Of the trained weights, which every size of one run shares.
+    system_text: str | None = None  # The Modelfile's.
     size: str
     bytes: int
     checked_with: str

@@ -23,7 +23,7 @@ def percent_range(share: float | None, interval: tuple[float, float] | None) -> 
     return "" if share is None or interval is None else f"{share:.0%} ({interval[0]:.0%} to {interval[1]:.0%})"
 
 
-def summary_text(report: AnyReport) -> str:
+def summary_text(report: AnyReport, *, with_rubric: bool = True) -> str:
     """Returns the conclusion, with its evidence."""
     sentences = [_evidence(report)]
     judge = model_judge(report) if report.conclusion not in ("harmed", "too_few_examples") else None
@@ -31,7 +31,7 @@ def summary_text(report: AnyReport) -> str:
         sentences.append(_why_not_better(report))
     if judge and judge.changed and judge.prompts >= MIN_PROMPTS:
         sentences.append(self_interest_text(report))
-        if judge.criterion:
+        if judge.criterion and with_rubric:
             sentences.append(f"Its rubric: “{truncate(' '.join(judge.criterion.split()), _RUBRIC_LENGTH)}”")
     if report.smoke_test and report.smoke_test.is_gibberish and not report.harms:
         sentences.append("The model writes gibberish: it predicts ordinary text little better than a guess.")

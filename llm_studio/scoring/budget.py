@@ -139,7 +139,7 @@ class TokenBudget:
             change = "activation checkpointing is now on"
         else:
             rows = f" The longest is in row {comma_list(self._longest.rows)}." if self._longest else ""
-            remedies = ["Lower data.max_length"]
+            remedies = ["Set a lower data.max_length"]
             if not self.checkpointing:
                 remedies.append("turn on hardware.activation_checkpointing")
             if not getattr(unwrap_model(self._scorer.model), "is_loaded_in_4bit", False):

@@ -122,12 +122,22 @@ DATASET_KEYS = ("train", "validation", *ReadingSettings.model_fields)
 class LengthSettings(ConfigSection):
     """How examples are cut to fit."""
 
-    max_length: int = setting(1024, "Longest example", "Tokens of prompt and answer together.", ge=8)
+    max_length: int | None = setting(
+        None, "Longest example", "Tokens of prompt and answer together. Blank: as many as fit.", ge=8
+    )
     max_prompt_length: int | None = setting(None, "Longest prompt", "Tokens. Blank: what the answers leave.", ge=2)
     max_answer_length: int | None = setting(None, "Longest answer", "Tokens. Blank: as many as fit.", ge=1)
     truncation: Literal["keep_end", "keep_start"] = setting(
         "keep_end", "Cutting a prompt", "Which part of a prompt stays when dropping old rounds is not enough."
     )
+    long_answers: Literal["auto", "cut", "leave_out"] = setting(
+        "auto", "Long answers", "For an answer that does not fit. Auto: cut if you set a length, and else left out."
+    )
+
+    @property
+    def cuts_answers(self) -> bool:
+        has_limit = bool(self.max_length or self.max_answer_length)
+        return has_limit if self.long_answers == "auto" else self.long_answers == "cut"
 
 
 class DataSettings(LengthSettings, ReadingSettings):

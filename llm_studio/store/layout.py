@@ -1,5 +1,7 @@
 """The workspace's layout: where each row's folder is, and the entry in it from which the row can be restored."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from llm_studio.records.record import Record
 from llm_studio.records.run_folder import ENTRY_FILE, RunFolder
 from llm_studio.records.specs import JOB_FILE, SPECS, AnySpec, JobEntry
 from llm_studio.store.tables import BaseRow, DatasetRow, ExperimentRow, JobRow, utc_now
+from llm_studio.utils.files import read_json, write_json
 
 
 class DatasetEntry(Record):
@@ -35,7 +38,11 @@ class ExperimentEntry(Record):
     created_at: datetime
 
 
-_ENTRIES: dict[type, type[Record]] = {DatasetRow: DatasetEntry, ExperimentRow: ExperimentEntry, JobRow: JobEntry}
+_ENTRIES: dict[type[BaseRow], type[Record]] = {
+    DatasetRow: DatasetEntry,
+    ExperimentRow: ExperimentEntry,
+    JobRow: JobEntry,
+}
 
 
 class WorkspaceLayout:
@@ -43,6 +50,7 @@ class WorkspaceLayout:
 
     def __init__(self, home: Path) -> None:
         self.home = home
+        self.last_ids_file = home / "last_ids.json"
 
     def folder(self, table: type[BaseRow], row_id: int) -> Path:
         return self.home / table.__tablename__ / str(int(row_id))
@@ -64,13 +72,24 @@ class WorkspaceLayout:
         return {int(name) for name in names if name.isascii() and name.isdecimal() and len(name) < 18}
 
     def new_id(self, session: Session, table: type[BaseRow]) -> int:
-        """Returns an id that no row, folder or run has had, whatever has become of the database."""
+        """Returns an id that nothing has had, whatever has become of the database and of the folders."""
+        self.record_last_ids(session, {table: (row_id := self._last_id(session, table) + 1)})
+        return row_id
+
+    def record_last_ids(self, session: Session, new: Mapping[type[BaseRow], int] | None = None) -> None:
+        """Keeps each table's highest id outside the database. It must be called in a write."""
+        ids = {table: self._last_id(session, table) for table in _ENTRIES} | dict(new or {})
+        with suppress(OSError):  # On a full disk, the folder that would take the id cannot be made either.
+            write_json(self.last_ids_file, {table.__tablename__: row_id for table, row_id in ids.items()})
+
+    def _last_id(self, session: Session, table: type[BaseRow]) -> int:
         session.flush()
         sequence = text("SELECT seq FROM sqlite_sequence WHERE name = :name")
         used = [session.scalar(sequence, {"name": table.__tablename__}), session.scalar(select(func.max(table.id)))]
+        used.append((read_json(self.last_ids_file) or {}).get(table.__tablename__))
         if table is DatasetRow:
             used.append(session.scalar(select(func.max(ExperimentRow.dataset_id))))
-        return max([*(row_id or 0 for row_id in used), *self.folder_ids(table)]) + 1
+        return max([*(row_id or 0 for row_id in used), *self.folder_ids(table)])
 
     def new_job(self, session: Session, job_id: int, spec: AnySpec, folder: Path, experiment_id: int | None) -> JobRow:
         """Adds a job's row at the end of the queue."""

@@ -134,6 +134,9 @@ class Workspace(WorkspaceLayout):
         self.database.reserve_space()
         with suppress(DiskFullError):  # The user must get in to free some space.
             self._recover(was_lost)
+            if not self.last_ids_file.exists():  # An earlier release kept none.
+                with self.database.write() as session:
+                    self.record_last_ids(session)
 
     def _set_up(self) -> bool:
         """Makes the folders and brings the tables up to date. Returns whether there were no tables."""

@@ -47,6 +47,7 @@ class ChatRound(BaseModel):
 class _StoredChat(BaseModel):
     settings: ChatSettings = ChatSettings()
     rounds: list[ChatRound] = []
+    other_rounds: list[ChatRound] = []  # The blind and the open chat each wait while the other is shown.
 
 
 class ChatSession:
@@ -54,8 +55,8 @@ class ChatSession:
 
     def __init__(self, experiment_id: int, serving: ServingClient, votes: Votes, drafts: Drafts) -> None:
         self._id, self._serving, self._votes, self._drafts = experiment_id, serving, votes, drafts
-        stored = _StoredChat.model_validate(drafts.get(f"chat {experiment_id}"))
-        self.settings, self.rounds = stored.settings, stored.rounds
+        stored = _StoredChat.model_validate(drafts.get(_draft_name(experiment_id)))
+        self.settings, self.rounds, self._other_rounds = stored.settings, stored.rounds, stored.other_rounds
         self._streams: list[RequestStream] = []  # The last round's, while it is being answered.
         self._lock = threading.RLock()
 
@@ -66,7 +67,9 @@ class ChatSession:
     def configure(self, settings: ChatSettings) -> None:
         with self._lock:
             if settings.is_blind != self.settings.is_blind:
-                self.clear()
+                self.refresh()
+                self.stop()
+                self.rounds, self._other_rounds = self._other_rounds, self.rounds
             self.settings = settings
             self._save()
 
@@ -143,16 +146,27 @@ class ChatSession:
         self._save()
 
     def _save(self) -> None:
-        self._drafts.save(f"chat {self._id}", _StoredChat(settings=self.settings, rounds=self.rounds).model_dump())
+        stored = _StoredChat(settings=self.settings, rounds=self.rounds, other_rounds=self._other_rounds)
+        self._drafts.save(_draft_name(self._id), stored.model_dump())
 
 
 class ChatSessions:
     def __init__(self, serving: ServingClient, votes: Votes, drafts: Drafts) -> None:
         self._create = partial(ChatSession, serving=serving, votes=votes, drafts=drafts)
+        self._drafts = drafts
         self._open: dict[int, ChatSession] = {}
 
     def get(self, experiment_id: int) -> ChatSession:
         return self._open.get(experiment_id) or self._open.setdefault(experiment_id, self._create(experiment_id))
+
+    def delete(self, experiment_id: int) -> None:
+        if chat := self._open.pop(experiment_id, None):
+            chat.stop()
+        self._drafts.save(_draft_name(experiment_id), {})
+
+
+def _draft_name(experiment_id: int) -> str:
+    return f"chat {experiment_id}"
 
 
 def _get_history(last: ChatRound | None, index: int) -> list[Message]:

@@ -1,7 +1,7 @@
 """Finding and managing experiments."""
 
 import builtins
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +11,9 @@ from sqlalchemy.orm import Session
 from llm_studio.data.examples import ONLY_PROMPTS
 from llm_studio.errors import InputError, MissingFilesError
 from llm_studio.export.card import refresh_cards
+from llm_studio.judges.votes import current_votes
+from llm_studio.records.results_folder import ResultsFolder
+from llm_studio.records.votes import Vote
 from llm_studio.settings import sweeps
 from llm_studio.settings.config import DATASET_KEYS, with_overrides
 from llm_studio.settings.loading import ConfigSource, read_config_values
@@ -21,6 +24,7 @@ from llm_studio.store.tables import ACTIVE_STATUSES, ExperimentRow, JobRow, get_
 from llm_studio.studio.descriptions import Dataset, Experiment, describe, get_progress
 from llm_studio.studio.resource import StudioResource
 from llm_studio.studio.submissions import DatasetChoice, get_dataset_id
+from llm_studio.utils.wording import pluralize
 
 
 class Experiments(StudioResource):
@@ -122,7 +126,7 @@ class Experiments(StudioResource):
         return self.get(experiment_id)
 
     def delete(self, experiment_id: int) -> None:
-        """Deletes an experiment, and ends and deletes its jobs."""
+        """Deletes an experiment with its weights, exports, evaluations, chat and votes. Its links stop working."""
 
         def delete(session: Session) -> None:
             row = get_row(session, ExperimentRow, experiment_id)
@@ -131,6 +135,27 @@ class Experiments(StudioResource):
             session.delete(row)
 
         self._workspace.write_with_reserve(delete)
+        self._studio.chat_sessions.delete(experiment_id)
+
+    def describe_dependents(self, experiment_id: int) -> builtins.list[str]:
+        """Returns what is deleted with an experiment, besides its own weights and results, as in "2 evaluations"."""
+        with self._workspace.read() as session:
+            jobs = _other_jobs(session, get_row(session, ExperimentRow, experiment_id))
+        evaluations = [job for job in jobs if job.spec["kind"] == "evaluate"]
+        run = self._workspace.run_folder(experiment_id)
+        folders = [run, *(ResultsFolder(self._workspace.job_folder(job).path) for job in evaluations)]
+        targets = {
+            ("experiment", experiment_id),
+            ("votes", experiment_id),
+            *(("evaluation", j.id) for j in evaluations),
+        }
+        counts = {
+            "evaluation": len(evaluations),
+            "chat vote": _count_votes(lambda: Vote.read_jsonl(run.votes_file)),
+            "blind vote": sum(_count_votes(folder.blind_votes) for folder in folders),
+            "shared link": sum((link.subject.kind, link.subject.id) in targets for link in self._studio.links.all()),
+        }
+        return [pluralize(count, noun) for noun, count in counts.items() if count]
 
     def _requeue(self, session: Session, row: ExperimentRow) -> None:
         if row.job.status not in ("stopped", "failed"):
@@ -166,6 +191,12 @@ class Experiments(StudioResource):
 
 def _other_jobs(session: Session, row: ExperimentRow) -> Sequence[JobRow]:
     return session.scalars(select(JobRow).where(JobRow.experiment_id == row.id, JobRow.id != row.job_id)).all()
+
+
+def _count_votes(read: Callable[[], builtins.list[Vote]]) -> int:
+    with suppress(InputError, OSError):  # A damaged experiment must still be deletable.
+        return sum(map(len, current_votes(read()).values()))
+    return 0
 
 
 def _filtered(query: Select[Any], search: str, status: str | None) -> Select[Any]:

@@ -1,4 +1,7 @@
-"""Links for colleagues. Each lets one person label one set of pairs, or read one report, until it is revoked."""
+"""Links for colleagues. Each lets one person label one set of pairs, or read one report, until it is revoked.
+
+A link ends with what it points to.
+"""
 
 import secrets
 from datetime import UTC, datetime
@@ -10,6 +13,7 @@ from llm_studio.records.provenance import OWNER
 from llm_studio.records.record import FrozenStruct, Record
 from llm_studio.records.votes import YOU
 from llm_studio.store.names import validate_name
+from llm_studio.store.tables import ExperimentRow, JobRow
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.votes import LinkTarget
 from llm_studio.utils.files import hash_secret
@@ -32,7 +36,7 @@ class _LinkFile(Record):
 
 class Links:
     def __init__(self, workspace: Workspace) -> None:
-        self._file = workspace.home / "links.json"
+        self._workspace, self._file = workspace, workspace.home / "links.json"
         self._lock = FileLock(workspace.home / "links.lock")
 
     def add(self, subject: LinkTarget, name: str) -> str:
@@ -54,12 +58,25 @@ class Links:
         return secret
 
     def all(self) -> list[Link]:
-        return (_LinkFile.read(self._file) or _LinkFile()).links
+        return self._with_targets(self._load())
 
     def find(self, secret: str) -> Link | None:
-        return next((link for link in self.all() if link.id == hash_secret(secret)), None)
+        return next(iter(self._with_targets([link for link in self._load() if link.id == hash_secret(secret)])), None)
 
     def revoke(self, link_id: str) -> None:
         """Deletes the link. The votes that were made through it stay."""
         with self._lock:
             _LinkFile(links=[link for link in self.all() if link.id != link_id]).write(self._file)
+
+    def _load(self) -> list[Link]:
+        return (_LinkFile.read(self._file) or _LinkFile()).links
+
+    def _with_targets(self, links: list[Link]) -> list[Link]:
+        """Returns the links whose target exists. One that is newer than its link has only been given the same id."""
+        if not links:
+            return []
+        with self._workspace.read() as session:
+            tables = (JobRow if link.subject.kind in ("pairs", "evaluation") else ExperimentRow for link in links)
+            targets = [session.get(table, link.subject.id) for table, link in zip(tables, links, strict=True)]
+        pairs = zip(links, targets, strict=True)
+        return [link for link, row in pairs if row and row.created_at.replace(tzinfo=UTC) <= link.created_at]

@@ -2,9 +2,12 @@
 
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 from llm_studio.jobs.dispatcher import Dispatcher
 from llm_studio.records.chat_folder import ChatFolder
@@ -14,9 +17,16 @@ from llm_studio.store.tables import ACTIVE_STATUSES
 from llm_studio.store.workspace import Workspace
 from llm_studio.utils.explanations import explain_error
 from llm_studio.utils.files import json_line
+from llm_studio.utils.single_flight import SingleFlight
 
 TIMEOUT_SECONDS = 60.0
 _RETRY_SECONDS = 0.1
+
+
+class _JobStatus(NamedTuple):
+    job_id: int | None
+    output: RequestOutput  # What a request waits for, or why it fails.
+    socket: Path | None = None
 
 
 @dataclass(eq=False)
@@ -25,6 +35,7 @@ class RequestStream:
 
     workspace: Workspace
     dispatcher: Dispatcher
+    lookups: SingleFlight  # All requests share it, since each would otherwise poll the database.
     spec: ChatSpec
     request: GenerationRequest
     wait_for_device: bool  # If false, it fails as `busy` when other work has the device, or is next to get it.
@@ -41,28 +52,38 @@ class RequestStream:
 
     def _run(self) -> None:
         try:
-            while not (self._attempt() or self._cancelled.wait(_RETRY_SECONDS)):
-                pass
+            since = time.monotonic()
+            while not self._attempt(since):
+                since = time.monotonic()
+                if self._cancelled.wait(_RETRY_SECONDS):
+                    break
         except Exception as error:
             self._fail("internal", explain_error(error))
         if not self.output.finished:
             self._fail("internal", "Stopped.")
 
-    def _attempt(self) -> bool:
-        """Returns whether the request has finished or failed."""
+    def _attempt(self, since: float) -> bool:
+        """Returns whether the request has finished or failed. What it knows of the job is no older than `since`."""
+        key = (self.spec.model_dump_json(), self.job_id, self.wait_for_device)
+        status = self.lookups.call(key, self._look_up_job, since=since)
+        self.job_id = status.job_id
+        self._update(status.output)
+        return status.output.finished or (status.socket is not None and self._send(str(status.socket)))
+
+    def _look_up_job(self) -> _JobStatus:
+        """Finds the serving job, and starts it if need be."""
         if not self.wait_for_device and (title := self.dispatcher.describe_blocking_job(self.spec)):
-            return self._fail("busy", f"The model's device is taken by {title}. Try again when that has ended.")
+            error = f"The model's device is taken by {title}. Try again when that has ended."
+            return _JobStatus(self.job_id, RequestOutput(error_type="busy", error=error))
         job = self.dispatcher.get(self.job_id) if self.job_id else None
         if job is None or job.status == "finished":  # One that has finished fell idle just as the request came.
             job = self.dispatcher.start(self.spec)
-            self.job_id = job.id
         if job.status not in ACTIVE_STATUSES:
-            return self._fail("internal", job.message)
+            return _JobStatus(job.id, RequestOutput(error_type="internal", error=job.message))
         self.dispatcher.supervisor.ensure_running(eager=False)
         is_blocked = job.status == "queued" and self.dispatcher.describe_blocking_job(self.spec)
-        self._update(RequestOutput(waiting_for="a free device" if is_blocked else LOADING))
-        address = ChatFolder(self.workspace.job_folder(job).path).socket()
-        return job.status == "running" and address is not None and self._send(str(address))
+        address = ChatFolder(self.workspace.job_folder(job).path).socket() if job.status == "running" else None
+        return _JobStatus(job.id, RequestOutput(waiting_for="a free device" if is_blocked else LOADING), address)
 
     def _send(self, address: str) -> bool:
         """Returns False if the job did not accept the request."""

@@ -7,6 +7,7 @@ from llm_studio.data import dataset_queries
 from llm_studio.data.examples import Example
 from llm_studio.errors import InputError, NotFoundError
 from llm_studio.export.report_page import render_report_page
+from llm_studio.migrations.model_hash import migrate_model_hash
 from llm_studio.records.results import HeldOutResult, Report
 from llm_studio.reports.advice import training_advice
 from llm_studio.reports.ranking import ranking_measure, winner
@@ -104,7 +105,7 @@ class Results(StudioResource):
         boards: dict[tuple[object, ...], Leaderboard] = {}
         settings, warnings, reports = [], [], {}
         for experiment in map(self._studio.experiments.get, experiment_ids):
-            run = self._workspace.run(experiment.id)
+            migrate_model_hash(run := self._workspace.run(experiment.id))
             metadata, values = run.metadata(), flatten_config(self._studio.experiments.config(experiment.id))
             settings.append({"dataset": self._dataset_title(experiment.dataset_id), **values})
             if experiment.status == "failed":

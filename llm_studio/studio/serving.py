@@ -1,22 +1,32 @@
 """The client of the serving job. It goes through the queue, so serving never shares a device with other work."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from llm_studio.errors import InputError
 from llm_studio.jobs.devices import find_eligible_devices
-from llm_studio.jobs.dispatcher import NOT_ENDED
+from llm_studio.jobs.dispatcher import NOT_ENDED, Dispatcher
 from llm_studio.models.model_config import fetch_model_config
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.specs import ChatSpec, ResourceRequest
 from llm_studio.serving.protocol import GenerationRequest, ServedModel
 from llm_studio.settings.loading import load_model_settings
+from llm_studio.store.workspace import Workspace
 from llm_studio.studio.descriptions import Experiment
 from llm_studio.studio.request_stream import RequestStream
 from llm_studio.studio.resource import StudioResource
+from llm_studio.utils.single_flight import SingleFlight
+
+if TYPE_CHECKING:
+    from llm_studio.studio import Studio
 
 
 class ServingClient(StudioResource):
     idle_seconds: float = 300
+
+    def __init__(self, studio: "Studio", workspace: Workspace, dispatcher: Dispatcher) -> None:
+        super().__init__(studio, workspace, dispatcher)
+        self._lookups = SingleFlight()
 
     def experiments(self) -> list[Experiment]:
         """Returns the experiments that have weights to serve, newest first."""
@@ -50,7 +60,9 @@ class ServingClient(StudioResource):
     ) -> RequestStream:
         """Starts generating. One job serves every model that wants the same kind of device."""
         spec = ChatSpec(needs=self._resources(request.model.device), idle_seconds=self.idle_seconds)
-        return RequestStream(self._workspace, self._dispatcher, spec, request, wait_for_device, on_output)
+        return RequestStream(
+            self._workspace, self._dispatcher, self._lookups, spec, request, wait_for_device, on_output
+        )
 
     def _resources(self, device: str) -> ResourceRequest:
         """Returns the default request for the default device, or its second job would wait for the first."""

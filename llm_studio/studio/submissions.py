@@ -106,7 +106,9 @@ class Submissions(StudioResource):
                 preflight.resolve_ref_model(config, home, token)
             warnings += check_judge(config.judge, token)
             config = preflight.with_learning_rate(config, surveys[model].parameters)
-            name = config.name or (title if "objective.name" in grid else f"{config.objective.label} on {title}")
+            name = config.name or f"{config.objective.label} on {title}"
+            if not config.name and "objective.name" in grid:
+                label = ", ".join(choice for choice in label.split(", ") if choice != config.objective.label)
             name = validate_name((f"{name}: {label}" if label else name)[:MAX_NAME_LENGTH])
             configs.append(config.model_copy(update={"name": name}))
             expected_work.append(_training_work(config, surveys[model], splits[split]))

@@ -23,7 +23,7 @@ def run_experiment(config: Config, run: RunFolder) -> Outcome:
     with start_runtime(config.hardware, log_with=trackers or None, project_dir=str(run.path / "trackers")) as runtime:
         logger = MetricLogger(run, runtime, config)
         logger.log_progress("loading")
-        data = prepare_data(config, logger)
+        data = prepare_data(config, runtime, logger)
         outcome, has_saved = _train_and_save(config, data, runtime, logger)
         runtime.rank_sync.release()
         runtime.accelerator.free_memory()  # The trained model must be gone before its export is loaded.

@@ -1,5 +1,6 @@
 """Whether a model fits the device, and with which settings, sharding among them. Nothing here imports torch."""
 
+import bisect
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ _QUANTIZED_BYTES = {"nf4": 0.52, "int8": 1.0}  # Per weight, with its scales.
 _TRAINABLE_BYTES = 16  # Per weight, in fp32: itself, its gradient and two moments.
 OVERHEAD_BYTES = GIB  # The CUDA context, and what the allocator cannot use.
 _MEMORY_UTILIZATION = 0.9
+_MIN_LENGTH, _MAX_LENGTH, _LENGTH_STEP = 1024, 2**20, 256  # Of the limit that a blank max_length comes to.
 
 
 class MemoryEstimate(NamedTuple):
@@ -30,21 +32,29 @@ def uses_gpu(config: Config, gpus: Sequence[Gpu]) -> bool:
     return bool(gpus) and config.hardware.device != "cpu"
 
 
-def estimate_memory(config: Config, survey: ModelSurvey, hf_config: ConfigJson, gpus: Sequence[Gpu]) -> MemoryEstimate:
-    """Returns what the run needs. If that is too much, the message names the least changes with which it would fit."""
-    on_gpu = uses_gpu(config, gpus)
-    memory = min(gpu.memory for gpu in gpus) if on_gpu else psutil.virtual_memory().total
+def estimate_memory(
+    config: Config, survey: ModelSurvey, hf_config: ConfigJson, gpus: Sequence[Gpu], longest: int = _MIN_LENGTH
+) -> MemoryEstimate:
+    """Returns what the run needs. If that is too much, the message names the least changes with which it would fit.
+
+    `longest` is the number of tokens in the data's longest example.
+    """
+    on_gpu, memory = uses_gpu(config, gpus), _device_memory(config, gpus)
+    limit = config.data.max_length or fit_max_length(config, survey, hf_config, gpus)
+    tokens = config.data.max_length or min(longest, limit)
 
     def get_quantization(settings: Config) -> str:
         return loaded_quantization(ModelRef.from_settings(settings.model), hf_config)
 
     def estimate(settings: Config) -> float:
-        return estimate_min_bytes(settings, survey, get_quantization(settings), on_gpu=on_gpu)
+        return estimate_min_bytes(settings, survey, get_quantization(settings), tokens, on_gpu=on_gpu)
 
-    needed, per_gpu = estimate(config), " on each GPU" if on_gpu and config.hardware.processes > 1 else ""
-    sizes = f"it needs about {needed / GIB:.1f} GiB{per_gpu}, and the device has {memory / GIB:.0f} GiB"
+    needed, processes = estimate(config), config.hardware.processes
+    scope = "" if processes == 1 else " on each GPU" if on_gpu else f" for its {processes} processes"
+    sizes = f"it needs about {needed / GIB:.1f} GiB{scope}, and the device has {memory / GIB:.0f} GiB"
     if needed <= _MEMORY_UTILIZATION * memory:
-        return MemoryEstimate(True, f"It fits: {sizes}.", needed)
+        length = "" if config.data.max_length else f" Examples of up to {limit:,} tokens stay whole."
+        return MemoryEstimate(True, f"It fits: {sizes}.{length}", needed)
     can_shard = on_gpu and not find_sharding_obstacle(config, survey, get_quantization(config))
     sharded = _iter_sharded_configs(config, len(gpus) if can_shard else 0)
     smaller = _iter_smaller_configs(config, on_gpu, can_quantize=not checkpoint_quantization(hf_config))
@@ -58,6 +68,23 @@ def estimate_memory(config: Config, survey: ModelSurvey, hf_config: ConfigJson, 
     return MemoryEstimate(False, f"It does not fit: {sizes}. {advice}", needed)
 
 
+def fit_max_length(config: Config, survey: ModelSurvey, hf_config: ConfigJson, gpus: Sequence[Gpu]) -> int:
+    """Returns the most tokens of an example that the model's positions and the device's memory allow."""
+    quantization = loaded_quantization(ModelRef.from_settings(config.model), hf_config)
+    is_padded = bool(survey.sharing_obstacle) or config.hardware.layout == "padded"
+
+    def is_too_long(tokens: int) -> bool:
+        """Counts the length twice, since no one chose it and it must be safe, and a padded batch's attention scores."""
+        scores = 2 * 4 * tokens**2 * (survey.shape.queries / 32) if is_padded else 0
+        needed = estimate_min_bytes(config, survey, quantization, 2 * tokens, on_gpu=uses_gpu(config, gpus)) + scores
+        return needed > _MEMORY_UTILIZATION * _device_memory(config, gpus)
+
+    lengths = range(_MIN_LENGTH, _MAX_LENGTH, _LENGTH_STEP)
+    fitting = lengths[max(0, bisect.bisect_left(lengths, True, key=is_too_long) - 1)]
+    rope_switch = survey.rope_switch if config.hardware.sharding == "fsdp" else None
+    return min(filter(None, (fitting, survey.max_positions, rope_switch)))
+
+
 def count_trainable_parameters(config: Config, survey: ModelSurvey) -> int:
     if not (lora := config.lora):
         return survey.parameters
@@ -65,8 +92,8 @@ def count_trainable_parameters(config: Config, survey: ModelSurvey) -> int:
     return lora.rank * (widths + survey.expert_widths if lora.experts else widths)
 
 
-def estimate_min_bytes(config: Config, survey: ModelSurvey, quantization: str, *, on_gpu: bool) -> float:
-    """Returns the bytes for one pair of the greatest length, with checkpointing. A run takes more if more is free."""
+def estimate_min_bytes(config: Config, survey: ModelSurvey, quantization: str, length: int, *, on_gpu: bool) -> float:
+    """Returns a device's bytes for one pair of this length, with checkpointing. A run takes more if more is free."""
     hardware = config.hardware
     itemsize = 2 if hardware.precision in ("bf16", "fp16") or (on_gpu and hardware.precision == "auto") else 4
     shards = hardware.processes if hardware.sharding == "fsdp" else 1
@@ -80,9 +107,10 @@ def estimate_min_bytes(config: Config, survey: ModelSurvey, quantization: str, *
     memory = ActivationMemory.estimate(survey.shape, itemsize, trains_all=not config.lora)
     if shards > 1:
         weights += memory.all_gather_bytes(survey.in_layers, survey.parameters - survey.in_layers)
-    tokens = 2 * config.data.max_length
+    tokens = 2 * length
     activations = memory.peak(MicroBatchTokens(tokens, answer_tokens=tokens, gathered_keys=tokens), checkpointing=True)
-    return weights + (memory.dequantized_weight_bytes if quantized else 0) + activations + OVERHEAD_BYTES
+    per_process = weights + (memory.dequantized_weight_bytes if quantized else 0) + activations + OVERHEAD_BYTES
+    return per_process if on_gpu else per_process * hardware.processes
 
 
 def find_sharding_obstacle(config: Config, survey: ModelSurvey, quantization: str) -> str | None:
@@ -100,9 +128,13 @@ def find_sharding_obstacle(config: Config, survey: ModelSurvey, quantization: st
         return "fp16 when all weights are trained. Set hardware.precision to bf16 or fp32"
     if not survey.in_layers:
         return f"a {survey.architecture}, whose layers cannot be told apart. Choose another model"
-    if survey.rope_switch and config.data.max_length > survey.rope_switch:
+    if survey.rope_switch and (config.data.max_length or 0) > survey.rope_switch:
         return f"examples of over {survey.rope_switch} tokens with this model. Lower data.max_length"
     return None
+
+
+def _device_memory(config: Config, gpus: Sequence[Gpu]) -> int:
+    return min(gpu.memory for gpu in gpus) if uses_gpu(config, gpus) else psutil.virtual_memory().total
 
 
 def _iter_sharded_configs(config: Config, num_gpus: int) -> Iterator[tuple[str, Config]]:
@@ -114,6 +146,9 @@ def _iter_sharded_configs(config: Config, num_gpus: int) -> Iterator[tuple[str, 
 def _iter_smaller_configs(config: Config, on_gpu: bool, *, can_quantize: bool) -> Iterator[tuple[str, Config]]:
     """Yields changes in words and the config with them. Each adds one more saving to those before it."""
     savings: dict[str, dict[str, ConfigSection]] = {}
+    if not on_gpu and config.hardware.processes > 1:
+        hardware = config.hardware.model_copy(update={"processes": 1, "sharding": "none"})
+        savings["hardware.processes 1"] = {"hardware": hardware}
     if not config.lora:
         savings["LoRA"] = {"lora": LoraSettings()}
     elif config.lora.experts:
@@ -121,7 +156,7 @@ def _iter_smaller_configs(config: Config, on_gpu: bool, *, can_quantize: bool) -
     if on_gpu and config.hardware.precision == "fp32":
         savings["hardware.precision auto"] = {"hardware": config.hardware.model_copy(update={"precision": "auto"})}
     if can_quantize and config.model.quantization != "nf4":
-        if config.hardware.sharding == "fsdp":
+        if on_gpu and config.hardware.sharding == "fsdp":
             savings["hardware.sharding none"] = {"hardware": config.hardware.model_copy(update={"sharding": "none"})}
         savings["model.quantization nf4"] = {"model": config.model.model_copy(update={"quantization": "nf4"})}
     for count, sections in enumerate(savings.values(), 1):

@@ -44,6 +44,7 @@ def handle(request: SurveyRequest) -> dict[str, JsonValue]:
         expert_widths=expert_widths,
         shape=ModelDimensions.from_config(text),
         in_layers=sum(weight.numel() for weight in layer_weights),
+        max_positions=loader.max_position_embeddings,
         rope_switch=structure.longrope_threshold(loader.config),
         sharing_obstacle=find_prefix_sharing_obstacle(model, loader.kind),
         faster_with=_find_missing_kernels(model),

@@ -4,6 +4,7 @@ import time
 from importlib import import_module
 from typing import Any, Literal
 
+from llm_studio.export.shareable_settings import shareable_settings
 from llm_studio.models.runtime import DistributedRuntime
 from llm_studio.records.job_log import log
 from llm_studio.records.progress import Progress
@@ -18,8 +19,8 @@ class MetricLogger:
         self.run, self.is_main, self._accelerator = run, runtime.is_main_process, runtime.accelerator
         self._started = time.perf_counter()
         self._progress = Progress()
-        if config.tracking.report_to:
-            settings = {key: str(value) for key, value in flatten_config(config.model_dump()).items()}
+        if config.tracking.report_to and self.is_main:
+            settings = {key: str(value) for key, value in flatten_config(shareable_settings(run, config)).items()}
             self._accelerator.init_trackers(config.tracking.project, config=settings)
 
     @property

@@ -17,18 +17,24 @@ from llm_studio.encoding.tokens import TokenizedExample
 from llm_studio.errors import InputError
 from llm_studio.inference.prompts import unique_prompts
 from llm_studio.migrations.checkpoints import migrate_run
+from llm_studio.migrations.model_hash import migrate_model_hash
+from llm_studio.models.hardware import find_gpus
 from llm_studio.models.loader import ModelLoader
-from llm_studio.models.model_config import fetch_model_config
+from llm_studio.models.model_config import ConfigJson, fetch_model_config
 from llm_studio.models.model_hash import compute_model_hash
 from llm_studio.models.ref import ModelRef
+from llm_studio.models.runtime import DistributedRuntime
 from llm_studio.records.answers import PromptRecord
 from llm_studio.records.lineage import trace_lineage
+from llm_studio.records.run_metadata import RunMetadata
 from llm_studio.scoring.examples import EncodedExample
 from llm_studio.settings.config import Config
 from llm_studio.training.examples import LazyExamples, build_encoded_examples
+from llm_studio.training.memory_estimate import fit_max_length
 from llm_studio.training.metric_logger import MetricLogger
 from llm_studio.training.plan import EpochPlan, PartialEpochPlan, StepPlan
 from llm_studio.training.preflight import check_data
+from llm_studio.training.survey import survey_model
 from llm_studio.utils.files import fingerprint
 
 _NUM_PROBES = 3
@@ -52,7 +58,7 @@ class PreparedData:
     cautions: list[str]  # About those.
 
 
-def prepare_data(config: Config, logger: MetricLogger) -> PreparedData:
+def prepare_data(config: Config, runtime: DistributedRuntime, logger: MetricLogger) -> PreparedData:
     stored = logger.run.metadata()
     # A resumed run keeps the revision that it began with, even if the Hub has moved on.
     revision = stored.revision or config.model.revision
@@ -66,7 +72,8 @@ def prepare_data(config: Config, logger: MetricLogger) -> PreparedData:
     notes = data.notes + check_data(config, split, hf_config, has_begun=bool(stored.data_hash))
     all_examples = [*split.train, *split.validation]
     loader = ModelLoader.from_ref(model, images=any(example.images for example in all_examples))
-    encoder = build_encoder(loader, config.data, all_examples)
+    memory_limit = None if config.data.max_length else _get_memory_limit(config, model, hf_config, stored, runtime)
+    encoder = build_encoder(loader, config.data, all_examples, memory_limit)
     if stored.date:
         encoder.chat.today = date.fromisoformat(stored.date)
 
@@ -85,6 +92,7 @@ def prepare_data(config: Config, logger: MetricLogger) -> PreparedData:
         usable, _ = encoder.encode(split.train)
         return _hash_tokens(usable, hashed), len(usable) == len(split.train)
 
+    migrate_model_hash(logger.run)
     migrate_run(logger.run, config, loader, hashes, hash_all_examples)
     stored = logger.run.metadata()
     for what, stored_hash in (("data", stored.data_hash), ("model", stored.model_hash)):
@@ -101,6 +109,8 @@ def prepare_data(config: Config, logger: MetricLogger) -> PreparedData:
         lineage=trace_lineage(config.model, logger.run) if stored.lineage is None else stored.lineage,
         data_kind=example_kind(split.train[0]),
         system_text=shared_system_text(split.train),
+        memory_limit=memory_limit,
+        longest_example=max(len(side) for item in (*train, *validation) for side in item.sides),
         train_examples=len(split.train) - encoding.count_skipped(),
         used_examples=len({example.key for example in plan.used_examples()}) if is_partial else None,
         held_out_examples=len(validation),
@@ -127,6 +137,16 @@ def prepare_data(config: Config, logger: MetricLogger) -> PreparedData:
         trained_prompts=split.trained_prompts,
         cautions=split.cautions,
     )
+
+
+def _get_memory_limit(
+    config: Config, model: ModelRef, hf_config: ConfigJson, stored: RunMetadata, runtime: DistributedRuntime
+) -> int:
+    """Returns what a blank max_length comes to: the same for all ranks, and on whichever device the run resumes."""
+    hardware = config.hardware.model_copy(update={"processes": runtime.world_size})  # torchrun may have decided it.
+    config = config.model_copy(update={"hardware": hardware})
+    limit = stored.memory_limit or fit_max_length(config, survey_model(model), hf_config, find_gpus())
+    return min(runtime.all_gather_object(limit))
 
 
 def _build_plan(config: Config, examples: list[Example], encoding: LazyEncoder, max_length: int) -> StepPlan:

@@ -10,7 +10,7 @@ import torch
 
 from llm_studio.encoding.tokens import TokenSequence
 from llm_studio.errors import InputError
-from llm_studio.inference.model_names import pin_local_model
+from llm_studio.inference.model_names import has_changed, pin_local_model
 from llm_studio.models.loader import ModelLoader
 from llm_studio.models.runtime import DistributedRuntime
 from llm_studio.models.sharding import load_frozen_model
@@ -104,7 +104,7 @@ def _pin_ref_model(config: Config, logger: MetricLogger) -> LocalModel:
     model, earlier = resolve_ref_model(config, default_home()), logger.run.metadata()
     if earlier.reference_revision:
         model = pin_local_model(model.name, model.ref.with_changes(revision=earlier.reference_revision))
-    if earlier.reference_hash not in (None, model.identity):
+    if earlier.reference_hash and has_changed(model.ref, earlier.reference_hash):
         raise InputError("The reference model has changed since this run began. Start a new experiment.")
     logger.update_metadata(reference_hash=model.identity, reference_revision=model.ref.revision)
     return model

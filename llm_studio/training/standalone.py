@@ -6,6 +6,7 @@ from typing import Any
 
 from llm_studio.errors import InputError
 from llm_studio.export.formats import FORMATS
+from llm_studio.inference.model_names import has_changed
 from llm_studio.judges.checks import check_judge
 from llm_studio.models.hardware import find_gpus
 from llm_studio.models.model_config import fetch_model_config
@@ -81,12 +82,12 @@ def _run_main_process(config: Config, run: RunFolder, warnings: list[str], envir
 
 
 def _with_stored_defaults(config: ConfigSource, run: RunFolder) -> dict[str, Any]:
-    """Fills in the training and evaluation settings that were left out with those that the run began with."""
+    """Fills in the data, training and evaluation settings that were left out with those that the run began with."""
     values = read_config_values(config)
     if not run.metadata().data_hash:
         return values
     stored, given = _learning_settings(run.config()), flatten_config(values)
-    left_out = [key for key in stored if key.startswith(("training.", "evaluation.")) and key not in given]
+    left_out = [key for key in stored if key.startswith(("data.", "training.", "evaluation.")) and key not in given]
     if given.get("training.learning_rate") is None:
         left_out.append("training.learning_rate")
     return with_overrides(values, {key: stored[key] for key in left_out})
@@ -102,7 +103,8 @@ def _check_folder(config: Config, run: RunFolder, resume: bool) -> None:
         raise InputError(f"{run.path} already holds a run. Add --resume to go on with it, or choose another folder.")
     if has_begun:
         old, new = _learning_settings(run.config()), _learning_settings(config)
-        if changed := [key for key in old | new if old.get(key) != new.get(key)]:
+        changed = [key for key in old | new if old.get(key) != new.get(key)]
+        if changed and not (set(changed) <= {"model.name", "model.adapter"} and _has_same_weights(config, run)):
             raise InputError(
                 f"A resumed run must keep its settings, but {comma_list(changed)} changed. Use a new folder."
             )
@@ -113,6 +115,11 @@ def _check_folder(config: Config, run: RunFolder, resume: bool) -> None:
         raise InputError(
             f"{run.path} holds files that a run would replace: {comma_list(taken)}. Choose an empty folder."
         )
+
+
+def _has_same_weights(config: Config, run: RunFolder) -> bool:
+    """Returns whether the model is a copy of the one that the run began with."""
+    return not has_changed(ModelRef.from_settings(config.model), str(run.metadata().model_hash))
 
 
 def _learning_settings(config: Config) -> dict[str, object]:

@@ -3,6 +3,7 @@
 Work is counted in parameters times tokens of a forward pass. A device's work per second comes from its earlier runs.
 """
 
+import math
 from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
@@ -42,8 +43,13 @@ def estimate_work(
     return WorkEstimate(survey.parameters * forward_tokens, survey.parameters * _GENERATION_COST * generated)
 
 
+def estimate_tokens(example: Example) -> int:
+    """Returns about how many tokens the example's longer side has."""
+    return round(max(sum(map(_estimate_message_tokens, (*context, answer))) for context, answer in example.sides))
+
+
 def _estimate_example_tokens(example: Example, config: Config, shares_prefixes: bool) -> float:
-    limit, prompt = config.data.max_length, sum(map(_estimate_message_tokens, example.prompt))
+    limit, prompt = config.data.max_length or math.inf, sum(map(_estimate_message_tokens, example.prompt))
     answers = [example.answer, *([example.rejected] if example.rejected and config.objective.name != "sft" else [])]
     total = sum(min(limit, prompt + _estimate_message_tokens(answer)) for answer in answers)
     return total - min(prompt, limit / 2) * (len(answers) - 1) if shares_prefixes else total

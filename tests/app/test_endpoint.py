@@ -1,6 +1,8 @@
 """Tests the endpoint with the official OpenAI client, against the real server and its worker."""
 
+import select
 import shutil
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -10,7 +12,7 @@ import psutil
 import pytest
 
 from llm_studio.studio import Studio
-from llm_studio_app.endpoint.completion import MAX_REQUESTS
+from llm_studio_app.endpoint.admission import MAX_REQUESTS
 from tests.support.engine import chat_with
 from tests.support.processes import TOKEN, Server, job_folder, until
 from tests.support.tables import assistant, system, user
@@ -159,6 +161,29 @@ def test_a_client_that_disconnects_stops_its_generation_and_the_queue_has_a_limi
     worker.resume()
     until(lambda: job_folder(server.studio, job_id).progress().phase == "idle")
     assert complete() and "after 2000 tokens" not in server.studio.jobs.log(job_id)
+
+
+def send_head(server, path, length, body=b""):
+    """Returns the socket of a request that has been sent only in part."""
+    url = httpx.URL(server.url)
+    connection = socket.create_connection((url.host, url.port), 60)
+    head = f"POST {url.path}{path} HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {length}\r\n"
+    connection.sendall(f"{head}Content-Type: application/json\r\n\r\n".encode() + body)
+    return connection
+
+
+def test_the_limits_are_applied_before_a_body_is_read_and_a_client_that_leaves_logs_nothing(server):
+    with send_head(server, "v1/chat/completions", 2**23) as too_large:
+        assert b" 413 " in too_large.recv(100)
+    waiting = [send_head(server, "v1/chat/completions", 9, b"{") for _ in range(MAX_REQUESTS + 1)]
+    waiting += [send_head(server, path, 9, b"{") for path in ("api/v1/experiments", "api/v1/datasets")]
+    (refused, *_), _, _ = select.select(waiting, [], [], 60)
+    assert b" 429 " in refused.recv(100)
+    assert server.client.get("api/v1/experiments").is_success
+    for connection in waiting:
+        connection.close()
+    until(lambda: server.client.get("v1/models").is_success)
+    assert "Traceback" not in server.process.read("stderr")
 
 
 def test_a_dead_worker_gives_an_error_and_training_a_prompt_503(server, client, complete, config):

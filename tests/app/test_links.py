@@ -108,3 +108,32 @@ def test_a_link_opens_no_other_route_page_or_action_and_ends_when_it_is_revoked(
 def test_a_colleague_needs_a_name_of_their_own(studio, name):
     with pytest.raises(InputError, match="colleague's"):
         studio.links.add(LinkTarget(kind="pairs", id=1), name)
+
+
+def test_a_link_dies_with_its_target_and_no_id_is_used_again(studio):
+    with graded_writer() as writer:
+        first = make_finished_pairs(studio, 2, writer.model())
+        secret = studio.links.add(LinkTarget(kind="pairs", id=first), "Ana")
+        dataset = studio.datasets.add_example()
+        studio.jobs.delete(first)
+        studio.datasets.delete(dataset.id)
+        assert studio.links.find(secret) is None and not studio.links.all()
+        (studio.home / "studio.db").unlink()
+        assert studio.datasets.add_example().id > dataset.id
+        assert make_finished_pairs(studio, 2, writer.model()) > first
+        studio.jobs.delete(first + 1)
+        for name in ("studio.db", "last_ids.json"):  # An earlier release may have given the id out again.
+            (studio.home / name).unlink()
+        assert make_finished_pairs(studio, 2, writer.model()) == first and studio.links.find(secret) is None
+
+
+def test_a_correction_that_is_too_long_is_refused_and_kept_nowhere(studio):
+    with graded_writer() as writer:
+        secret = studio.links.add(LinkTarget(kind="pairs", id=make_finished_pairs(studio, 2, writer.model())), "Ana")
+    with Server(studio.home) as server, open_socket(server, f"shared/{secret}/") as tab:
+        press(tab, re.search(r"edit:left,\w+", send(tab, "+ / {}"))[0])
+        for text, is_kept in (("https://example.com/?q=1 has it", True), ("long " * 20_000, False)):
+            tab.send(f"~{json.dumps({'correction': text})}")
+            press(tab, "close")
+            assert (text in "".join(file.read_text() for file in studio.home.glob("drafts/*"))) == is_kept
+        assert "1 to 50,000 characters" in press(tab, "correction_go")

@@ -9,6 +9,7 @@ from llm_studio import InputError
 from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.encoder import ExampleEncoder
 from llm_studio.encoding.template_patches import patch_chat_template
+from llm_studio.encoding.truncation import LengthLimits
 from llm_studio.models.ref import ModelRef
 from llm_studio.settings.config import LengthSettings
 from tests.support import families, models
@@ -53,7 +54,7 @@ class TemplateCase:
         self.chat = ChatFormat(self.tokenizer, "decoder", [self.tokenizer.convert_tokens_to_ids(stop)] if stop else [])
         patch_chat_template(self.chat, ModelRef(base=name, **settings), self.examples)
         limits = LengthSettings(max_length=max_length, truncation=truncation)
-        self.encoded, findings = ExampleEncoder(self.chat, limits).encode(self.examples)
+        self.encoded, findings = ExampleEncoder(self.chat, LengthLimits.from_settings(limits)).encode(self.examples)
         self.findings = {finding.kind: finding.rows for finding in findings}
         self.sides = self.encoded[0].sides
         self.prompt = self.tokenizer.decode(self.sides[0].prompt_ids)

@@ -10,6 +10,7 @@ from llm_studio.encoding.encoder import ExampleEncoder
 from llm_studio.encoding.loading import load_encoder
 from llm_studio.encoding.preview import inspect_examples
 from llm_studio.encoding.template_patches import patch_chat_template
+from llm_studio.encoding.truncation import LengthLimits
 from llm_studio.models.ref import ModelRef
 from llm_studio.settings.config import LengthSettings
 from tests.support import models
@@ -26,7 +27,9 @@ class EncodedRow:
             read([{"chosen": "yes", "rejected": "no"} | row]).examples,
         )
         self.tokenizer.chat_template = template
-        self.encoder = ExampleEncoder(ChatFormat(self.tokenizer, "decoder"), LengthSettings(**limits))
+        self.encoder = ExampleEncoder(
+            ChatFormat(self.tokenizer, "decoder"), LengthLimits.from_settings(LengthSettings(**limits))
+        )
         patch_chat_template(self.encoder.chat, ModelRef(base="tiny"), self.examples)
         encoded, findings = self.encoder.encode(self.examples)
         self.sides, self.findings = encoded[0].sides if encoded else (), [finding.kind for finding in findings]

@@ -1,6 +1,9 @@
 """Models side by side."""
 
-from llm_studio.inference.chat import ChatEngine
+import pytest
+
+from llm_studio.encoding.chat_format import ChatFormat
+from llm_studio.inference.chat import ChatEngine, PromptTooLongError
 from llm_studio.models.ref import ModelRef
 from tests.support.engine import chat_with, train
 from tests.support.tables import user
@@ -33,3 +36,14 @@ def test_any_models_answer_side_by_side_as_each_does_alone(train_config, tiny, t
     answers = [together.generate(name, [user("Hi")], 8, lambda text: True) for name in refs]
     alone = [ChatEngine({name: ref}).generate(name, [user("Hi")], 8, lambda text: True) for name, ref in refs.items()]
     assert answers == alone and len(set(answers)) == 4
+
+
+@pytest.mark.parametrize("repeats", [5_000, 1_000_000])
+def test_a_prompt_that_is_far_too_long_is_refused_without_tokenizing_all_of_it(tiny, monkeypatch, repeats):
+    engine, tokenized = ChatEngine({"model": ModelRef(base=tiny())}, "cpu"), []
+    tokenize = ChatFormat.tokenize_plain
+    monkeypatch.setattr(ChatFormat, "tokenize", None)
+    monkeypatch.setattr(ChatFormat, "tokenize_plain", lambda chat, text: tokenized.append(text) or tokenize(chat, text))
+    with pytest.raises(PromptTooLongError, match="over 2,048 tokens"):
+        engine.generate("model", [user("The quay " * repeats)], 1, lambda text: True)
+    assert len("".join(tokenized)) < 20_000

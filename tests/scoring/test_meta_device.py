@@ -146,7 +146,9 @@ def test_qlora_on_pairs_of_2048_tokens_is_planned_within_12_gb_and_takes_no_more
     runner = build_runner(
         tmp_path, pair, "model.quantization=nf4", "data.max_length=2048", "hardware.activation_checkpointing=true"
     )
-    planned = estimate_min_bytes(runner.config, survey_model(ModelRef(base=str(tmp_path))), "nf4", on_gpu=True)
+    planned = estimate_min_bytes(
+        runner.config, survey_model(ModelRef(base=str(tmp_path))), "nf4", runner.config.data.max_length, on_gpu=True
+    )
     _, tracked = expected_and_tracked(runner, pair)
     states = [state for weight in runner.scorer.parameters() if (state := getattr(weight, "quant_state", None))]
     loaded = sum(tensor.nbytes for tensor in (*runner.scorer.parameters(), *(state.absmax for state in states)))

@@ -92,7 +92,7 @@ def test_a_run_of_format_1_resumes_from_the_users_own_config(home):
     del own["training"]["warmup_fraction"]  # Both defaults have changed since.
     run = train(own, home / "experiments/3", resume=True)
     assert (run.config().learning_rate, run.config().training.warmup_fraction) == (rate, 0)
-    assert (len(losses(run)), run.metadata().format, run.config().evaluation.max_examples) == (40, 3, 0)
+    assert (len(losses(run)), run.metadata().format, run.config().evaluation.max_examples) == (40, 4, 0)
 
 
 def test_format_1_with_no_database_is_listed_from_its_folders(home):

@@ -29,7 +29,7 @@ def prepared_run(settings, *, batch_size=4, fast=True):
     with start_runtime(config.hardware) as runtime, tempfile.TemporaryDirectory() as folder:
         run = RunFolder(Path(folder))
         logger = MetricLogger(run, runtime, config)
-        data = prepare_data(config, logger)
+        data = prepare_data(config, runtime, logger)
         notes_on_data = len(run.metadata().notes)
         runner = build_trainer(config, data, runtime, logger).runner
         scorer, examples = runner.scorer, data.plan.used_examples()

@@ -221,6 +221,7 @@ def save(name, folder):
     torch.manual_seed(0)
     model = getattr(tf, family.architecture)(family.config())
     save_random(model, tokenizer, family.stops, folder)
+    tf.AutoTokenizer.from_pretrained(folder).save_pretrained(folder)  # Its file gets the rules of its family's class.
     if hasattr(model.config, "vision_config"):  # These would need torchvision, and training on text must not read them.
         processor = {"processor_class": "PixtralProcessor", "image_processor_type": "PixtralImageProcessor"}
         (folder / "preprocessor_config.json").write_text(json.dumps(processor))

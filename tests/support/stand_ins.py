@@ -95,6 +95,7 @@ class HubStandIn(StandIn):
         if path == "/api/repos/create":
             request = json.loads(body)
             name = f"{request['organization']}/{request['name']}"
+            self.files.setdefault(name, {})
             self.private.setdefault(name, bool(request.get("private")) or request.get("visibility") == "private")
             return 200, {"url": f"{self.url}/{name}"}, {}
         if "/preupload/" in path:
@@ -109,8 +110,11 @@ class HubStandIn(StandIn):
                 {},
             )
         name = re.match(r"/api/models/(.+)/commit/", path)[1]
-        sent = [line["value"] for line in map(json.loads, body.splitlines()) if line["key"] == "file"]
-        self.files.setdefault(name, {}).update({file["path"]: base64.b64decode(file["content"]) for file in sent})
+        for line in map(json.loads, body.splitlines()):
+            if line["key"] == "file":
+                self.files[name][line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+            elif line["key"] == "deletedFile":
+                del self.files[name][line["value"]["path"]]
         return 200, {"commitUrl": f"{self.url}/{name}/commit/{COMMIT}", "commitOid": COMMIT}, {}
 
 

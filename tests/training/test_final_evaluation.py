@@ -55,8 +55,8 @@ def test_a_judge_that_fails_leaves_a_finished_run_and_resuming_asks_it_again(con
         report = train(settings, tmp_path, resume=True)
     assert report["conclusion"] == "better" and "0 to write, 24 reused" in RunFolder(tmp_path).log_tail()
     shared = "".join((tmp_path / "adapter" / name).read_text() for name in ("README.md", "training_config.yaml"))
-    assert report["summary"] in shared and server.url not in shared
-    assert "The judge is stand-in. Its rubric:\n\n> Our own taste" in shared
+    assert report["summary"].partition(" Its rubric")[0] in shared and "The judge is stand-in." in shared
+    assert server.url not in shared and "Our own taste" in report["summary"] and "Our own taste" not in shared
 
 
 def test_stop_during_the_answers_keeps_the_weights_and_resuming_concludes(config, tmp_path, monkeypatch):

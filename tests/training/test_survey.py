@@ -1,5 +1,8 @@
 """Tests of the survey and the memory estimate. The large models here are a config.json and nothing else."""
 
+import re
+from types import SimpleNamespace
+
 import pytest
 import transformers as tf
 
@@ -113,3 +116,21 @@ def test_quantization_is_not_counted_on_to_shrink_experts(tmp_path):
 def test_suggestions_grow_with_the_memory():
     defaults = [suggested_models([Gpu(0, "GPU-a", "card", gib * GIB)])[0] for gib in (4, 8, 16, 80)]
     assert [name.split("-")[1] for name in defaults] == ["0.6B", "1.7B", "4B", "8B"]
+
+
+def test_a_blank_length_grows_with_the_memory_up_to_the_models_positions(tmp_path):
+    tf.LlamaConfig(**LLAMA_8B, max_position_embeddings=16_384).save_pretrained(tmp_path)
+    messages = [estimate_on(gib, str(tmp_path)).message for gib in (24, 40, 141)]
+    lengths = [int(re.search(r"up to ([\d,]+) tokens", message)[1].replace(",", "")) for message in messages]
+    assert 1024 <= lengths[0] < lengths[1] < lengths[2] == 16_384
+    assert all(
+        estimate_on(gib, str(tmp_path), f"data.max_length={n}").fits for gib, n in zip((24, 40), lengths, strict=False)
+    )
+
+
+def test_processes_on_a_cpu_share_its_memory(tmp_path, monkeypatch):
+    tf.LlamaConfig(**LLAMA_8B).save_pretrained(tmp_path)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=64 * GIB))
+    one, four = (estimate_on(0, str(tmp_path), f"hardware.processes={count}", cards=0) for count in (1, 4))
+    assert one.fits and not four.fits and four.needed_bytes == 4 * one.needed_bytes
+    assert "for its 4 processes" in four.message and "with hardware.processes 1" in four.message

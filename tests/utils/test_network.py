@@ -4,7 +4,6 @@ import re
 import socket
 from contextlib import contextmanager
 
-import huggingface_hub
 import pytest
 
 from llm_studio import InputError, RunError
@@ -26,22 +25,6 @@ def failing_server(failure):
             yield server.url
 
 
-@pytest.fixture
-def use_hub(monkeypatch, tmp_path):
-    def use(url):
-        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", url)
-        template = url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
-        huggingface_hub.close_session()
-
-    for name, value in {"LLM_STUDIO_NETWORK_TIMEOUT": "1", "HF_TOKEN": "hf_standin", "NO_PROXY": "127.0.0.1"}.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda seconds: None)  # Between its tries.
-    yield use
-    huggingface_hub.close_session()
-
-
 @pytest.mark.parametrize(
     ("failure", "words"),
     [(None, "did not answer in time"), (503, r"fault of its own \(status 503\)"), ("closed", "refused the connection")],
@@ -57,7 +40,7 @@ def test_a_model_a_dataset_and_a_push_name_the_hubs_failure(use_hub, trained_hom
             push_to_hub(trained_home / "experiments/1/adapter", "owner/tuned", private=True)
 
 
-@pytest.mark.parametrize("step", ["/api/models/owner/tuned$", "/resolve/", "/preupload/", "/commit/"])
+@pytest.mark.parametrize("step", ["/api/models/owner/tuned$", "/tree/", "/preupload/", "/commit/"])
 def test_a_failure_at_any_step_of_a_push_is_the_hubs(use_hub, trained_home, monkeypatch, step):
     class FailingHub(HubStandIn):
         def reply(self, method, path, headers, body):

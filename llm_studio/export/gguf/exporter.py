@@ -16,11 +16,12 @@ from llm_studio.export.gguf.verifier import GgufVerifier
 from llm_studio.export.gguf.vocabulary import normalizes_to_nfc
 from llm_studio.export.merged import merge_and_save, require_trained_steps
 from llm_studio.models.loader import ModelLoader
-from llm_studio.models.ref import public_name
+from llm_studio.models.model_hash import hash_file
 from llm_studio.records.job_log import log
+from llm_studio.records.lineage import shareable_lineage
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.records.verification import VERIFICATION_FILE, Verification, describe_verification
-from llm_studio.utils.files import default_home
+from llm_studio.utils.files import default_home, fingerprint
 from llm_studio.utils.folders import scratch_folder
 
 
@@ -51,10 +52,12 @@ def write(run: RunFolder, folder: Path, size: str) -> None:
             result = _require_passed(verifier.verify(file, size), "Choose a larger size.")
     assert result.gguf and f16_result.gguf
     modelfile, config = Modelfile(chat, run.metadata().system_text), run.config()
-    max_length = config.data.max_length + config.generation.max_tokens
+    max_length = (config.data.max_length or run.metadata().longest_example) + config.generation.max_tokens
     check = result.gguf.with_changes(
         name=name,
         file=file.name,
+        weights_hash=fingerprint(sorted(map(hash_file, run.require_weights().glob("*.safetensors")))),
+        system_text=modelfile.system_text,
         difference_in_16_bits=f16_result.score_difference,
         effect_of_training=f16_result.gguf.effect_of_training,
         remarks=[*result.gguf.remarks, *_list_remarks(run, loader, chat)],
@@ -67,7 +70,7 @@ def write(run: RunFolder, folder: Path, size: str) -> None:
 
 def _model_slug(run: RunFolder) -> str:
     """Returns a name for the model that a shell, Ollama and any file system take as it is."""
-    words = re.findall(r"[a-z0-9]+", (run.name() or f"{Path(public_name(run.config().model.name)).name} tuned").lower())
+    words = re.findall(r"[a-z0-9]+", shareable_lineage(run, None)[-1].name.lower())
     return "-".join(words)[:60].rstrip("-") or "tuned"
 
 

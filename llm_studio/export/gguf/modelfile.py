@@ -45,17 +45,22 @@ class Modelfile:
         has_system = _SYSTEM in self._render([sentinels.SYSTEM], [USER_TEXT])
         self._with_system = self._find_prefixes([sentinels.SYSTEM]) if has_system else self._without_system
 
+    @property
+    def system_text(self) -> str | None:
+        """The system text that it carries: that of the training examples, or else the chat template's own."""
+        text = self._system_text or self._find_default_system()
+        return text if text and _can_be_quoted(text) else None
+
     def render(self, file_name: str, sampling: GenerationSettings, max_length: int) -> str:
         """Returns the Modelfile. It overrides Ollama's top-k of 40, its repeat penalty, and a context that is short."""
         stop_texts = [self._chat.tokenizer.decode([token]) for token in stop_token_ids(self._chat)]
         parameters = {"temperature": sampling.temperature, "top_p": sampling.top_p, "top_k": 0, "repeat_penalty": 1}
         parameters |= {"num_ctx": max_length} if max_length > _OLLAMA_DEFAULT_CONTEXT else {}
-        system = self._system_text or self._find_default_system()
         lines = [
             *(f"# {difference}" for difference in self.differences()),
             f"FROM ./{file_name}",
             f'TEMPLATE """{self._build_go_template()}"""',
-            *([f'SYSTEM """{system}"""'] if system and _can_be_quoted(system) else []),
+            *([f'SYSTEM """{self.system_text}"""'] if self.system_text else []),
             *(f'PARAMETER stop "{stop}"' for stop in stop_texts if _is_literal(stop) and stop.strip() == stop),
             *(f"PARAMETER {name} {value:.9g}" for name, value in parameters.items()),
         ]

@@ -19,6 +19,7 @@ from llm_studio.export.gguf.engines import GgufEngine, TemplateInput, TopLogprob
 from llm_studio.export.gguf.support import F16, Q4_K_M, Q8_0
 from llm_studio.export.gguf.vocabulary import normalizes_to_nfc, stop_token_ids
 from llm_studio.models.loader import ModelLoader
+from llm_studio.models.tokenizer_rules import EDGE_CASE_TEXTS
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.records.verification import GgufVerification, Verification
 
@@ -27,11 +28,6 @@ _TOLERANCES = {F16: 0.05, Q8_0: 0.2, Q4_K_M: 1.0}
 _NOISE, _QUANTIZED_RUN_NOISE = 0.01, 0.1  # A difference this small is rounding.
 _SCORED_TOKENS = 32
 _MAX_STOP_TOKENS = 3  # llama.cpp has keys for so many, and knows some other stops by their spelling.
-_EDGE_CASE_TEXTS = (
-    "I'd say it's 1234567 + 89 = 1,234,656.00, isn't it? DON'T   shout…",
-    "Steps:\n\n1. Indent\twith a tab\n  2. or     spaces \r\n\n\n```py\nx=[a_b**2 for a_b in y]  # ok?!\n```",
-    'Café, naïve, Straße, Győr; привет; 你好，世界。こんにちは 🙂👍🏽 a\u00a0b <b>&amp;</b> {{ x }} \\n "so"',
-)
 
 
 class _ScoredSequence(NamedTuple):
@@ -137,11 +133,11 @@ def _to_nfc(value: Any) -> Any:
 
 def _edge_case_conversations(chat: ChatFormat) -> list[list[Message]]:
     """Returns several rounds, a single question, and the rounds after a system text if the template takes one."""
-    texts = [*_EDGE_CASE_TEXTS, *_EDGE_CASE_TEXTS[:2]]
+    texts = [*EDGE_CASE_TEXTS, *EDGE_CASE_TEXTS[:2]]
     rounds = [{"role": "assistant" if index % 2 else "user", "content": text} for index, text in enumerate(texts)]
     if sentinels.SYSTEM["content"] not in chat.try_render_prompt(sentinels.SYSTEM, sentinels.USER):
         return [rounds, rounds[2:3]]
-    return [rounds, rounds[2:3], [{"role": "system", "content": _EDGE_CASE_TEXTS[0]}, *rounds]]
+    return [rounds, rounds[2:3], [{"role": "system", "content": EDGE_CASE_TEXTS[0]}, *rounds]]
 
 
 def _mean_logprob_error(top_logprobs: list[TopLogprobs], expected: torch.Tensor) -> float:

@@ -138,3 +138,28 @@ def test_a_hub_import_can_be_cancelled(open_tab, studio, tmp_path):
         tab.click("cancel")
         tab.expect_text("Upload your table")
         until(lambda: not downloader.is_running(), 5)
+
+
+def test_any_field_can_be_mapped_an_encoding_changed_later_and_an_edit_survives_a_reload(tab, studio, tmp_path):
+    tab.upload(write_jsonl(tmp_path / "t.jsonl", [{"prompt": "q", "texts": [{"a": f"Text {n}"} for n in range(30)]}]))
+    tab.choose("role.answer", "texts.4.a")
+    tab["path"].fill("texts.29.a")
+    tab.click("path_go")
+    tab.expect_text("now offers texts.29.a")
+    tab.choose("role.rejected_answer", "texts.29.a")
+    tab.expect_text("Text 29")
+
+    row = {"prompt": "Où est le café ?", "chosen": "Derrière la gare", "rejected": "Non"}
+    studio.datasets.add(write_csv(tmp_path / "t.csv", [row], "mac_roman"), encoding="latin-1")
+    tab.go("remap/1")
+    tab.choose("encoding", "mac-roman")
+    tab.expect_text(row["chosen"])
+    tab.click("inspect")
+    tab.expect_text("Columns mapped again")
+    tab.go(f"dataset/2/example/{b'2'.hex()}")
+    tab.click("edit")
+    tab["chosen"].fill(answer := "https://example.com/?q=gare is the map")
+    until(lambda: answer in str(studio.drafts.get(f"page dataset/2/example/{b'2'.hex()}")))
+    tab.page.reload()
+    expect(tab["chosen"]).to_have_value(answer)
+    expect(tab["prompt.0"]).to_have_value(row["prompt"])

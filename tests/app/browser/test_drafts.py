@@ -1,9 +1,11 @@
 from urllib.parse import urlsplit
 
+import pandas as pd
 from playwright.sync_api import expect
 
 from tests.support.pairing import grader
 from tests.support.processes import Server, until
+from tests.support.tables import pairs
 
 RESTORED = "What you entered here earlier is back"
 
@@ -167,3 +169,22 @@ def test_held_out_marks_outlive_the_page_and_their_button_is_in_view(trained, ta
     assert len(trained.dataset_folder(2).manifest().flipped) == 1
     tab.go("experiment/1/held-out")
     expect(flip).to_have_attribute("aria-pressed", "false")
+
+
+def test_a_form_opens_with_what_its_button_named_and_a_change_takes_the_draft_along(trained, tab):
+    trained.datasets.add(pd.DataFrame(pairs(9)), "Other")
+    tab.go("new/1")
+    tab["name"].fill("Mine")
+    tab.choose("dataset", "Other (9)")
+    tab.page.wait_for_url("**/#new/2")
+    tab.page.reload()
+    expect(tab["dataset"]).to_contain_text("Other")
+    expect(tab["name"]).to_have_value("Mine")
+    trained.drafts.save("page new/1", {"dataset": "2", "name": "Older"})
+    trained.drafts.save("page evaluate/1", {"model": "other", "model_name": "gpt2", "generation.seed": "7"})
+    tab.go("new/1")
+    expect(tab["name"]).to_have_value("Older")
+    expect(tab["dataset"]).to_contain_text("pairs.csv")
+    tab.go("evaluate/1")
+    expect(tab["generation.seed"]).to_have_value("7")
+    expect(tab["model"]).to_contain_text("#1")

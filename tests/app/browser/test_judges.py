@@ -61,6 +61,7 @@ def test_an_endpoint_is_called_only_after_confirmation_resumes_after_a_failure_a
     assert b"judge-secret" not in b"".join([*written, shared.encode(), "".join(tab.received).encode()])
     tab.go("settings")
     tab.click(f"forget_key:{judge.url}")
+    tab.click("confirm")
     expect(tab["endpoint_keys"]).not_to_contain_text(judge.url)
 
 

@@ -94,6 +94,7 @@ def test_from_prompts_to_an_adapter_by_votes_through_a_colleagues_link(studio, t
         expect(tab["problem"]).to_contain_text("has a link to these pairs already")
         tab.click("close")
         tab.page.get_by_text("Revoke", exact=True).click()
+        tab.click("confirm")
         ana.expect_text("does not work any more")
     tab["colleague"].fill("Ana <b>")
     tab.click("colleague_go")

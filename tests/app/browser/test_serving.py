@@ -25,6 +25,12 @@ def test_any_two_runs_chat_with_settings_and_the_conversation_survives(trained, 
         tab.go("experiment/1/chat")
         expect(tab["chat"].get_by_text("Cut at its limit.")).to_have_count(2 * number)
     expect(tab["message"]).to_be_in_viewport()
+    tab.click("mode:blind")
+    expect(tab["chat"]).to_have_count(0)
+    tab.click("mode:open")
+    tab.click("clear")
+    tab.click("close")
+    expect(tab["chat"].locator(".example")).to_have_count(4)
     tab.page.reload()
     expect(tab["system"]).to_have_value("Be brief.")
     shown = tab["chat"].locator(".answer .text:not(.formatted)").all_text_contents()[:2]
@@ -48,6 +54,7 @@ def test_any_two_runs_chat_with_settings_and_the_conversation_survives(trained, 
     tab.go("settings")
     expect(tab["api_keys"]).not_to_contain_text(key)
     tab.page.get_by_role("button", name="Revoke").click()
+    tab.click("confirm")
     expect(tab["api_keys"]).not_to_contain_text("Shop")
     with pytest.raises(openai.AuthenticationError):
         client.models.list()

@@ -1,0 +1,46 @@
+"""Decides on a request from its headers alone, before its body is read and before any thread works for it."""
+
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from llm_studio.studio.api_keys import ApiKeys
+
+from ..middleware import get_bearer_token, secrets_match
+from .errors import EndpointError
+
+MAX_REQUESTS = 64  # Being read, waiting or answered.
+MAX_BYTES = 4 * 2**20
+
+
+def too_large_error() -> EndpointError:
+    return EndpointError(413, f"The limit for a request is {MAX_BYTES // 2**20} MiB.", "request_too_large")
+
+
+class AdmissionMiddleware:
+    """Lets in the studio's token, or an API key that opens nothing else, within the limits."""
+
+    def __init__(self, app: ASGIApp, token: str, api_keys: ApiKeys) -> None:
+        self.app, self.token, self.api_keys = app, token, api_keys
+        self.num_running = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if refusal := self._find_refusal(HTTPConnection(scope)):
+            await refusal.to_response()(scope, receive, send)
+            return
+        self.num_running += 1
+        try:
+            await self.app(scope, receive, send)
+        finally:
+            self.num_running -= 1
+
+    def _find_refusal(self, request: HTTPConnection) -> EndpointError | None:
+        key = get_bearer_token(request)
+        if not (key and (secrets_match(key, self.token) or self.api_keys.is_valid(key))):
+            message = "The key is missing, wrong or revoked. Make one in the studio's Settings."
+            return EndpointError(401, message, "invalid_api_key")
+        if int(request.headers.get("content-length", "0")) > MAX_BYTES:
+            return too_large_error()
+        if self.num_running >= MAX_REQUESTS:
+            message = f"{MAX_REQUESTS} requests are being answered or waiting, which is the limit. Try again shortly."
+            return EndpointError(429, message, "rate_limit_exceeded")
+        return None
