@@ -24,7 +24,7 @@ _MAX_VALUES = 16
 _OPTION_CHOICES = {
     "cells": {_NONE: "As found", "text": "Text, as written", "rounds": "Rounds", "alternatives": "Alternatives"},
     "comparisons": {_NONE: "Every two answers", "best_worst": "Best against worst"},
-    "garbled_text": {_NONE: "Repair where certain", "repair": "Repair", "keep": "Keep as it is"},
+    "garbled_text": {_NONE: "Ask", "repair": "Repair", "keep": "Keep as it is"},
 }
 
 

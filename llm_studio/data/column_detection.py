@@ -102,7 +102,7 @@ class _ColumnDetector:
     def _match_plurals(self) -> None:
         for role in filter(self._is_missing, ROLES):
             names = (self.unused.get(normalize_name(name)) for name in ROLES[role].plurals.split())
-            if column := next((name for name in names if name and not most_cells(self.table, name, _is_list)), None):
+            if column := next((name for name in names if name and most_cells(self.table, name, _is_words)), None):
                 self._assign(role, [column])
 
     def _match_tools(self) -> None:
@@ -233,6 +233,10 @@ def _text_field(table: Table, column: str) -> str | None:
 
 def _is_list(cell: Any) -> bool:
     return isinstance(parse_nested(cell), list)
+
+
+def _is_words(cell: Any) -> bool:
+    return isinstance(parse_nested(cell), str) and as_number(cell) is None
 
 
 def _holds_several_texts(cell: Any) -> bool:

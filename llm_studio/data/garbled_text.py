@@ -16,16 +16,16 @@ from llm_studio.utils.wording import comma_list
 
 # UTF-8 spends two bytes or more on such a letter. Looking for these is far quicker than ftfy.
 _ADJACENT_NON_ASCII = re.compile(r"[^\x00-\x7f]{2}")
+_STRAY_SHARE = 0.02  # Of the rows.
 _LOST_LETTER = re.compile(r"\w\ufffd|\ufffd\w")
 
 
 def repair_garbled_text(table: Table, paths: Sequence[str], settings: ReadingSettings) -> tuple[Table, list[RowIssue]]:
     """Returns the table with these columns repaired, and an issue for each row that changed.
 
-    A file that mixes UTF-8 with a legacy encoding is refused unless the user asks, since a few rows may not show which
-    that is.
+    The user is asked first, unless it is a stray row of a Unicode file: many public datasets have a few.
     """
-    if settings.garbled_text == "keep":
+    if not is_checked(table, settings):
         return table, []
     names = table.root_columns(paths)
     texts = {text for name in names for text in iter_texts(table.cells(name)) if not text.isascii()}
@@ -36,13 +36,8 @@ def repair_garbled_text(table: Table, paths: Sequence[str], settings: ReadingSet
         if is_mixed := bool(repairs) or len(as_utf8) > max(2, len(texts) / 2):  # ftfy knows no Asian encoding.
             repairs |= {text: _fix(utf8) for text, utf8 in as_utf8.items()}
     issues = _list_issues(table, names, repairs)
-    if is_mixed and settings.garbled_text != "repair":
-        raise AmbiguousTableError(
-            f"The file is in another encoding than {table.encoding}, or mixes two. That gives garbled text in rows "
-            f"{comma_list(issue.rows[0] for issue in issues)}. {issues[0].detail}",
-            "Set its encoding, or have it repaired with --garbled-text repair, or data.garbled_text.",
-            "Choose its encoding, or Repair under 'Garbled text'.",
-        )
+    if settings.garbled_text != "repair" and (is_mixed or len(issues) > _STRAY_SHARE * len(table.frame)):
+        raise _refusal(issues, table.encoding if is_mixed else None)
     if is_mixed and not settings.encoding and (others := sorted(texts - repairs.keys())):
         encoding = detect_encoding(" ".join(others).encode(str(table.encoding), "replace"))
         repairs |= {text: _decode(text, str(table.encoding), encoding) for text in others}
@@ -51,10 +46,26 @@ def repair_garbled_text(table: Table, paths: Sequence[str], settings: ReadingSet
     return table.map_texts(names, lambda text: repairs.get(text, text)) if repairs else table, issues
 
 
+def is_checked(table: Table, settings: ReadingSettings) -> bool:
+    """Returns False if the user keeps garbled text, and for pairs made here, which are as their models wrote them."""
+    return settings.garbled_text != "keep" and not table.has("provenance.chosen_by")
+
+
 def has_lost_letters(example: Example) -> bool:
-    """Returns whether a good answer has a word whose letter was lost in reading. One made here was never read."""
-    is_imported = example.provenance is None and example.label is not False
-    return is_imported and "\ufffd" in (text := message_text(example.answer)) and bool(_LOST_LETTER.search(text))
+    """Returns whether a good answer has a word whose letter was lost in reading."""
+    text = message_text(example.answer)
+    return example.label is not False and "\ufffd" in text and bool(_LOST_LETTER.search(text))
+
+
+def _refusal(issues: list[RowIssue], legacy_encoding: str | None) -> AmbiguousTableError:
+    problem = f"There is garbled text in rows {comma_list(issue.rows[0] for issue in issues)}. {issues[0].detail}"
+    if legacy_encoding:
+        problem += f" The file mixes two encodings, or is not {legacy_encoding}: then set its encoding."
+    return AmbiguousTableError(
+        problem,
+        "To repair it, add --garbled-text repair, or set data.garbled_text. If it is meant so, say keep.",
+        "Under 'Garbled text', choose to repair it, or to keep it if it is meant so.",
+    )
 
 
 def _fix(text: str) -> str:

@@ -15,22 +15,22 @@ from llm_studio.utils.files import fingerprint
 
 
 def without_repeats(versions: Sequence[DatasetVersion], names: Sequence[str]) -> list[DatasetVersion]:
-    """Returns the versions with each example in only one: the smallest that has it, which can least spare it."""
-    seen: set[tuple[str, str]] = set()
+    """Returns the versions with each example in only one: as a validation example, or else in the smallest."""
+    seen: set[str] = set()
 
-    def unseen(file: str, examples: list[Example] | None) -> list[Example]:
+    def unseen(examples: list[Example] | None) -> list[Example]:
         new = []
         for example in examples or []:
-            if (content := (file, dedup_hash(example))) not in seen:
+            if (content := dedup_hash(example)) not in seen:
                 seen.add(content)
                 new.append(example)
         return new
 
-    distinct = list(versions)
+    distinct, validations = list(versions), [unseen(version.audit.validation) for version in versions]
     for index, version in sorted(enumerate(versions), key=lambda item: len(item[1].audit.examples)):
-        if not (examples := unseen("training", version.audit.examples)):
+        if not (examples := unseen(version.audit.examples)):
             raise InputError(f"{names[index]} has no example that the others lack, so it adds nothing. Leave it out.")
-        audit = replace(version.audit, examples=examples, validation=unseen("validation", version.audit.validation))
+        audit = replace(version.audit, examples=examples, validation=validations[index])
         distinct[index] = replace(version, audit=audit, split_history=version.get_split_history())
     return distinct
 

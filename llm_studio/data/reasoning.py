@@ -5,20 +5,30 @@ import re
 from llm_studio.data.examples import Message, message_text
 
 REASONING_FIELDS = ("reasoning_content", "thinking")
-# Where the prompt opens the tag, a saved answer has only the closing one. In quotes, or after a space and inside a
-# line, that is a mention of the tag.
-_TAGGED = re.compile(
-    r"\s*<think>(.*?)(?:</think>|\Z)\s*"
-    r"|((?:(?!<think>).)*?)(?:(?<=[^ `'\"(])</think>|</think>(?=\n))\s*",
-    re.DOTALL,
-)
+_TAGGED = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)\s*", re.DOTALL)
+_CLOSING_TAG = "</think>"
 
 
 def split_tags(text: str) -> tuple[str, str]:
-    """Returns the reasoning in <think> tags, and the text that follows it."""
-    if "think>" not in text or not (match := _TAGGED.match(text)):
+    """Returns the reasoning in <think> tags, and the text that follows it.
+
+    Where the prompt opens the tag, a saved answer has only the closing one.
+    """
+    if match := _TAGGED.match(text):
+        return match[1].strip(), text[match.end() :]
+    separator = next((tag for tag in (f"\n{_CLOSING_TAG}", _CLOSING_TAG) if tag in text), None)
+    before, _, after = text.partition(separator or _CLOSING_TAG)
+    if separator is None or (separator == _CLOSING_TAG and _is_mention(before, after)):
         return "", text
-    return (match[1] or match[2] or "").strip(), text[match.end() :]
+    return before.strip(), after.lstrip()
+
+
+def _is_mention(before: str, after: str) -> bool:
+    """Returns whether a closing tag inside a line is text: in code, in quotes, in emphasis, or a sentence's word."""
+    line = before.rpartition("\n")[2]
+    is_quoted = before.count("`") % 2 or line.count('"') % 2 or f"{before[-1:]}{after[:1]}" in ("''", "**", "()", "__")
+    is_word = re.search(r"\w $", line) and not after.startswith("\n")
+    return bool("<think>" in before or is_quoted or is_word)
 
 
 def split_reasoning(answer: Message) -> tuple[str, Message]:

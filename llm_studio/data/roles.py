@@ -128,7 +128,9 @@ def normalize_name(header: str) -> str:
 
 def name_words(path: str) -> str:
     """Returns the words and numbers of a column's or a field's own name, in lower case and with spaces between."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|(?<=\D)(?=\d)", " ", path.rpartition(".")[2])
+    spaced = re.sub(
+        r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|(?<=\D)(?=\d)|(?<=\d)(?=\D)", " ", path.rpartition(".")[2]
+    )
     return re.sub(r"[\W_]+", " ", spaced).casefold()
 
 

@@ -150,13 +150,6 @@ def _map_texts(value: Any, change: Callable[[str], Any]) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
-def without_nulls(value: Any) -> Any:
-    """Returns the value without its objects' null fields. Arrow gives each object the fields of all the others."""
-    if isinstance(value, dict):
-        return {key: without_nulls(item) for key, item in value.items() if item is not None}
-    return list(map(without_nulls, value)) if isinstance(value, list) else value
-
-
 def is_blank(cell: Any) -> bool:
     return cell is None or (not cell.strip() if isinstance(cell, str) else cell in ([], {}))
 

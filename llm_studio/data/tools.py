@@ -8,10 +8,11 @@ from pydantic import JsonValue
 
 from llm_studio.data.examples import Example, Message
 from llm_studio.data.field_paths import get_path
-from llm_studio.data.table import CellError, as_list, is_blank, parse_nested, without_nulls
+from llm_studio.data.table import CellError, as_list, is_blank, parse_nested
 
 Tool = dict[str, Any]
 
+_ARGUMENT_KEYS = ("arguments", "args", "parameters", "input")
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 
 
@@ -65,16 +66,32 @@ def remove_arrow_padding(tools: list[Tool], messages: Sequence[Message]) -> list
         for name, value in call["arguments"].items()
     )
     for call, properties in calls:
-        arguments = without_nulls(call["arguments"]) if is_padded else call["arguments"]
+        arguments = _without_nulls(call["arguments"]) if is_padded else call["arguments"]
         call["arguments"] = {name: _as_declared(value, properties.get(name)) for name, value in arguments.items()}
-    return without_nulls(tools) if is_padded else tools
+    return _without_nulls(tools) if is_padded else tools
+
+
+def without_nulls_in_functions(value: Any) -> Any:
+    """Returns a Parquet cell without the nulls in its calls and definitions, where Arrow may have put them."""
+    if not isinstance(value, dict):
+        return list(map(without_nulls_in_functions, value)) if isinstance(value, list) else value
+    if "name" in value and not value.keys().isdisjoint(_ARGUMENT_KEYS):
+        return _without_nulls(value)
+    return {key: without_nulls_in_functions(item) for key, item in value.items()}
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _parse_tool_call(call: Any) -> dict[str, JsonValue]:
     function = call.get("function", call) if isinstance(call, dict) else None
     if not isinstance(function, dict) or not function.get("name"):
         raise CellError('has a tool call that is not like {"name": ..., "arguments": ...}')
-    named = {"name": function["name"], "arguments": parse_nested(function.get("arguments") or {})}
+    arguments: Any = next(filter(None, map(function.get, _ARGUMENT_KEYS)), {})
+    named = {"name": function["name"], "arguments": parse_nested(arguments)}
     return {"type": "function", "function": named, **({"id": call["id"]} if call.get("id") else {})}
 
 

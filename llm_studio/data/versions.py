@@ -1,6 +1,7 @@
 """A dataset's versions. Each is made from stored examples, so no change in how tables are read can alter them."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,7 @@ from llm_studio.settings.config import ReadingSettings
 from llm_studio.utils.files import fingerprint
 
 Tables = tuple[Table, Table | None]
+TableLoader = Callable[[DatasetPart], Tables]
 
 _ANSWER_ISSUES = ("equal_scores", "reversed_scores", "formatted_cells", "garbled_text")  # An edit resolves these.
 
@@ -89,7 +91,9 @@ class DatasetVersion:
         )
         return replace(self._next_version(after), tables={**self.tables, file: other.tables[TABLES]})
 
-    def replace_part(self, part: DatasetPart, other: Self, *, keeps_split: bool = True) -> Self:
+    def replace_part(
+        self, part: DatasetPart, other: Self, load_tables: TableLoader, *, keeps_split: bool = True
+    ) -> Self:
         """Returns the version in which `other`, the same table read again, replaces all that came from `part`.
 
         An example that reads as it did keeps its edits, or stays deleted. One that another part has is passed over.
@@ -104,13 +108,14 @@ class DatasetVersion:
         own = {example.key: example for example in self.all_examples if is_own(example.key)}
         others = {dedup_hash(example) for example in self.all_examples if example.key not in own}
         known = (self.retired | others) - set(map(dedup_hash, own.values()))
+        as_read = _hash_as_read(part, load_tables(part)) if self.retired else {}
         edited: dict[str, Example] = {}
 
         def carry_over(example: Example) -> Example | None:
-            was_changed = (content := dedup_hash(example)) in self.retired
-            if was_changed and example.key in own:
-                return edited.setdefault(example.key, own[example.key])
-            return None if content in known or (was_changed and example.key in self.dropped) else example
+            content = dedup_hash(example)
+            if content not in self.retired or as_read.get(example.key) != content:
+                return None if content in known else example
+            return edited.setdefault(example.key, own[example.key]) if example.key in own else None
 
         examples, held_out = ([*filter(None, map(carry_over, each))] for each in (new.examples, new.validation or []))
         keys, earlier = {e.key for e in (*examples, *held_out)}, before.parts[: before.parts.index(part)]
@@ -135,7 +140,7 @@ class DatasetVersion:
             flipped=frozenset(key for key in self.flipped if key in edited or not is_own(key)),
         )
 
-    def with_inner_rows(self, load_tables: Callable[[DatasetPart], Tables]) -> Self:
+    def with_inner_rows(self, load_tables: TableLoader) -> Self:
         """Returns the version that also trains the rows inside chains. Only the new examples come from the tables."""
         after = self.audit
         unused = [issue for issue in after.issues if issue.kind == "unused_inner"]
@@ -197,6 +202,14 @@ class DatasetVersion:
         if (theirs := other.audit.kind) != (ours := self.audit.kind):
             problem = f"{subject} holds {KIND_NAMES[theirs]}, and the dataset {KIND_NAMES[ours]}."
             raise InputError(f"{problem} They must be of one kind.")
+
+
+def _hash_as_read(part: DatasetPart, tables: Tables) -> dict[str, str]:
+    """Returns the hashes of a part's examples before any edit, by their keys. None, if its table is now refused."""
+    with suppress(InputError):
+        audit = renumber(audit_tables(*tables, part.get_reading_settings(tables[0])), part.offset, part.prefix)
+        return {example.key: dedup_hash(example) for example in (*audit.examples, *(audit.validation or []))}
+    return {}
 
 
 def _hash_rows(part: DatasetPart, tables: Tables | Path) -> dict[int, str]:

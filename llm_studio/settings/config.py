@@ -109,7 +109,7 @@ class ReadingSettings(ConfigSection):
     garbled_text: Literal["repair", "keep"] | None = setting(
         None,
         "Garbled text",
-        "Such as 'cafÃ©'. Repair: even if the file mixes encodings. Keep: train on it. Blank: repaired if Unicode.",
+        "What to do with text such as 'cafÃ©'. Blank: you are asked, but a stray row is repaired.",
     )
 
 

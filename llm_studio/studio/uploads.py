@@ -90,9 +90,8 @@ class Uploads(StudioResource):
         """Saves a table as mapped again. A lone one that was never trained on is split anew, in case it was misread."""
         folder = self._workspace.dataset(parent.id)
         is_alone = len(folder.parts()) == 1
-        version = folder.version().replace_part(
-            part, reading, keeps_split=not is_alone or self._store.is_used(parent.id)
-        )
+        keeps_split = not is_alone or self._store.is_used(parent.id)
+        version = folder.version().replace_part(part, reading, folder.tables, keeps_split=keeps_split)
         change = "Columns mapped again" if is_alone else f"Columns of {part.name} mapped again"
         return describe_dataset(self._workspace, self._store.save(version, parent.name, parent.id, change))
 

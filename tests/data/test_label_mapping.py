@@ -147,7 +147,9 @@ def test_numbers_in_any_usual_convention_are_read_rightly_or_asked_about(convent
         assert "either way" in str(error)
 
 
-@pytest.mark.parametrize("column", ["first_is_better", "response_0_wins", "isAPreferred", "loser"])
+@pytest.mark.parametrize(
+    "column", ["first_is_better", "response_0_wins", "isAPreferred", "response0Wins", "is_1st_better", "loser"]
+)
 def test_a_winner_whose_column_names_a_side_is_asked_about(column):
     rows = [{"prompt": f"q{n}", "response_0": "x", "response_1": "y", column: n} for n in (1, 0)]
     with pytest.raises(InputError, match="could be read either way: 0, 1"):

@@ -117,3 +117,5 @@ def test_columns_may_be_named_in_the_plural(tmp_path):
     assert read(tmp_path / "t.csv").examples[0].prompt == (user("Tea, or coffee?"),)
     mapping = read([{"Queries": "q", "Good answers": "a", "Bad answers": "b"}]).summary()["mapping"]
     assert mapping == {"prompt": ["Queries"], "answer": "Good answers", "rejected_answer": "Bad answers"}
+    nested = read([{"inputs": {"question": "q"}, "outputs": {"answer": "a"}, "replies": 3}]).summary()["mapping"]
+    assert nested == {"prompt": ["inputs.question"], "answer": "outputs.answer"}

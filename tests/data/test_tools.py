@@ -37,6 +37,19 @@ def test_what_arrow_pads_in_is_not_trained(tmp_path, source):
     assert json.dumps(records(sources[source])) == json.dumps(rows)
 
 
+def test_parquet_keeps_the_nulls_of_an_answer_that_is_json(tmp_path):
+    pq.write_table(
+        pa.Table.from_pylist([{"prompt": "q", "answer": {"name": "Bo", "age": None}}]), tmp_path / "t.parquet"
+    )
+    assert records(tmp_path / "t.parquet", cells="text")[0]["completion"] == [assistant('{"name": "Bo", "age": null}')]
+
+
+@pytest.mark.parametrize("key", ["args", "parameters", "input"])
+def test_arguments_go_by_other_names_too(key):
+    answer = assistant([{"type": "tool_call", "name": "ferry", key: {"town": "Alder"}}])
+    assert records([FERRY | {"chosen": [answer]}]) == [FERRY]
+
+
 def test_a_null_that_the_tool_takes_stays():
     row = pair(call("ferry", town=None), tool("ferry", town=["string", "null"]))
     assert records([row]) == [row]
@@ -72,11 +85,20 @@ def test_a_call_is_read_with_its_reasoning(answer):
     assert records([FERRY | {"chosen": [answer]}])[0]["chosen"] == [FERRY["chosen"][0] | {"thinking": "Ask."}]
 
 
-@pytest.mark.parametrize("text", ["Nine.</think>Seven.", "Nine.\n</think>\n\nSeven.", "Nine. </think>\nSeven."])
+@pytest.mark.parametrize("text", ["Nine.</think>Seven.", "Nine.\n</think>\n\nSeven.", "Nine. </think> Seven."])
 def test_a_closing_tag_alone_ends_the_reasoning(text):
     assert split_tags(text) == ("Nine.", "Seven.")
 
 
-@pytest.mark.parametrize("text", ["End with </think> there", "Use `</think>`.", "Write <think>a</think>b"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "End with </think> there",
+        "Use `</think>`.",
+        "Write <think>a</think>b",
+        "So **</think>** ends",
+        're.sub(".*?</think>", "", s)',
+    ],
+)
 def test_a_mention_of_the_tag_is_text(text):
     assert split_tags(text) == ("", text)

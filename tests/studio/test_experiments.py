@@ -79,8 +79,8 @@ def test_a_sweep_is_queued_whole_or_not_at_all_and_methods_suit_the_dataset(stud
         studio.experiments.sweep(settings, {"objective.beta": [0.1, -1]}, dataset)
     with studio.supervising():
         assert [(each.id, each.name) for each in studio.experiments.try_methods(settings, dataset)] == [
-            (1, "votes: KTO"),
-            (2, "votes: SFT"),
+            (1, "KTO on votes"),
+            (2, "SFT on votes"),
         ]
 
 
@@ -88,7 +88,7 @@ def test_a_sweep_takes_objective_as_short_for_its_name(studio, tiny):
     settings = {"model": {"name": tiny()}, "objective": {"name": "dpo", "loss": "hinge"}}
     dataset = studio.datasets.add(pd.DataFrame(pairs(40)), "pairs")
     configs = studio.submissions.plan(settings, dataset, {"objective": ["dpo", "simpo"]}).configs
-    assert [config.name for config in configs] == ["pairs: DPO", "pairs: SimPO"]
+    assert [config.name for config in configs] == ["DPO on pairs", "SimPO on pairs"]
     assert configs[0].objective.loss == "hinge"
 
 

@@ -51,8 +51,10 @@ def test_columns_that_are_saved_unchanged_change_nothing(studio, grown, index):
 def test_a_lone_table_keeps_its_edits_unless_its_examples_now_read_differently(studio):
     edited = studio.datasets.edit(add(studio, pairs(4)).id, drop=["1"], change={"2": {"chosen": "Better"}})
     assert examples(studio, read_again(studio, edited, 0)) == examples(studio, edited)
-    swapped = examples(studio, read_again(studio, edited, 0, answer="rejected", rejected_answer="chosen"))
-    assert [each["chosen"] for each in swapped] == [[assistant(row["rejected"])] for row in pairs(4)]
+    swapped = read_again(studio, edited, 0, answer="rejected", rejected_answer="chosen")
+    assert [each["chosen"] for each in examples(studio, swapped)] == [[assistant(row["rejected"])] for row in pairs(4)]
+    restored = examples(studio, read_again(studio, swapped, 0, answer="chosen", rejected_answer="rejected"))
+    assert [each["chosen"] for each in restored] == [[assistant(row["chosen"])] for row in pairs(4)[2:]]
 
 
 def test_training_an_appended_files_inner_rows_brings_back_nothing_that_was_passed_over(studio):
@@ -84,6 +86,9 @@ def test_a_mix_of_datasets_that_overlap_repeats_nothing(studio):
     mix = studio.datasets.mix({first.id: 50, second.id: 50})
     prompts = sorted(each["prompt"][0]["content"] for each in examples(studio, mix))
     assert prompts == sorted(row["prompt"] for row in pairs(40))
+    validated = add(studio, pairs(50)[40:], validation=pd.DataFrame(pairs(25)[20:]))
+    mix = studio.datasets.mix({validated.id: 10, second.id: 15})
+    assert (mix.examples, "shared_prompts" in findings(studio, mix)) == (25, False)
     with pytest.raises(InputError, match="no example that the others lack"):
         studio.datasets.mix({second.id: 1, studio.datasets.clone(second.id).id: 1})
 

@@ -22,7 +22,8 @@ def is_chat_export(record: Any) -> bool:
     if not isinstance(record, dict):
         return False
     is_librechat = "conversationId" in record and ("messagesTree" in record or "recursive" in record)
-    return is_librechat or record.keys() >= {"mapping", "current_node"} or bool(get_path(record, "chat.history"))
+    is_open_webui = isinstance(get_path(record, "chat.history.messages"), dict)
+    return is_librechat or is_open_webui or record.keys() >= {"mapping", "current_node"}
 
 
 def read_chat(record: Any) -> Row:

@@ -13,18 +13,19 @@ _OTHER_JSON = re.compile(r"null|true|false|-?[\d.]+(e[-+]?\d+)?|\[.*\]|\{.*\}")
 
 def decode_json_cells(table: Table) -> Table:
     """Decodes the columns that hold only JSON. Quotations look alike, so it takes an escape, or most of the table."""
-    strings = {name: found for name in table.columns if (found := _json_strings(table.sample(name)))}
-    has_escape = any("\\" in text or text == '""' for texts in strings.values() for text in texts)
-    if not (has_escape or (table.columns[0] in strings and len(strings) > max(1, len(table.columns) / 2))):
+    samples = {name: [cell for cell in table.sample(name) if isinstance(cell, str)] for name in table.columns}
+    in_json = [name for name, cells in samples.items() if all(map(_is_json, cells))]
+    quoted = {name: texts for name in in_json if (texts := list(filter(_JSON_STRING.fullmatch, samples[name])))}
+    has_escape = any("\\" in text or text == '""' for texts in quoted.values() for text in texts)
+    is_most = table.columns[0] in quoted and len(quoted) > len(table.columns) / 2
+    if not (has_escape or is_most or (quoted and in_json == table.columns)):
         return table
-    note = f"The cells of {comma_list(strings)} are JSON strings, and were read without their quotes and escapes."
-    return table.map_texts(strings, _decode).with_note(note)
+    note = f"The cells of {comma_list(quoted)} are JSON strings, and were read without their quotes and escapes."
+    return table.map_texts(in_json, _decode).with_note(note)
 
 
-def _json_strings(cells: list[Any]) -> list[str]:
-    """Returns the cells that are JSON strings, or none unless all of the cells are JSON."""
-    texts = [cell for cell in cells if isinstance(cell, str) and not _OTHER_JSON.fullmatch(cell)]
-    return texts if all(map(_JSON_STRING.fullmatch, texts)) else []
+def _is_json(cell: str) -> bool:
+    return bool(_JSON_STRING.fullmatch(cell) or _OTHER_JSON.fullmatch(cell))
 
 
 def _decode(cell: str) -> Any:

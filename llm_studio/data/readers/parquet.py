@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 
 from llm_studio.data.progress import track_progress
 from llm_studio.data.readers.options import FileOptions, check_size
-from llm_studio.data.table import Table, check_row_count, from_records, without_nulls
+from llm_studio.data.table import Table, check_row_count, from_records
+from llm_studio.data.tools import without_nulls_in_functions
 
 _BATCH_SIZE = 1024
 
@@ -22,7 +23,7 @@ def read_parquet(data: bytes, options: FileOptions) -> Table:
     check_size(8 * sum(group.column(index).num_values for group in groups for index in range(group.num_columns)))
     _check_text_size(data, [column.path for column in file.schema], options.nrows)
     records = (row for batch in file.iter_batches(_BATCH_SIZE) for row in batch.to_pylist())
-    unpadded = ({name: without_nulls(cell) for name, cell in row.items()} for row in records)
+    unpadded = ({name: without_nulls_in_functions(cell) for name, cell in row.items()} for row in records)
     rows = track_progress(unpadded, "Reading the file", file.metadata.num_rows)
     return from_records(enumerate(rows, 1), "positions in the file, from 1", options.nrows)
 

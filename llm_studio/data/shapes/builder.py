@@ -12,7 +12,7 @@ from llm_studio.data.cell_values import read_score
 from llm_studio.data.column_mapping import SHAPES, applicable_options, resolve_mapping
 from llm_studio.data.examples import NO_ANSWER, Example, Message, message_text
 from llm_studio.data.findings import RowIssue
-from llm_studio.data.garbled_text import has_lost_letters, repair_garbled_text
+from llm_studio.data.garbled_text import has_lost_letters, is_checked, repair_garbled_text
 from llm_studio.data.messages import CHAT_ROLES
 from llm_studio.data.progress import track_progress
 from llm_studio.data.roles import Columns, used_columns
@@ -71,7 +71,7 @@ def convert_table(table: Table, settings: ReadingSettings) -> ConversionResult:
             result.notes[f"No cell of '{labels.column}' holds {comma_list(settings.values)}."] = None
     cells = CellReader(table, columns, settings.cells)
     _ExampleBuilder(cells, settings, result).build()
-    if settings.garbled_text != "keep":
+    if is_checked(table, settings):
         lost = {example.key: example.rows[:1] for example in result.examples if has_lost_letters(example)}
         result.issues += [RowIssue("lost_characters", key, rows) for key, rows in lost.items()]
         result.examples = [example for example in result.examples if example.key not in lost]
