@@ -44,8 +44,10 @@ class ExperimentActionsMixin(JobActionsMixin):
     def on_delete(self, experiment_id: str) -> None:
         experiment = self.studio.experiments.get(int(experiment_id))
         outcome = "stopped and deleted" if experiment.active else "deleted"
-        lost = ", ".join(["its weights", "its results", *self.studio.experiments.describe_dependents(experiment.id)])
-        body = html("<b>{}</b> will be {}, with {}. This cannot be undone.", experiment.name, outcome, lost)
+        body = html("<b>{}</b> will be {}, with its weights and results. ", experiment.name, outcome)
+        if lost := ", ".join(self.studio.experiments.describe_dependents(experiment.id)):
+            body += html("Deleted with it: {}. ", lost)
+        body += html("This cannot be undone.")
         if "chat vote" in lost:
             body += html(
                 " To keep the chat's votes, {} first.", link("save them as a dataset", f"votes/{experiment.id}")

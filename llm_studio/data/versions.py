@@ -113,7 +113,7 @@ class DatasetVersion:
 
         def carry_over(example: Example) -> Example | None:
             content = dedup_hash(example)
-            if content not in self.retired or as_read.get(example.key) != content:
+            if content not in self.retired or as_read.get(example.key, content) != content:
                 return None if content in known else example
             return edited.setdefault(example.key, own[example.key]) if example.key in own else None
 
@@ -205,7 +205,7 @@ class DatasetVersion:
 
 
 def _hash_as_read(part: DatasetPart, tables: Tables) -> dict[str, str]:
-    """Returns the hashes of a part's examples before any edit, by their keys. None, if its table is now refused."""
+    """Returns the hashes of a part's examples before any edit, by their keys, unless its table is now refused."""
     with suppress(InputError):
         audit = renumber(audit_tables(*tables, part.get_reading_settings(tables[0])), part.offset, part.prefix)
         return {example.key: dedup_hash(example) for example in (*audit.examples, *(audit.validation or []))}

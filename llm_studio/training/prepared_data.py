@@ -95,7 +95,8 @@ def prepare_data(config: Config, runtime: DistributedRuntime, logger: MetricLogg
     migrate_model_hash(logger.run)
     migrate_run(logger.run, config, loader, hashes, hash_all_examples)
     stored = logger.run.metadata()
-    for what, stored_hash in (("data", stored.data_hash), ("model", stored.model_hash)):
+    # The model comes first, since its tokenizer is part of what makes the data's hash.
+    for what, stored_hash in (("model", stored.model_hash), ("data", stored.data_hash)):
         if stored_hash not in (None, hashes[f"{what}_hash"]):
             raise InputError(
                 f"The {what} has changed since this run began, so it cannot go on. Start a new experiment."

@@ -50,3 +50,6 @@ def test_a_run_resumes_on_a_copy_of_its_model_and_on_no_other(train_config, tiny
         train(train_config(family="qwen3"), run.path, resume=True)
     copy = shutil.copytree(tiny(), tmp_path / "copy", copy_function=shutil.copyfile)
     assert len(losses(train(train_config({"model.name": str(copy)}), run.path, resume=True))) == 3
+    shutil.copytree(tiny("qwen3"), copy, dirs_exist_ok=True)
+    with pytest.raises(InputError, match="The model has changed"):
+        train(train_config({"model.name": str(copy)}), run.path, resume=True)
