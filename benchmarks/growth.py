@@ -88,6 +88,8 @@ def list_cases(model: str | None) -> list[GrowthCase]:
         GrowthCase("Change a column", "t.csv", large, tables.change_column),
         GrowthCase("Open the audit of 60,000", "t.csv", large, tables.open_audit, is_stored=True),
         GrowthCase("Search them", "t.csv", large, tables.search, is_stored=True),
+        GrowthCase("Check 10,000 by six rules", "t.csv", pairs(10_000), tables.check_rules, is_stored=True),
+        GrowthCase("Find habits, and their rows among 60,000", "t.csv", large, tables.trace_habits, is_stored=True),
         GrowthCase("Append 50 to them", "t.csv", large, tables.append, is_stored=True),
         GrowthCase("Import a chain of 1,600 rows", "t.csv", partial(chain, rows=1600), tables.import_table),
         GrowthCase("Import a sheet with a stray last cell", "t.xlsx", tables.write_stray_cell, tables.import_table),
@@ -112,9 +114,11 @@ def measure_isolated(operation: Callable[[Path], float], path: Path, *, is_cappe
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", help="measure training with this tiny model, in place of the work on tables")
+    parser.add_argument("--only", default="", help="run only the cases whose title has these words")
     print("| Work | File | Seconds | Peak memory |\n|---|---|---|---|")
-    model = parser.parse_args().model
-    for case in list_cases(model):
+    arguments = parser.parse_args()
+    model = arguments.model
+    for case in (case for case in list_cases(model) if arguments.only in case.title):
         with tempfile.TemporaryDirectory() as folder:
             os.environ["LLM_STUDIO_HOME"] = str(Path(folder, "home"))  # No reference score comes from a cache.
             case.write(path := Path(folder, case.file))

@@ -12,8 +12,16 @@ import xlsxwriter
 from app.pages import open_page
 from app.widgets.page import Page, PageContext
 from llm_studio import InputError
+from llm_studio.data.experiment_data import load_experiment_data
+from llm_studio.data.run_history import iter_training_examples
+from llm_studio.inference.prompts import unique_prompts
+from llm_studio.records.answers import AnswerLength, AnswerPair
+from llm_studio.records.run_folder import RunFolder
+from llm_studio.records.training_history import TrainingHistory
+from llm_studio.reports.habits import find_habits, with_rows
 from llm_studio.settings.loading import load_config
 from llm_studio.studio import Studio
+from llm_studio.utils.files import write_json
 
 
 def import_table(path: Path) -> float:
@@ -47,6 +55,40 @@ def search(_path: Path) -> float:
     page = open_page(PageContext(Studio(), "/", ""), "dataset/1/conversations")
     page.set_field("search", "word1234")
     return _time_calls(lambda: page.dispatch("search_go", {"search_go": True}), page.render)
+
+
+def check_rules(_path: Path) -> float:
+    checks = {"contains": "word12", "never_contains": "so word7", "never_matches": r"(?i)\bword1\d7 café"}
+    limits = {"max_words": 100, "min_words": 5, "valid_json": True}
+    rules = [{"name": check, check: value} for check, value in (checks | limits).items()]
+    studio = Studio()
+    return _time_calls(lambda: studio.rule_checks.audit(1, rules))
+
+
+def trace_habits(_path: Path) -> float:
+    """Times the end of a run whose 100 answers have twelve habits, each in some of the training rows."""
+    dataset = Studio().dataset_folder(1)
+    run, length = RunFolder(dataset.path.with_name("run")), AnswerLength(tokens=80, cut=False)
+    run.path.mkdir()
+    run.write_config(load_config({"model": {"name": "a/b"}, "data": {"train": str(dataset.train_file())}}))
+    data = load_experiment_data(run.config(), TrainingHistory())
+    write_json(run.training_keys_file, [example.key for example in data.split.train])
+
+    def answer(text: str | None, first_word: int) -> str:
+        return " ".join([*(f"word{first_word + n}." for n in range(6)), str(text)])
+
+    pairs = [
+        AnswerPair(
+            **dict(p),
+            start=answer(p.rejected, 10),
+            tuned=answer(p.chosen, 20),
+            start_extent=length,
+            tuned_extent=length,
+        )
+        for p in unique_prompts(data.held_out)[:100]
+    ]
+    del data
+    return _time_calls(lambda: with_rows(find_habits(pairs), iter_training_examples(run) or ()))
 
 
 def append(_path: Path) -> float:

@@ -7,6 +7,8 @@ from llm_studio.settings.config import SECTIONS, Config
 from llm_studio.settings.evaluation import PromptSettings
 from llm_studio.settings.objectives import LARGE_MODEL, OBJECTIVES, SMALL_MODEL
 from llm_studio.settings.pairs import CandidateSettings, PairSettings
+from llm_studio.settings.prompts import PromptSamplingSettings, PromptWritingSettings
+from llm_studio.settings.rules import Rule
 from llm_studio.settings.section import ConfigSection
 
 
@@ -30,6 +32,7 @@ file, and `lora: null` trains all weights. `make docs` writes this page from `ll
 {render_table("", Config)}""")
 for section, settings in SECTIONS.items():
     print(f"\n## {section}\n\n{render_table(f'{section}.', settings)}")
+print(f"\n## rules\n\nA list of [rules](rules.md), each with a name and one check.\n\n{render_table('', Rule)}")
 print("\n## objective\n\n`objective.name` chooses one; the default is `dpo`.")
 for key, objective in OBJECTIVES.items():
     small, large = (objective.default_learning_rate(lora=True, parameters=size) for size in (SMALL_MODEL, LARGE_MODEL))
@@ -38,16 +41,25 @@ for key, objective in OBJECTIVES.items():
 print(f"""
 ## In an evaluation
 
-An [evaluation](evaluating.md) takes `generation` and `judge` whole; the `data` settings from `columns` to `threshold`;
-`hardware.device` and `hardware.precision`; `model.quantization` and `model.trust_remote_code`, for a model that is
-not a run; and these.
+An [evaluation](evaluating.md) takes `generation`, `judge` and `rules` whole; the `data` settings from
+`columns` to `threshold`; `hardware.device` and `hardware.precision`; `model.quantization` and
+`model.trust_remote_code`, for a model that is not a run; and these.
 
 {render_table("evaluation.", PromptSettings)}
 
 ## Making pairs
 
-[Making pairs](pairs.md) takes the same `judge`, `data`, `hardware` and `model` settings as an evaluation, and these.
+[Making pairs](pairs.md) takes the same `judge`, `rules`, `data`, `hardware` and `model` settings as an evaluation,
+and these.
 
 {render_table("pairs.", PairSettings)}
 
-{render_table("generation.", CandidateSettings)}""")
+{render_table("generation.", CandidateSettings)}
+
+## Writing prompts
+
+[Writing prompts](growing.md#more-prompts) takes the same `data`, `hardware` and `model` settings, and these.
+
+{render_table("prompts.", PromptWritingSettings)}
+
+{render_table("generation.", PromptSamplingSettings)}""")

@@ -1,6 +1,6 @@
 """The JSON API. Every route is a call to Studio."""
 
-from . import datasets, exports, jobs
+from . import datasets, endpoints, exports, jobs, prompts, rules
 from .routing import router
 
-__all__ = ["datasets", "exports", "jobs", "router"]
+__all__ = ["datasets", "endpoints", "exports", "jobs", "prompts", "router", "rules"]

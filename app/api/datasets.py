@@ -9,6 +9,7 @@ from fastapi import Form, Query, Response, UploadFile
 from pydantic import Field
 
 from llm_studio.data.audit import AuditSummary
+from llm_studio.data.dataset_queries import Side
 from llm_studio.data.readers.options import FileOptions
 from llm_studio.data.versions import DatasetVersion
 from llm_studio.errors import InputError
@@ -80,11 +81,12 @@ def get_examples(
     studio: StudioDep,
     dataset_id: int,
     search: str = "",
+    side: Side = "any",
     offset: Annotated[int, Query(ge=0)] = 0,
     limit: Annotated[int, Query(ge=0, le=10_000)] = 100,
 ) -> dict[str, Any]:
     """`search` is some words, or a row's number."""
-    return studio.datasets.examples(dataset_id, search=search, offset=offset, limit=limit)
+    return studio.datasets.examples(dataset_id, search=search, side=side, offset=offset, limit=limit)
 
 
 @router.post("/datasets/{dataset_id}/append", status_code=201)

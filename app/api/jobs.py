@@ -25,7 +25,7 @@ class Submission(RequestBody):
 class EvaluationRequest(RequestBody):
     """With no dataset and no rows, the runs' held-out prompts are answered."""
 
-    model: int | str = Field(description="An experiment's id, a folder, a Hub name, or an endpoint's URL#MODEL.")
+    model: int | str = Field(description="An experiment's id, a folder, a Hub name, or ENDPOINT#MODEL.")
     against: int | str | None = Field(None, description="The same. Null: the run's starting model.")
     dataset_id: int | None = None
     rows: list[dict[str, Any]] | None = Field(None, description='A table of your own, such as [{"prompt": "Hi"}].')
@@ -33,7 +33,7 @@ class EvaluationRequest(RequestBody):
 
 
 class PairsRequest(RequestBody):
-    model: int | str = Field(description="An experiment's id, a folder, a Hub name, or an endpoint's URL#MODEL.")
+    model: int | str = Field(description="An experiment's id, a folder, a Hub name, or ENDPOINT#MODEL.")
     dataset_id: int
     settings: dict[str, Any] = {}
 

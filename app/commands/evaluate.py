@@ -10,7 +10,7 @@ from .foreground import print_report, progress_bar, stop_on_signals
 from .queue import Overrides
 from .terminal import echo, warn
 
-MODEL_HELP = "A run folder, an experiment's id, a model or adapter folder, a Hub name, or an endpoint's URL#MODEL."
+MODEL_HELP = "A run folder, an experiment's id, a model or adapter folder, a Hub name, or ENDPOINT#MODEL."
 
 
 def evaluate(

@@ -14,11 +14,32 @@ if TYPE_CHECKING:
 
 
 def print_report(report: "AnyReport") -> None:
+    from llm_studio.reports.display import BLANK_GROUP, rule_status, win_rate_heading
     from llm_studio.reports.metric_rows import metric_rows
+    from llm_studio.reports.sentences import baseline_text, percent_range
+    from llm_studio.utils.wording import pluralize
 
     echo(report.summary)
     for caution in report.cautions:
         echo(f"  Caution: {caution}")
+    for rule in report.rules:
+        rates = (
+            f"{rule.start:.0%} to {rule.tuned:.0%} of {rule.checked:,} answers pass" if rule.checked else rule.problem
+        )
+        echo(f"  Rule “{rule.name}”: {rule_status(rule)[0]}. {rates}")
+    for group in report.groups:
+        rate = group.win_rate and percent_range(group.win_rate.win_rate, group.win_rate.win_rate_interval)
+        rules = (f"“{rule.name}” {rule.tuned:.0%}" for rule in group.rules if rule.checked)
+        figures = [
+            pluralize(group.prompts, "prompt"),
+            *([f"{win_rate_heading(report)} {rate}"] if rate else []),
+            *rules,
+        ]
+        echo(f"  Group {group.value or BLANK_GROUP}: {'; '.join(figures)}")
+    if report.baseline:
+        echo(f"  Baseline prompt: {baseline_text(report)}")
+    for habit in report.habits:
+        echo(f"  Habit “{habit.phrase}”: in {habit.tuned:.0%} of answers, against {habit.start:.0%}")
     for name, value, _ in metric_rows(report):
         echo(f"  {name}: {value}")
 

@@ -13,6 +13,7 @@ from llm_studio.utils.explanations import explain_error
 from ..widgets import layout
 from ..widgets.page import Page, PageContext, draft_name
 from ..widgets.settings_form import add_setting_titles
+from .attribution import AttributionPage
 from .audit import AuditPage
 from .blind_round import BlindRoundPage
 from .charts import ChartsPage
@@ -39,12 +40,16 @@ from .job import JobPage
 from .judges import EvaluationJudgesPage, JudgesPage
 from .labelling import OwnerLabellingPage
 from .log import LogPage
+from .more_prompts import MorePromptsPage
 from .pair_sets import PairSetsPage
 from .pairs import PairsPage
 from .pairs_setup import PairsSetupPage
 from .queue import QueuePage
 from .results import EvaluationResultsPage, ResultsPage
 from .rounds import RoundsPage
+from .rule_finding import RuleFindingPage
+from .rule_set import RuleSetPage
+from .rule_sets import RuleSetsPage
 from .settings import SettingsPage
 from .tokens import TokensPage
 
@@ -58,6 +63,7 @@ def _open_experiment(context: PageContext, experiment_id: str) -> Page:
 
 
 _ID = r"(\d{1,18})"
+_HEX = "((?:[0-9a-f]{2})+)"  # A key or a name, which may hold any character.
 _ROUTES: dict[str, Callable[..., Page]] = {
     "(?:home|(add))?": HomePage,
     "import/([0-9a-f]+)": ColumnMappingPage.for_upload,
@@ -66,8 +72,10 @@ _ROUTES: dict[str, Callable[..., Page]] = {
     "datasets": DatasetsPage,
     f"dataset/{_ID}(?:/audit)?": AuditPage,
     f"dataset/{_ID}/conversations": ConversationsPage,
-    f"dataset/{_ID}/example/((?:[0-9a-f]{{2}})+)": ExamplePage,
+    f"dataset/{_ID}/example/{_HEX}": ExamplePage,
     f"dataset/{_ID}/finding/([a-z_]+)/(training|validation)": FindingPage,
+    f"dataset/{_ID}/rule/{_HEX}": RuleFindingPage,
+    f"dataset/{_ID}/more-prompts": MorePromptsPage,
     f"dataset/{_ID}/append": AppendPage,
     f"dataset/{_ID}/mix": MixPage,
     f"dataset/{_ID}/tokens": TokensPage,
@@ -77,11 +85,14 @@ _ROUTES: dict[str, Callable[..., Page]] = {
     f"pairs/{_ID}/again": partial(PairsSetupPage, again=True),
     f"votes/{_ID}": ChatVotesPage,
     f"(pairs|votes)/{_ID}/label": OwnerLabellingPage,
+    "rules": RuleSetsPage,
+    "rules/(?:new|([0-9a-f]{8}))": RuleSetPage,
     f"(new|clone|continue)/{_ID}": ExperimentSetupPage,
     "experiments": ExperimentsPage,
     f"experiment/{_ID}": _open_experiment,
     f"experiment/{_ID}/charts": ChartsPage,
     f"experiment/{_ID}/results": ResultsPage,
+    f"experiment/{_ID}/(habit|rule)/{_HEX}": AttributionPage,
     f"experiment/{_ID}/judges": JudgesPage,
     f"(experiment|evaluation)/{_ID}/round": BlindRoundPage,
     f"experiment/{_ID}/rounds": RoundsPage,

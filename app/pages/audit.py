@@ -2,15 +2,23 @@
 
 from functools import partial
 
+from h2o_wave import FormCard
+
 from llm_studio.data import dataset_queries
 from llm_studio.data.column_mapping import SHAPES
-from llm_studio.utils.wording import comma_list
+from llm_studio.data.split import MIN_PROMPTS, fraction_for_a_conclusion
+from llm_studio.settings.config import DataSettings
+from llm_studio.studio.rule_checks import RuleAudit
+from llm_studio.utils.wording import comma_list, pluralize
 
 from ..formatting import format_meaning, format_read_options
 from ..widgets.charts import histogram
-from ..widgets.dataset_page import DatasetPage, finding_notice
-from ..widgets.html import card, heading, joined, link, muted, notice, nowrap, stats, table, with_caption
-from ..widgets.page import Cards
+from ..widgets.dataset_page import DatasetPage, finding_notice, rule_notice
+from ..widgets.html import action, card, heading, html, joined, link, muted, notice, nowrap, stats, table, with_caption
+from ..widgets.page import Cards, draft_name
+from ..widgets.rule_picker import NO_RULES, rule_set_chips
+
+_FRACTION = DataSettings.model_fields["validation_fraction"].default
 
 
 class AuditPage(DatasetPage):
@@ -27,18 +35,55 @@ class AuditPage(DatasetPage):
         fixable_notice = partial(finding_notice, fixable=True, dataset_id=self.dataset.id)
         findings = list(map(fixable_notice, self.version.findings()))
         footnote = f"Row numbers are {summary['numbering']}. A fix makes a new version, and this one stays as it is."
-        tokens_hint = "" if self.dataset.kind == "prompts" else "The Tokens tab checks the data against a model."
-        body = [*findings, muted(footnote)] if findings else [notice(f"No problems were found. {tokens_hint}", "good")]
+        has_answers = self.dataset.kind != "prompts"
+        tokens_hint = "The Tokens tab checks the data against a model." if has_answers else ""
+        rule_set = self.studio.rule_sets.for_dataset(self.dataset.id)
+        audits = (
+            self.studio.rule_checks.audit_dataset(self.dataset.id, rule_set.rules) if rule_set and has_answers else []
+        )
+        is_clean = not any(each.matches.keys for each in audits)
+        no_problems = [notice(f"No problems were found in the rows. {tokens_hint}", "good")] if is_clean else []
+        body = [*findings, muted(footnote)] if findings else no_problems
         charts = {
             f"lengths_{n}": histogram("row1", f"{name}: characters", values)
             for n, (name, values) in enumerate(dataset_queries.text_lengths(self.version).items())
         }
         return {
             "header": self.header(),
-            "audit": card("top", stats(figures), joined([*map(notice, summary["notes"]), *body])),
+            "audit": card(
+                "top", stats(figures), joined([*map(notice, summary["notes"]), self._too_few_notice(), *body])
+            ),
+            "rules": self._rules_card(rule_set.id if rule_set else None, audits),
             **charts,
             "sources": card("bottom", heading("Where it came from"), self._sources(summary["validation_examples"])),
         }
+
+    def on_attach(self, rule_set_id: str) -> None:
+        self.studio.rule_sets.attach(self.dataset.id, None if rule_set_id == NO_RULES else rule_set_id)
+
+    def on_fix_rule(self, argument: str) -> None:
+        verb, name = argument.split(":", 1)
+        rules = rule_set.rules if (rule_set := self.studio.rule_sets.for_dataset(self.dataset.id)) else []
+        self.redirect = f"dataset/{self.studio.rule_checks.fix(self.dataset.id, rules, name, flip=verb == 'flip').id}"
+
+    def on_hold_out(self, fraction: str) -> None:
+        self.redirect = f"new/{self.dataset.id}"
+        drafts, name = self.studio.drafts, draft_name(self.redirect)
+        drafts.save(name, drafts.get(name) | {"data.validation_fraction": fraction})
+
+    def _too_few_notice(self) -> str:
+        if (held_out := self.studio.datasets.count_held_out_prompts(self.dataset.id, MIN_PROMPTS)) >= MIN_PROMPTS:
+            return ""
+        fixes = [link("Have a model write more prompts", f"dataset/{self.dataset.id}/more-prompts")]
+        can_train = self.dataset.kind != "prompts" and not self.version.validation_file()
+        if can_train and (fraction := fraction_for_a_conclusion(held_out, _FRACTION)):
+            fixes.insert(0, action(f"Train with {fraction:.0%} held out", f"hold_out:{fraction}"))
+        problem = f"A run holds out {pluralize(held_out, 'prompt')} of these, and a conclusion needs {MIN_PROMPTS}."
+        return notice(html("<b>Too few prompts</b> &nbsp;{}<br>{}", problem, joined(fixes, " &nbsp; ")), "warning")
+
+    def _rules_card(self, rule_set_id: str | None, audits: list[RuleAudit]) -> FormCard:
+        chips = rule_set_chips(self.studio, "attach", rule_set_id, offers_none=bool(rule_set_id))
+        return card("top", heading("Rules", chips), joined(rule_notice(each, self.dataset.id) for each in audits))
 
     def _sources(self, validation_examples: int | None) -> str:
         rows = []

@@ -6,10 +6,11 @@ from llm_studio.evaluation.conclusion import require_answers
 from llm_studio.judges.blind_voting import VotingProgress, blind_comparison, vote_key
 from llm_studio.records.answers import AnswerPair
 
+from ..widgets.answer_list import generated_answer
 from ..widgets.html import card, columns, html, joined, key_button, link, progress_bar, title
 from ..widgets.messages import answer_box, prompt_view
 from ..widgets.page import Cards, Page, PageContext
-from ..widgets.results import conclusion_notice, generated_answer
+from ..widgets.results import conclusion_notice
 
 _PREFERENCES = {"a": 1.0, "tie": 0.5, "b": 0.0}
 _UNDO = key_button("Undo", "undo", {"u": "U"})

@@ -8,14 +8,28 @@ from llm_studio.reports.ranking import winner
 from llm_studio.settings.answers import JudgeSettings
 from llm_studio.studio.descriptions import Experiment, Job
 from llm_studio.studio.results import Leaderboard
-from llm_studio.utils.wording import format_exact, truncate
+from llm_studio.utils.wording import comma_list, format_exact, truncate
 
 from ..formatting import format_winner
 from ..widgets.charts import COLOURS, ChartSeries, SmoothingMixin, get_last_step, get_points, line_chart
-from ..widgets.html import action, card, heading, html, joined, link, muted, notice, status_tag, title, wide_table
+from ..widgets.html import (
+    action,
+    card,
+    details,
+    heading,
+    html,
+    joined,
+    link,
+    muted,
+    notice,
+    status_tag,
+    title,
+    wide_table,
+)
 from ..widgets.jobs import job_status
 from ..widgets.leaderboard import leaderboard, run_cell, unranked_table
 from ..widgets.page import Cards, PageContext
+from ..widgets.rule_picker import rule_set_chips
 
 _LEGEND_LENGTH = 28
 _ACCURACY_TITLE = "Chosen reward is higher on held-out data, by each objective's own reward"
@@ -44,7 +58,9 @@ class ComparisonPage(SmoothingMixin):
         if len(self.ids) > len(COLOURS):
             warnings.append(f"The charts show the first {len(COLOURS)} runs.")
         runs = {run_id: self.studio.experiments.get(run_id) for run_id in self.ids}
-        rows = ([key, *map(_format_setting, values)] for key, values in comparison.differences.items())
+        rows = (
+            [key, *(_format_setting(key, each) for each in values)] for key, values in comparison.differences.items()
+        )
         header = ["Setting", *(link(f"#{run_id}", f"experiment/{run_id}") for run_id in self.ids)]
         differences = wide_table(header, rows) if comparison.differences else muted("None.")
         failed = [_failed_run_row(run) for run in runs.values() if run.status == "failed"]
@@ -56,6 +72,7 @@ class ComparisonPage(SmoothingMixin):
                 self._winner_notice(comparison.winner) if comparison.comparable else None,
                 *map(_stored_leaderboard, comparison.boards),
                 unranked_table(failed),
+                details("Check all these runs by one rule set", rule_set_chips(self.studio, "apply_rules")),
             ),
             "fair": None if comparison.comparable else self._fair_comparison_card(runs),
             "smoothing": card("top", self.smoothing_chips()),
@@ -73,6 +90,19 @@ class ComparisonPage(SmoothingMixin):
 
         warnings = (warning for pending in planned for warning in pending.planned.warnings)
         self.confirm_start(list(dict.fromkeys(warnings)), start)
+
+    def on_apply_rules(self, rule_set_id: str) -> None:
+        rule_set = self.studio.rule_sets.get(rule_set_id)
+
+        def apply() -> None:
+            for judging in map(self.studio.results.judging, self.ids):
+                if judging.answers():
+                    judging.set_rules(rule_set.rules)
+
+        body = html(
+            "<b>{}</b> takes the place of each run's own rules, and their conclusions are drawn again.", rule_set.name
+        )
+        self.confirm("Apply these rules?", body, "Apply", apply)
 
     def on_resume_run(self, experiment_id: str) -> None:
         self.studio.experiments.resume(int(experiment_id))
@@ -127,7 +157,9 @@ class ComparisonPage(SmoothingMixin):
         )
 
 
-def _format_setting(value: object) -> str:
+def _format_setting(key: str, value: object) -> str:
+    if key == "rules" and isinstance(value, list):
+        return comma_list(rule["name"] for rule in value) or "–"
     if value is None:
         return "–"
     return format_exact(value) if isinstance(value, float) else str(value)

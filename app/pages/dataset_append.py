@@ -2,7 +2,7 @@
 
 from ..widgets.dataset_page import DatasetPage
 from ..widgets.fields import table_upload
-from ..widgets.html import card, heading
+from ..widgets.html import card, heading, link
 from ..widgets.page import Cards
 
 _DESCRIPTION = (
@@ -14,7 +14,8 @@ _DESCRIPTION = (
 class AppendPage(DatasetPage):
     def render(self) -> Cards:
         upload = table_upload("250px")
-        return {"header": self.header(), "append": card("top", heading("Append a file", _DESCRIPTION), upload)}
+        more = link("Or have a model write more prompts", f"dataset/{self.dataset.id}/more-prompts")
+        return {"header": self.header(), "append": card("top", heading("Append a file", _DESCRIPTION), upload, more)}
 
     def on_upload(self) -> None:
         self.redirect = f"import/{self.state['upload'][0]}/into/{self.dataset.id}"

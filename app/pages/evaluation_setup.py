@@ -1,6 +1,7 @@
 """The page that sets up an evaluation."""
 
 import re
+from itertools import chain
 
 from h2o_wave import Component, FormCard, ui
 
@@ -9,21 +10,23 @@ from llm_studio.settings.evaluation import EvaluationConfig
 from llm_studio.studio.inputs import DataChoice, UploadRef
 
 from ..widgets.dataset_page import dataset_labels
-from ..widgets.fields import HALF, QUARTER, dropdown_choices, setting_box, table_upload
+from ..widgets.endpoint_picker import EndpointPickerMixin
+from ..widgets.fields import HALF, MODEL_HINT, QUARTER, dropdown_choices, present, setting_box, table_upload
 from ..widgets.html import action, card, html, muted, title
-from ..widgets.page import Cards, FieldValue, Page, PageContext
+from ..widgets.page import Cards, PageContext
+from ..widgets.rule_picker import INHERITED, RULE_SET, RulePicker
 
 _OTHER, _START, _HELD_OUT, _FILE = "other", "start", "held_out", "file"
 _SETTINGS = (
     ("evaluation.prompts", "generation.max_tokens", "generation.temperature", "generation.top_p"),
     ("generation.seed", "evaluation.tasks", "evaluation.task_examples", "evaluation.concurrency"),
 )
-_MODEL_HINT = "A Hub name, a folder, or an endpoint's URL#MODEL"
+_BASELINE, _GROUP_BY = "evaluation.baseline_prompt", "evaluation.group_by"
 _SUBTITLE = "Both models answer the same prompts. Then you or a judge can read them."
 _COLUMN_HINT = "Type the prompt's column or the sheet. To say more, import the file as a dataset, and choose that here."
 
 
-class EvaluationSetupPage(Page):
+class EvaluationSetupPage(EndpointPickerMixin):
     nav_item, title = "evaluations", "New evaluation"
 
     def __init__(self, context: PageContext, experiment_id: str | None) -> None:
@@ -33,6 +36,8 @@ class EvaluationSetupPage(Page):
         is_run = model != _OTHER
         self.state |= {"model": model, "against": _START if is_run else _OTHER, "data": _HELD_OUT if is_run else _FILE}
         self.state["evaluation.skip_trained"] = True
+        self.rules = RulePicker(self.studio, self.state)
+        self.rules.inherited_label, self.state[RULE_SET] = "The run's own, if it has any", INHERITED
         self.state.pinned = {"model", "against", "data"}
         if experiment_id:  # The address names the model, and no draft overrules it.
             self.state.transient.add("model")
@@ -52,10 +57,14 @@ class EvaluationSetupPage(Page):
         choices = self._get_choices()
         sides = [self._dropdown(side, side.capitalize(), choices[side]) for side in ("model", "against")]
         names = [
-            self.textbox(f"{side}_name", label, _MODEL_HINT, width=HALF, spellcheck=False)
+            self.textbox(f"{side}_name", label, MODEL_HINT, width=HALF, spellcheck=False)
             for side, label in (("model", "The model's name"), ("against", "The name of the model to compare against"))
             if self.state[side] == _OTHER
         ]
+        pickers = present(
+            *(self.endpoint_picker(f"{side}_name", HALF) for side in ("model", "against") if self.state[side] == _OTHER)
+        )
+        baseline_hint = "The model to compare against also answers with it. Blank: none."
         boxes = ([setting_box(EvaluationConfig, key, self.get_text(key)) for key in row] for row in _SETTINGS)
         skip = self.state["evaluation.skip_trained"]
         return {
@@ -64,11 +73,16 @@ class EvaluationSetupPage(Page):
                 title("Set up the evaluation", _SUBTITLE),
                 ui.inline(sides),
                 ui.inline(names) if names else None,
+                ui.inline(pickers) if pickers else None,
                 self._dropdown("data", "Prompts", choices["data"]),
             ),
             "file": self._file_card() if self.state["data"] == _FILE else None,
             "launch": card(
                 "top",
+                ui.inline(
+                    [self.rules.control(HALF), setting_box(EvaluationConfig, _GROUP_BY, self.get_text(_GROUP_BY))]
+                ),
+                self.textbox(_BASELINE, "Baseline system prompt", baseline_hint, multiline=True),
                 *map(ui.inline, boxes),
                 ui.checkbox("evaluation.skip_trained", "Leave out prompts that these runs were trained on", skip),
                 ui.buttons([ui.button("start", "Start evaluation", primary=True)]),
@@ -76,6 +90,8 @@ class EvaluationSetupPage(Page):
         }
 
     def handle_change(self, name: str) -> None:
+        if name == RULE_SET:
+            self.state[_BASELINE] = self.get_text(_BASELINE) or self.rules.guide
         if name == "model" and name in self.state.transient:
             self.state.transient.remove(name)
             self.move_to(f"evaluate/{self.state[name]}" if self.state[name] in self.runs else "evaluate")
@@ -87,13 +103,16 @@ class EvaluationSetupPage(Page):
         self.state["file"] = ""
 
     def on_start(self) -> None:
-        settings: dict[str, FieldValue] = {key: self.get_text(key).strip() for row in _SETTINGS for key in row}
+        keys = [_BASELINE, _GROUP_BY, *chain.from_iterable(_SETTINGS)]
+        settings: dict[str, object] = {key: self.get_text(key).strip() for key in keys}
         settings["evaluation.tasks"] = re.findall(r"[^\s,]+", self.get_text("evaluation.tasks"))
         if self.state["data"] == _FILE:
             settings["data.columns.prompt"] = self.get_text("column").strip()
             settings["data.sheet"] = self.get_text("sheet").strip()
         settings = {key: value for key, value in settings.items() if value}
         settings["evaluation.skip_trained"] = self.state["evaluation.skip_trained"]
+        if self.state[RULE_SET] != INHERITED:
+            settings["rules"] = self.rules.to_settings()
         against = None if self.state["against"] == _START else self._get_model("against")
         try:
             pending = self.studio.evaluations.plan(self._get_model("model"), self._get_data(), against, settings)
@@ -116,7 +135,7 @@ class EvaluationSetupPage(Page):
         if self.state[side] != _OTHER:
             return self.get_text(side)
         if not (name := self.get_text(f"{side}_name").strip()):
-            raise InputError(f"Type the model's name. {_MODEL_HINT}.")
+            raise InputError(f"Type the model's name. {MODEL_HINT}.")
         return name
 
     def _get_data(self) -> DataChoice:

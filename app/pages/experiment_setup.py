@@ -20,11 +20,13 @@ from llm_studio.utils.wording import pluralize, truncate
 
 from ..widgets.advanced_settings import SEARCH, AdvancedSettings
 from ..widgets.dataset_page import dataset_labels, filter_trainable
+from ..widgets.endpoint_picker import EndpointPickerMixin
 from ..widgets.experiment_actions import ExperimentActionsMixin
-from ..widgets.fields import HALF, QUARTER
+from ..widgets.fields import HALF, QUARTER, present
 from ..widgets.html import card, chip, heading, html, joined, link, markup, muted, notice, scroll_anchor, title
 from ..widgets.model_info import ModelInfoPanel
 from ..widgets.page import Cards, PageContext
+from ..widgets.rule_picker import RULE_SET, RulePicker
 from ..widgets.settings_form import OBJECTIVE, SettingsForm
 from ..widgets.token_view import token_cards
 
@@ -35,10 +37,11 @@ _SUBTITLES = {
     "continue": "Goes on from the weights of {}.",
 }
 _SWEEP_HINT = "Tick several choices, or type values with commas between them (semicolons between lists)."
-_BASICS = (*_MAIN_SETTINGS, "name", "model.name")
+_BASELINE, _GROUP_BY = "evaluation.baseline_prompt", "evaluation.group_by"
+_BASICS = (*_MAIN_SETTINGS, "name", "model.name", _GROUP_BY)
 
 
-class ExperimentSetupPage(ExperimentActionsMixin):
+class ExperimentSetupPage(EndpointPickerMixin, ExperimentActionsMixin):
     """The experiment form. The mode `new` starts from a dataset; `clone` and `continue` start from an experiment."""
 
     nav_item, title = "experiments", "New experiment"
@@ -64,6 +67,9 @@ class ExperimentSetupPage(ExperimentActionsMixin):
         self.subtitle, self.continues = html(_SUBTITLES[mode], source), mode == "continue"
         self.form = SettingsForm(self.state, objectives_for(self.studio.datasets.get(dataset_id).kind), values)
         self.state["dataset"] = str(dataset_id)
+        self.rules = RulePicker(self.studio, self.state, values.get("rules", ()), dataset_id if mode == "new" else None)
+        self._guide = ""  # That of the chosen rule set, which the baseline prompt follows until the user edits it.
+        self._follow_guide()
         self.is_new = mode == "new"  # Then the address names the dataset, and no draft overrules it.
         self.state.transient |= {SEARCH, "dataset"} if self.is_new else {SEARCH}
         self.advanced, self.shows_advanced = AdvancedSettings(self.form, _BASICS), False
@@ -75,6 +81,7 @@ class ExperimentSetupPage(ExperimentActionsMixin):
             self.state.reset("dataset")
             self.dataset_was_lost = True
         self.dataset = self.studio.datasets.get(int(self.get_text("dataset")))
+        self._guide = self.rules.guide
         self.form.objectives = objectives_for(self.dataset.kind)
         self.form.has_validation_file = self.studio.datasets.audit(self.dataset.id)["validation_examples"] is not None
 
@@ -90,6 +97,10 @@ class ExperimentSetupPage(ExperimentActionsMixin):
         hints = [self.subtitle, audit if dataset.findings else "", pairs if dataset.kind == "answers" else ""]
         picker = ui.dropdown("dataset", "Dataset", value=str(dataset.id), choices=datasets, trigger=True, width=HALF)
         chips = chip("Advanced", "advanced", self.shows_advanced), chip("Sweep several values", "sweep", form.is_sweep)
+        has_endpoint_judge = "endpoint" in form.get_selected("judge.kind")
+        judge_picker = (
+            self.endpoint_picker("judge.model", QUARTER, label="Judge's model") if has_endpoint_judge else None
+        )
         basics = card(
             "top",
             title("Set up the experiment", joined(hints, " ")),
@@ -98,6 +109,7 @@ class ExperimentSetupPage(ExperimentActionsMixin):
             ui.inline([form.control("model.name", HALF), form.control(OBJECTIVE, HALF)], align="start"),
             html('<div class="columns small"><div>{}</div>{}</div>', self._model_suggestions(), muted(advice)),
             ui.inline([form.control(key, QUARTER) for key in _MAIN_SETTINGS]),
+            ui.inline(present(self.rules.control(HALF), form.control(_GROUP_BY, QUARTER), judge_picker)),
             joined([*chips, muted(f"Set under Advanced: {'; '.join(hidden)}.") if hidden else ""]),
         )
         model_card, cost = self._render_model_info()
@@ -126,6 +138,17 @@ class ExperimentSetupPage(ExperimentActionsMixin):
         elif name == "dataset":
             self.dataset_was_lost = False
             self.sync_with_state()
+        elif name == RULE_SET:
+            self._follow_guide()
+
+    def _follow_guide(self) -> None:
+        if self.get_text(_BASELINE) in ("", self._guide):
+            self.state[_BASELINE] = self.rules.guide
+        self._guide = self.rules.guide
+
+    def _get_settings(self) -> tuple[dict[str, Any], sweeps.SweepGrid]:
+        values, grid = self.form.to_settings()
+        return values | {"rules": self.rules.to_settings()}, grid
 
     def on_model(self, name: str) -> None:
         self.state["model.name"] = name
@@ -151,10 +174,10 @@ class ExperimentSetupPage(ExperimentActionsMixin):
         self.num_previews += 1
 
     def on_start(self) -> None:
-        self._queue(*self.form.to_settings())
+        self._queue(*self._get_settings())
 
     def on_methods(self) -> None:
-        values, grid = sweeps.sweep_over_objectives(*self.form.to_settings(), self.form.objectives)
+        values, grid = sweeps.sweep_over_objectives(*self._get_settings(), self.form.objectives)
         names = ", ".join(OBJECTIVES[name].label for name in self.form.objectives)
         note = f"This queues {names}, each with its own defaults and learning rate, on the same held-out data."
         self._queue(values, grid, note)

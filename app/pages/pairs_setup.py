@@ -11,10 +11,11 @@ from llm_studio.settings.config import flatten_config
 from llm_studio.settings.pairs import PairsConfig
 from llm_studio.utils.wording import pluralize
 
-from ..widgets.fields import HALF, QUARTER, dropdown_choices, setting_box
+from ..widgets.fields import HALF, MODEL_HINT, QUARTER, dropdown_choices, present, setting_box
 from ..widgets.html import action, card, chip, heading, joined, muted, small, title
 from ..widgets.judge_form import JudgeFormMixin
 from ..widgets.page import Cards, FieldValue, PageContext
+from ..widgets.rule_picker import NO_RULES, RULE_SET, RulePicker
 
 _TRIAL_PROMPTS = 10
 _TRIAL_HINT = "A trial shows its pairs and the time for the rest, and its work is kept."
@@ -34,7 +35,6 @@ _METHODS = {
 }
 _SAMPLING = ("generation.answers", "generation.temperature", "generation.max_tokens")
 _ADVANCED = ("generation.top_p", "generation.seed", "pairs.concurrency", "model.chat_template")
-_MODEL_HINT = "A Hub name, a folder, an experiment's id, or an endpoint's URL#MODEL"
 _CHOICES = {  # The first is the default.
     "model.quantization": ("Quantization", {"none": "none", "nf4": "nf4", "int8": "int8"}),
     "pairs.keep_cut": ("Keep cut answers", {"auto": "With the template 'continue'", "true": "Yes", "false": "No"}),
@@ -57,8 +57,12 @@ class PairsSetupPage(JudgeFormMixin):
         self.prefill_judge(config.judge if plan else JudgeSettings())
         self.state |= {"writer": plan.asked_model if plan else self.suggested_models[0], "model.quantization": "none"}
         self.state["pairs.keep_cut"] = "auto"
-        self.previous_settings = flatten_config(config.model_dump(exclude_defaults=True, exclude={"judge", "data"}))
+        self.previous_settings = flatten_config(
+            config.model_dump(exclude_defaults=True, exclude={"judge", "data", "rules"})
+        )
         self.state |= {name: _to_form_value(name, value) for name, value in self.previous_settings.items()}
+        self.rules = RulePicker(self.studio, self.state, config.rules, None if plan else self.dataset.id)
+        self._fill_guide()
 
     @property
     def method(self) -> str:
@@ -75,14 +79,16 @@ class PairsSetupPage(JudgeFormMixin):
         second_model_key = "pairs.teacher" if self.method == "guide" else "pairs.other_models"
         hint = "The same model" if self.method == "guide" else "None. Put spaces between several"
         model_box = self.textbox("writer", "The model that you will train", width=HALF)
+        pickers = present(self.endpoint_picker("writer", HALF), self.endpoint_picker(second_model_key, HALF))
         sampling = [self._setting_box(key, QUARTER, "auto" if key == "generation.answers" else "") for key in _SAMPLING]
         buttons = [ui.button("try", "Try ten prompts", primary=True), ui.button("use_all", "Use all at once")]
         return {
             "how": card("top", title("Make pairs", subtitle), methods, muted(_METHODS[self.method][1])),
             "writers": card(
                 "top",
-                heading("Who writes", f"{_MODEL_HINT}."),
+                heading("Who writes", f"{MODEL_HINT}."),
                 ui.inline([model_box, self._setting_box(second_model_key, HALF, hint)]),
+                ui.inline(pickers) if pickers else None,
                 small(models),
                 self._guide_box() if self.method == "guide" else None,
                 ui.inline(sampling),
@@ -91,6 +97,13 @@ class PairsSetupPage(JudgeFormMixin):
             "judge": self._judge_card(),
             "launch": card("top", ui.buttons(buttons), muted(_TRIAL_HINT)),
         }
+
+    def handle_change(self, name: str) -> None:
+        if name == RULE_SET:
+            self._fill_guide()
+
+    def _fill_guide(self) -> None:
+        self.state["pairs.guide"] = self.get_text("pairs.guide") or self.rules.guide
 
     def on_method(self, method: str) -> None:
         self.state["method"] = method if method in self.methods else self.method
@@ -109,7 +122,7 @@ class PairsSetupPage(JudgeFormMixin):
 
     def _start(self, prompts: int | None) -> None:
         if not (model := self.get_text("writer").strip()):
-            raise InputError(f"Type the model's name. {_MODEL_HINT}.")
+            raise InputError(f"Type the model's name. {MODEL_HINT}.")
         guide_keys = ("pairs.guide", "pairs.teacher") if self.method == "guide" else ()
         keys = (*_SAMPLING, *self._advanced_keys(), *guide_keys, "model.quantization")
         entered: dict[str, FieldValue] = {key: self.get_text(key).strip() for key in keys}
@@ -119,7 +132,12 @@ class PairsSetupPage(JudgeFormMixin):
         judge = self.get_judge_settings()
         carried_over = {key: value for key, value in self.previous_settings.items() if not key.startswith("pairs.")}
         settings = {key: value for key, value in (carried_over | entered).items() if value}
-        settings |= {"pairs.method": self.method, "pairs.prompts": prompts, "judge": judge}
+        settings |= {
+            "pairs.method": self.method,
+            "pairs.prompts": prompts,
+            "judge": judge,
+            "rules": self.rules.to_settings(),
+        }
         planned = self.studio.pairs.plan(model, self.dataset, settings)
         self.start_pairs(planned, lambda: self.save_judge_key(judge), self.state.mark_submitted)
 
@@ -128,19 +146,32 @@ class PairsSetupPage(JudgeFormMixin):
         return [key for key in _ADVANCED if key != "pairs.concurrency" or self.state["kind"] != "endpoint"]
 
     def _judge_ranks(self) -> bool:
-        return self.method == "candidates" and self.state["kind"] != "none"
+        return self.method == "candidates" and (self.state["kind"] != "none" or self.state[RULE_SET] != NO_RULES)
 
     def _judge_card(self) -> FormCard:
         if self.method == "candidates":
-            header = heading("Who chooses", self.judge_chips("People"))
+            header = heading(
+                "Who chooses", self.judge_chips("People" if self.state[RULE_SET] == NO_RULES else "The rules alone")
+            )
             hint = "You or your colleagues, a key press a pair. With a judge, you can still check its least sure ones."
+            hint = (
+                hint
+                if self.state[RULE_SET] == NO_RULES
+                else "The answer that breaks fewer is chosen, required ones first."
+            )
         else:
             header = heading("Who checks", self.judge_chips("Nobody"))
             hint = "A judge would set aside the pairs in which it does not prefer the chosen answer."
         label = "Keep every pair, and not only the best against the worst"
         keep_all = ui.checkbox("pairs.every_pair", label, bool(self.state.get("pairs.every_pair")))
         fields = self.judge_fields("Blank: the style guide") if self.method == "guide" else self.judge_fields()
-        return card("top", header, *(fields or [muted(hint)]), keep_all if self._judge_ranks() else None)
+        return card(
+            "top",
+            header,
+            *(fields or [muted(hint)]),
+            self.rules.control(HALF),
+            keep_all if self._judge_ranks() else None,
+        )
 
     def _guide_box(self) -> Component:
         hint = "Answer in two warm sentences, and end with one practical next step."

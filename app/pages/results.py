@@ -19,7 +19,7 @@ class EvaluationResultsPage(ResultsMixin, LinksMixin, EvaluationPage):
 
     def render_tab(self, report: AnyReport) -> Cards:
         links = self.links_card("bottom", LinkTarget(kind="evaluation", id=self.id))
-        return {**self.results_cards(self.judging.folder, report), "links": links}
+        return {**self.results_cards(report, f"evaluation/{self.id}"), "links": links}
 
 
 class ResultsPage(ResultsMixin, LinksMixin, ExperimentPage):
@@ -30,7 +30,9 @@ class ResultsPage(ResultsMixin, LinksMixin, ExperimentPage):
         if not (report := self.run.report()):
             return {"measures": card("bottom", self.empty_tab("No results", *NOT_EVALUATED))}
         links = self.links_card("bottom", LinkTarget(kind="experiment", id=self.id))
-        return {**self.results_cards(self.run, report), "samples": self._samples_card(report), "links": links}
+        self.judging = self.studio.results.judging(self.id)
+        cards = self.results_cards(report, f"experiment/{self.id}")
+        return {**cards, "samples": self._samples_card(report), "links": links}
 
     def _samples_card(self, report: Report) -> FormCard | None:
         """Returns the samples from during training. Once there are full answers, they show only for a picked step."""

@@ -1,4 +1,4 @@
-"""The Settings page: devices, keys, llama.cpp and disk use."""
+"""The Settings page: devices, keys, endpoints, llama.cpp and disk use."""
 
 from datetime import datetime
 
@@ -12,13 +12,14 @@ from ..formatting import format_bytes
 from ..widgets.html import action, card, heading, html, muted, notice, snippet, stats, table, title
 from ..widgets.links import LinksMixin
 from ..widgets.page import Cards, PageContext
+from ..widgets.saved_endpoints import SavedEndpointsMixin
 from ..widgets.serving import get_endpoint_url
 
 _TOKEN_HELP = "For gated models and for pushing. It is kept in a file that only you can read."
 _LLAMA_CPP_HELP = "Its programs are looked for in this folder, then on PATH. Its converter needs a clone."
 
 
-class SettingsPage(LinksMixin):
+class SettingsPage(SavedEndpointsMixin, LinksMixin):
     nav_item, title, poll_seconds = "settings", "Settings", 2.0
 
     def __init__(self, context: PageContext) -> None:
@@ -56,7 +57,7 @@ class SettingsPage(LinksMixin):
             ),
             "hub_token": card("top", heading("Hugging Face token", _TOKEN_HELP), ui.inline(token)),
             "api_keys": self._api_keys_card(),
-            "endpoint_keys": self._endpoint_keys_card(),
+            "endpoint_keys": self.endpoints_card(),
             "llama_cpp": self._llama_cpp_card(),
             "links": card("top", heading("Colleagues' links"), links) if links else None,
             "disk": card(
@@ -101,21 +102,6 @@ class SettingsPage(LinksMixin):
             ui.inline([box, ui.button("llama_folder_go", "Save")]),
         )
 
-    def _endpoint_keys_card(self) -> FormCard:
-        saved = ([origin, action("Remove", f"forget_key:{origin}")] for origin in self.studio.keys.endpoints())
-        boxes = [
-            self.textbox("endpoint", placeholder="https://…/v1", width="320px"),
-            self.textbox("endpoint_key", placeholder="Its key", password=True, width="320px"),
-            ui.button("endpoint_key_go", "Save", primary=True),
-        ]
-        hint = "For judges and models at an endpoint. Each is sent to its own host alone, and only you can read it."
-        return card(
-            "top",
-            heading("Keys of other endpoints", hint),
-            table(["A key is saved for", ""], saved) if self.studio.keys.endpoints() else None,
-            ui.inline(boxes),
-        )
-
     def on_key_name_go(self) -> None:
         self.new_key, self.state["key_name"] = self.studio.api_keys.add(self.get_text("key_name"))["key"], ""
 
@@ -132,15 +118,6 @@ class SettingsPage(LinksMixin):
         save_llama_cpp_folder(self.studio.home, self.get_text("llama_folder").strip())
         self.state.mark_submitted("llama_folder")
         self.show_toast("The folder is saved.")
-
-    def on_endpoint_key_go(self) -> None:
-        self.studio.keys.set_endpoint_key(self.get_text("endpoint"), self.get_text("endpoint_key"))
-        self.state.reset("endpoint", "endpoint_key")
-        self.show_toast("The key is saved.")
-
-    def on_forget_key(self, origin: str) -> None:
-        body = html("Jobs that call <b>{}</b> fail until you save a key again.", origin)
-        self.confirm("Remove this key?", body, "Remove", lambda: self.studio.keys.set_endpoint_key(origin, None))
 
     def on_token_go(self) -> None:
         token, self.state["token"] = self.get_text("token").strip(), ""

@@ -12,8 +12,10 @@ from llm_studio.data.findings import Finding
 from llm_studio.data.parts import row_origin
 from llm_studio.data.table import as_text
 from llm_studio.studio.descriptions import Dataset
+from llm_studio.studio.rule_checks import RuleAudit
 from llm_studio.utils.wording import pluralize, truncate
 
+from .example_matches import fix_labels
 from .html import action, button_row, card, html, joined, link, list_item, muted, notice, tabs, tag, text, title
 from .messages import example_view, message_row, rows_caption, rows_label
 from .page import Page, PageContext
@@ -31,6 +33,26 @@ def finding_notice(finding: Finding, *, fixable: bool = False, dataset_id: int |
     count = f" ({finding.count:,})" if finding.rows or finding.count > 1 else ""
     body = html("<b>{}{}</b> &nbsp;{}", finding.title, count, finding.explanation)
     return notice(joined([body, links], "<br>"), finding.severity)
+
+
+def rule_notice(audit: RuleAudit, dataset_id: int | None = None) -> str:
+    """Returns a rule's notice. With a `dataset_id`, it links to its rows, and its fixes call `on_fix_rule`."""
+    rule, matches, problem = audit
+    kept = "" if problem else "Every chosen answer keeps it."
+    broken = f"Broken by {pluralize(len(matches.keys), 'chosen answer')}." if matches.keys else kept
+    unchecked = f"{matches.unchecked:,} could not be checked. {problem}" if problem else ""
+    links = [muted(rows_label(sorted(matches.rows))) if matches.keys else ""]
+    if dataset_id and (matches.keys or (rule.ask and problem)):
+        links.append(
+            link(
+                "See them all" if matches.keys else "Ask an LLM",
+                f"dataset/{dataset_id}/rule/{rule.name.encode().hex()}",
+            )
+        )
+        links += [action(label, f"fix_rule:{verb}:{rule.name}") for verb, label in fix_labels(matches).items()]
+    body = html("<b>{}</b>{} &nbsp;{} {}", rule.name, " (required)" if rule.required else "", broken, unchecked)
+    tone = ("error" if rule.required else "warning") if matches.keys else "same" if problem else "good"
+    return notice(joined([body, joined(links, " &nbsp; ")], "<br>"), tone)
 
 
 def table_row(row: ImportedRow, caption: str = "") -> str:
@@ -84,6 +106,7 @@ class DatasetPage(Page):
             return table_row(item, muted(row_origin(self.parts, item.number)))
         example = item.example
         caption = [
+            tag("Model-written prompt", "info") if example.is_model_written else "",
             muted(source) if (source := row_origin(self.parts, example.rows[0])) else "",
             tag("Validation", "info") if item.file == "validation" else "",
             link("Open and edit", f"dataset/{self.dataset.id}/example/{example.key.encode().hex()}"),

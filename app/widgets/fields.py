@@ -9,6 +9,7 @@ from pydantic.fields import FieldInfo
 from llm_studio.data.readers.options import MAX_BYTES
 
 QUARTER, HALF = "calc(25% - 8px)", "calc(50% - 8px)"
+MODEL_HINT = "A Hub name, a folder, an experiment's id, or ENDPOINT#MODEL with a saved endpoint's name or an address"
 
 
 def get_blank_meaning(field: FieldInfo) -> str:
@@ -30,6 +31,10 @@ def dropdown_choices(labels: Mapping[str, str]) -> list[Choice]:
 
 def table_upload(height: str) -> Component:
     return ui.file_upload("upload", "Upload", max_file_size=MAX_BYTES / 2**20, height=height)
+
+
+def present(*controls: Component | None) -> list[Component]:
+    return [control for control in controls if control]
 
 
 def in_rows(controls: list[Component], align: str = "start") -> list[Component]:

@@ -7,8 +7,8 @@ from h2o_wave import Component, ui
 from llm_studio.settings.answers import DEFAULT_RUBRIC, JUDGE_KEYS, JudgeSettings
 from llm_studio.utils.endpoint_keys import url_origin
 
+from .endpoint_picker import EndpointPickerMixin
 from .html import chip, joined, muted
-from .page import Page
 
 JUDGE_KINDS = {"endpoint": "An LLM at an endpoint", "model": "An LLM on this machine", "reward_model": "A reward model"}
 _DESCRIPTIONS = {
@@ -19,9 +19,10 @@ _DESCRIPTIONS = {
 _WIDTHS = {"url": "38%", "model": "30%", "label": "24%", "concurrency": "160px", "reply_tokens": "160px"}
 
 
-class JudgeFormMixin(Page):
+class JudgeFormMixin(EndpointPickerMixin):
     """Adds a judge's fields to a page. In the form state, each field has the name of its setting."""
 
+    judge_kinds: tuple[str, ...] = tuple(JUDGE_KINDS)
     _has_last_judge = False
 
     def on_kind(self, kind: str) -> None:
@@ -52,10 +53,11 @@ class JudgeFormMixin(Page):
 
     def judge_chips(self, none_label: str = "") -> str:
         """Returns a chip for each kind of judge. `none_label` adds one for having no judge."""
-        kinds = ({"none": none_label} if none_label else {}) | JUDGE_KINDS
+        kinds = ({"none": none_label} if none_label else {}) | {kind: JUDGE_KINDS[kind] for kind in self.judge_kinds}
         return joined(chip(label, f"kind:{name}", name == self.state["kind"]) for name, label in kinds.items())
 
-    def judge_fields(self, blank_rubric: str = DEFAULT_RUBRIC) -> list[Component | str | None]:
+    def judge_fields(self, rubric: str | None = DEFAULT_RUBRIC) -> list[Component | str | None]:
+        """`rubric` says what a blank one means. None is for a rule's questions, which take no rubric."""
         kind, fields = self.state["kind"], JudgeSettings.model_fields
         if kind == "none":
             return []
@@ -69,11 +71,12 @@ class JudgeFormMixin(Page):
             is_saved = url_origin(self.get_text("url").strip()) in self.studio.keys.endpoints()
             hint = "One is saved for this address" if is_saved else "It will be saved"
             boxes["key"] = self.textbox("judge_key", "Key, if it needs one", hint, password=True, width="28%")
-        rubric = self.textbox("rubric", "Rubric: what makes an answer better?", blank_rubric, multiline=True)
+        rubric_box = self.textbox("rubric", "Rubric: what makes an answer better?", rubric, multiline=True)
         return [
-            muted(_DESCRIPTIONS[kind]),
+            muted(_DESCRIPTIONS[kind]) if rubric else None,
+            self.endpoint_picker("model", "38%", label="A saved endpoint's model") if kind == "endpoint" else None,
             ui.inline(list(boxes.values()), align="start"),
-            rubric if "rubric" in JUDGE_KEYS[kind] else None,
+            rubric_box if rubric and "rubric" in JUDGE_KEYS[kind] else None,
             ui.inline(limits) if limits else None,
         ]
 

@@ -7,8 +7,10 @@ from h2o_wave import FormCard, ui
 from llm_studio.judges.verdicts import in_both_orders
 from llm_studio.records.results import AnyReport, WinRate
 from llm_studio.records.votes import YOU
+from llm_studio.reports.scorecard import all_answers
 from llm_studio.reports.sentences import percent_range
-from llm_studio.reports.win_rates import comparisons_to_judge
+from llm_studio.reports.win_rates import all_comparisons
+from llm_studio.rules.checker import NOT_ASKED, rule_questions
 from llm_studio.settings.answers import JudgeSettings
 from llm_studio.studio.judging import AnswerJudging
 from llm_studio.utils.wording import pluralize, truncate
@@ -58,7 +60,9 @@ class JudgesMixin(JudgeFormMixin, JobActionsMixin):
             self.show_toast("The judge is queued. Its progress is under Win rates.")
 
         if warnings := self._judging.check(judge):
-            requests = pluralize(len(in_both_orders(comparisons_to_judge(self._judging.answers()))), "request")
+            pairs, rules = self._judging.answers(), self._judging.folder.rules().rules
+            questions = [*in_both_orders(all_comparisons(pairs)), *rule_questions(rules, all_answers(pairs))]
+            requests = pluralize(len(questions), "request")
             request_count = f"That is at most {requests}. What it has judged before is not sent again."
             body = joined(html("<p>{}</p>", paragraph) for paragraph in [*warnings, request_count])
             self.confirm("Send this to the judge?", body, "Send", ask)
@@ -84,7 +88,7 @@ class JudgesMixin(JudgeFormMixin, JobActionsMixin):
             details = [JUDGE_KINDS[judge.kind], judge.url, truncate(judge.rubric or judge.label or "", 90)]
             name = with_caption(self._judge_name(judge.title, judge.id, report), joined(details, " · "))
             rate = rates.get(judge.id)
-            rows.append([name, *_win_rate_cells(rate), self._judge_progress(judge, rate, jobs.get(judge.id))])
+            rows.append([name, *_win_rate_cells(rate), self._judge_progress(judge, rate, jobs.get(judge.id), report)])
         if not rows:
             return None
         header = ["Judge", "Win rate", "At equal length", "Agrees with your labels", ""]
@@ -104,7 +108,7 @@ class JudgesMixin(JudgeFormMixin, JobActionsMixin):
             "<b>{}</b> &nbsp; {}", name, action("Use for the conclusion", f"pick:{judge_id}") if is_sound else ""
         )
 
-    def _judge_progress(self, judge: JudgeSettings, rate: WinRate | None, job_id: int | None) -> str:
+    def _judge_progress(self, judge: JudgeSettings, rate: WinRate | None, job_id: int | None, report: AnyReport) -> str:
         job = self.studio.jobs.get(job_id) if job_id else None
         if job and job.active:
             self.poll_seconds = 0.5
@@ -112,6 +116,8 @@ class JudgesMixin(JudgeFormMixin, JobActionsMixin):
         cause = job.message if job and job.status == "failed" else rate and rate.failure
         error = notice(cause, "error") if cause else ""
         again = action("Ask again" if rate else "Resume", f"again:{judge.id}") if not rate or rate.unreadable else ""
+        if judge.is_llm and any(rule.problem == NOT_ASKED or (rule.problem and rule.judge) for rule in report.rules):
+            again = again or action("Check the rules", f"again:{judge.id}")
         return joined(
             [error, link("Log", f"job/{job.id}") if job else "", again, action("Remove", f"remove_judge:{judge.id}")]
         )

@@ -14,6 +14,7 @@ _NAV_ITEMS = (
     ("home", "Home", "Home"),
     ("datasets", "Datasets", "Database"),
     ("pairs", "Pairs", "Like"),
+    ("rules", "Rules", "CheckList"),
     ("experiments", "Experiments", "TestBeaker"),
     ("evaluations", "Evaluations", "Compare"),
     ("queue", "Queue", "BulletedList"),

@@ -10,6 +10,7 @@ from llm_studio.reports.sentences import percent_range, self_interest_text
 from llm_studio.utils.wording import truncate
 
 from .html import html, joined, muted, notice, nowrap, table, tag
+from .scorecard import rules_by_run
 
 
 def leaderboard(reports: Mapping[int, AnyReport], cells: Mapping[int, str], names: Mapping[int, str]) -> str:
@@ -20,7 +21,7 @@ def leaderboard(reports: Mapping[int, AnyReport], cells: Mapping[int, str], name
             runs_by_caution[caution].append(f"#{run_id} {names[run_id]}")
     tables = (_table({run_id: reports[run_id] for run_id in ids}, cells) for ids in rankings(reports))
     cautions = (html("<b>{}:</b> {}", ", ".join(runs), caution) for caution, runs in runs_by_caution.items())
-    return joined([*tables, *(notice(caution, "warning") for caution in cautions)])
+    return joined([*tables, rules_by_run(reports), *(notice(caution, "warning") for caution in cautions)])
 
 
 def unranked_table(rows: Sequence[Sequence[str]]) -> str:

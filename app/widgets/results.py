@@ -1,21 +1,20 @@
-"""The conclusion and the answers side by side, which an experiment's results and an evaluation's share."""
-
-from collections import Counter
+"""The conclusion, the scorecard and the answers, which an experiment's results and an evaluation's share."""
 
 from h2o_wave import FormCard
 
-from llm_studio.records.answers import AnswerLength, JudgedAnswerPair
 from llm_studio.records.results import AnyReport
-from llm_studio.records.results_folder import ResultsFolder
-from llm_studio.reports.display import HARM_LABELS, group_labels, groups_of, heading_for, worst_first
 from llm_studio.reports.metric_rows import metric_rows
 from llm_studio.reports.sentences import summary_by_question, summary_text
+from llm_studio.rules.checker import NOT_ASKED
 
-from .html import card, chip, columns, details, heading, html, joined, list_item, muted, notice, pager, table, tag, text
-from .messages import answer_box, markdown_text, prompt_view, rows_caption
-from .page import Cards, Page
+from .answer_list import AnswerListMixin
+from .html import card, details, heading, html, joined, link, muted, notice, table
+from .page import Cards
+from .rule_picker import NO_RULES, rule_set_chips
+from .scorecard import groups_table, habits_table, scorecard_table
 
-_PAGE_SIZE = 4
+_GROUPS = "The tuned model on each value. A small group's interval is wide, and some of many differ by chance."
+_HABITS = "Phrases that are in far more, or far fewer, of the answers than chance explains."
 
 
 def conclusion_notice(report: AnyReport, prefix: str = "") -> str:
@@ -23,55 +22,43 @@ def conclusion_notice(report: AnyReport, prefix: str = "") -> str:
     return joined([notice(prefix + summary_text(report), f"lead {report.conclusion}"), *cautions])
 
 
-def generated_answer(value: str, extent: AnswerLength) -> str:
-    if not value:
-        return muted("Nothing")
-    return joined([markdown_text(value), muted(f"Cut at {extent.tokens:,} tokens") if extent.cut else ""])
-
-
-class ResultsMixin(Page):
-    group = "all"
-
-    def results_cards(self, folder: ResultsFolder, report: AnyReport) -> Cards:
+class ResultsMixin(AnswerListMixin):
+    def results_cards(self, report: AnyReport, location: str) -> Cards:
         sentences = (html("<p><b>{}</b> {}</p>", *pair) for pair in summary_by_question(report).items())
         rows = (
             [name, html('<b class="nowrap">{}</b>', value), muted(help)] for name, value, help in metric_rows(report)
         )
         statistics = joined([muted("Ranges are 95% intervals."), table(["Measure", "Result", "Meaning"], rows)])
+        run_location = location if self.judging.experiment_id else None
+        offer = heading("Check these answers by rules", rule_set_chips(self.studio, "apply_rules"))
         return {
-            "answers": self._answers_card(folder.answers(), report) if report.answers else None,
+            "scorecard": self._scorecard(report, location, run_location) if report.rules else None,
+            "groups": card("bottom", heading("By group", _GROUPS), groups_table(report)) if report.groups else None,
+            "habits": card("bottom", heading("Habits", _HABITS), habits_table(report, run_location))
+            if report.habits
+            else None,
+            "answers": self.answers_card(report) if report.answers else None,
             "measures": card("bottom", joined([*sentences, details("The statistics", statistics)])),
+            "no_rules": card("bottom", offer) if report.answers and not report.rules else None,
         }
 
-    def on_group(self, group: str) -> None:
-        self.group, self.offset = group, 0
+    def on_apply_rules(self, rule_set_id: str) -> None:
+        rules = [] if rule_set_id == NO_RULES else self.studio.rule_sets.get(rule_set_id).rules
+        if current := self.judging.folder.rules().rules:
+            names = joined((rule.name for rule in current), ", ")
+            body = html("They take the place of {}, and the conclusion is drawn again.", names)
+            self.confirm("Replace the rules?", body, "Replace", lambda: self.judging.set_rules(rules))
+        else:
+            self.judging.set_rules(rules)
+            self.show_toast("The scorecard is at the top of this page.")
 
-    def _answers_card(self, lines: list[JudgedAnswerPair], report: AnyReport) -> FormCard:
-        """Lists a harmed model's worst answers first. Otherwise the first page is a fair sample."""
-        labels = group_labels(report)
-        counts = Counter(group for line in lines for group in groups_of(line)) + Counter(all=len(lines))
-        group = self.group if counts[self.group] else "all"
-        ordered = worst_first(lines) if report.harms else lines
-        matches = [line for line in ordered if group in ("all", *groups_of(line))]
-        filters = joined(
-            chip(f"{label} ({counts[name]:,})", f"group:{name}", name == group)
-            for name, label in {"all": "All", **labels}.items()
-            if counts[name]
+    def _scorecard(self, report: AnyReport, location: str, run_location: str | None) -> FormCard:
+        is_unasked = any(rule.problem == NOT_ASKED for rule in report.rules)
+        ask = html("Some rules are questions. {} to check them.", link("Ask an LLM judge", f"{location}/judges"))
+        return card(
+            "bottom",
+            heading("Rules", "The share of answers that pass, with 95% intervals."),
+            scorecard_table(report, run_location),
+            notice(ask) if is_unasked else None,
+            details("Apply other rules", rule_set_chips(self.studio, "apply_rules", offers_none=True)),
         )
-        items = joined(_answer_pair(line, report) for line in self.paginate(matches, _PAGE_SIZE))
-        return card("bottom", heading("The answers", filters), items, pager(self.offset, _PAGE_SIZE, len(matches)))
-
-
-def _answer_pair(line: JudgedAnswerPair, report: AnyReport) -> str:
-    outcome = line.outcome or "unjudged"
-    tags = [tag(group_labels(report)[outcome], outcome), *(tag(HARM_LABELS[harm], "harm") for harm in line.harms)]
-    return list_item(
-        rows_caption(line.rows, joined(tags, " ")),
-        prompt_view(line.prompt, line.tools, line.images),
-        columns(
-            answer_box(heading_for(report.names.start), generated_answer(line.start, line.start_extent)),
-            answer_box(heading_for(report.names.tuned), generated_answer(line.tuned, line.tuned_extent), "info"),
-            answer_box("Chosen", text(line.chosen)) if line.chosen is not None else "",
-        ),
-        details("The judge's reasons", text(line.reason)) if line.reason and line.start != line.tuned else "",
-    )

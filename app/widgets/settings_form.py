@@ -23,7 +23,12 @@ WEIGHTS = "weights"  # Not a setting of its own: it stands for `lora: null`.
 OBJECTIVE = "objective.name"
 _SWEEP = "sweep"
 _PAUSED_SWEEP = "swept"  # Holds each setting's sweep values while the sweep is switched off.
-_FREE_TEXT_KEYS = ("name", "judge.rubric")  # A comma in these does not divide a sweep's values.
+_LONG_TEXT_KEYS = ("judge.rubric", "evaluation.baseline_prompt")
+_FREE_TEXT_KEYS = (
+    "name",
+    "evaluation.group_by",
+    *_LONG_TEXT_KEYS,
+)  # A comma in these does not divide a sweep's values.
 _TITLE_AND_HELP = {
     OBJECTIVE: ("Objective", "What the model is trained toward."),
     WEIGHTS: ("What to train", "An adapter is small and quick. All weights need about 16 bytes of memory a parameter."),
@@ -57,6 +62,7 @@ class SettingsForm:
     def __init__(self, state: FormState, objectives: list[str], values: Mapping[str, Any]) -> None:
         self.state, self.objectives = state, objectives
         self.has_validation_file = False
+        state.free_text.update(_LONG_TEXT_KEYS)
         given = flatten_config(values)
         state[OBJECTIVE] = given.get(OBJECTIVE, objectives[0])
         state[WEIGHTS] = "all" if values.get("lora", {}) is None else "lora"
@@ -151,7 +157,7 @@ class SettingsForm:
         placeholder = get_blank_meaning(self._get_field(key)) or self.get_default(key)
         if key in _OBJECTIVE_FIELDS:
             placeholder = placeholder or "each objective's own"
-        textbox = partial(ui.textbox, multiline=key == "judge.rubric", spellcheck=False, width=width, tooltip=tooltip)
+        textbox = partial(ui.textbox, multiline=key in _LONG_TEXT_KEYS, spellcheck=False, width=width, tooltip=tooltip)
         return textbox(key, label, placeholder, self.state[key])
 
     def to_settings(self) -> tuple[dict[str, Any], dict[str, list[Any]]]:

@@ -21,7 +21,8 @@ _PAIRING = ("min_gap", "comparisons")
 # Columns that describe a prompt. Any other may hold answers under a name that we do not know.
 _PROMPT_METADATA = re.compile(
     r"(row|prompt|question|task|example)?(u?u?id|no|number|index)|column1|unnamed0|category|topic|subject|domain|tags?"
-    r"|source|lang(uage)?|split|type|task|difficulty|date|createdat|remarks?|notes?|cluster|\d+"
+    r"|source|lang(uage)?|split|type|task|difficulty|date|createdat|remarks?|notes?|cluster|group|metadata"
+    r"|modelwritten|\d+"
 )
 
 

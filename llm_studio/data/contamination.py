@@ -57,6 +57,11 @@ def decontaminate(examples: Sequence[Example], history: TrainingHistory, model: 
             f"{model} was trained on {len(rows):,} of the prompts to evaluate on "
             f"(rows {comma_list(sorted(rows.values()))}). {remedy}"
         )
+    prompts = {example.prompt_key: example.is_model_written for example in (untrained if skip else examples)}
+    if written := sum(prompts.values()):
+        cautions.append(
+            f"A model wrote {written:,} of the {len(prompts):,} prompts to evaluate on. Real ones may differ."
+        )
     if not history.is_complete:
         cautions.append(f"Not all that {model} was trained on is known here, so it may have seen some of the prompts.")
     return Decontaminated(untrained if skip else list(examples), len(rows) if skip else 0, cautions)

@@ -2,12 +2,13 @@
 
 import json
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from llm_studio.data import dataset_files
 from llm_studio.data.dataset_folder import DatasetFolder
@@ -17,6 +18,9 @@ from llm_studio.data.parts import find_part_by_row
 from llm_studio.data.reasoning import answer_text
 from llm_studio.data.stored_tables import read_rows
 from llm_studio.data.table import Row
+from llm_studio.errors import InputError
+
+Side = Literal["any", "prompt", "chosen", "rejected"]  # An answer that is labelled bad counts as rejected.
 
 
 class StoredExample(NamedTuple):
@@ -57,21 +61,30 @@ def get_examples(folder: DatasetFolder, keys: Collection[str]) -> dict[str, Stor
     return {entry.example.key: entry for entry in iter_examples(folder) if entry.example.key in keys}
 
 
-def search(folder: DatasetFolder, query: str, offset: int, limit: int) -> tuple[int, list[StoredExample]]:
+def search(
+    folder: DatasetFolder, query: str, offset: int, limit: int, side: Side = "any"
+) -> tuple[int, list[StoredExample]]:
     """Returns the number of matches and one page of them. If the query is a row number, that row's examples lead."""
-    needle, rows = query.strip().casefold(), parse_row_query(folder, query)
+    if side not in get_args(Side):
+        raise InputError(f"The side is one of {', '.join(get_args(Side))}.")
+    needle, rows = query.strip().casefold(), parse_row_query(folder, query) if side == "any" else set()
     # A word is spelled in the line as it is in the text, so most lines need no parsing.
     word = max(re.findall(r"\w+", needle), key=len, default="")
     by_row = [line.read() for line in _iter_lines(folder) if line.rows() & rows] if rows else []
     total, page = len(by_row), by_row[offset : offset + limit]
     for line in _iter_lines(folder):
-        if needle and not (word in line.text.decode(errors="replace").casefold() and _contains(line.read(), needle)):
+        may_match = not needle or word in line.text.decode(errors="replace").casefold()
+        if not may_match or (needle and not _contains(line.read().example, needle, side)):
             continue
         if not (rows and line.rows() & rows):
             if offset <= total < offset + limit:
                 page.append(line.read())
             total += 1
     return total, page
+
+
+def search_keys(folder: DatasetFolder, query: str, side: Side) -> list[str]:
+    return [entry.example.key for entry in search(folder, query, 0, sys.maxsize, side)[1]]
 
 
 def parse_row_query(folder: DatasetFolder, query: str) -> set[int]:
@@ -140,8 +153,14 @@ def _iter_lines(folder: DatasetFolder) -> Iterator[_StoredLine]:
                 yield _StoredLine(file, path, number, text)
 
 
-def _contains(entry: StoredExample, needle: str) -> bool:
-    sides = entry.example.sides
-    texts = [message_text(message) for context, _ in sides for message in context]
-    texts += [answer_text(answer) for _, answer in sides]
+def _contains(example: Example, needle: str, side: Side) -> bool:
+    texts = (
+        [message_text(message) for context, _ in example.sides for message in context]
+        if side in ("any", "prompt")
+        else []
+    )
+    names = ("rejected" if example.label is False else "chosen", "rejected")
+    texts += [
+        answer_text(answer) for name, (_, answer) in zip(names, example.sides, strict=False) if side in ("any", name)
+    ]
     return any(needle in text.casefold() for text in texts)

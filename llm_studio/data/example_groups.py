@@ -3,15 +3,28 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from llm_studio.data.examples import Conversation, Example, message_text
 from llm_studio.utils.files import fingerprint
+
+G = TypeVar("G")
 
 
 def shuffle_key(seed: int, prompt_key: str) -> str:
     """Returns the key by which groups are sorted before the draw."""
     return fingerprint([seed, prompt_key])
+
+
+def draw_order(groups: Sequence[G], seed: int, describe: Callable[[G], tuple[str, bool]]) -> list[G]:
+    """Returns groups in the order in which they are held out, given each one's prompt key and whether a model wrote it.
+
+    Half of the real ones come before the model-written ones. The other half were that model's examples, and come last.
+    """
+    shuffled = sorted(groups, key=lambda group: shuffle_key(seed, describe(group)[0]))
+    real, written = ([group for group in shuffled if describe(group)[1] == kind] for kind in (False, True))
+    return [*real[: len(real) // 2], *written, *real[len(real) // 2 :]]
 
 
 def draw_held_out(sizes: Sequence[int], fraction: float, earlier: int = 0, held: int = 0) -> set[int]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NotRequired, TypedDict
 
@@ -14,6 +14,7 @@ Conversation = tuple[Message, ...]
 
 KIND_NAMES = {"pairs": "pairs", "labelled": "labelled answers", "answers": "answers alone", "prompts": "prompts"}
 NO_ANSWER: Message = {"role": "assistant", "content": ""}  # The answer of a prompt alone.
+MODEL_WRITTEN = "model_written"  # The column that names the model which wrote a prompt.
 ONLY_PROMPTS = "This data holds prompts alone, and no answer to learn from. Make pairs of it, or correct the columns."
 
 
@@ -36,6 +37,7 @@ class Example:
     images: tuple[str, ...] = ()  # data: URIs, in the order of the prompt's image parts.
     tree: str | None = None  # Examples of one conversation tree share this.
     provenance: Provenance | None = None  # Only pairs that the studio made have one.
+    metadata: dict[str, str] = field(default_factory=dict, compare=False)
 
     @cached_property
     def prompt_key(self) -> str:
@@ -47,6 +49,10 @@ class Example:
         if self.rejected is None:
             return [(self.prompt, self.answer)]
         return [(self.prompt, self.answer), (self.rejected_prompt or self.prompt, self.rejected)]
+
+    @property
+    def is_model_written(self) -> bool:
+        return self.metadata.get(MODEL_WRITTEN, "").casefold() not in ("", "false", "no", "0")
 
     def flipped(self) -> "Example":
         if self.rejected is None:
@@ -70,7 +76,8 @@ class Example:
 
     def to_stored_dict(self) -> dict[str, Any]:
         """Returns `to_dict`, plus what a worker needs to split the data and to name the user's rows."""
-        return self.to_dict() | {"studio_origin": {"key": self.key, "rows": list(self.rows), "tree": self.tree}}
+        origin = {"key": self.key, "rows": list(self.rows), "tree": self.tree}
+        return self.to_dict() | {"studio_origin": origin | ({"metadata": self.metadata} if self.metadata else {})}
 
     @classmethod
     def from_stored_dict(cls, record: dict[str, Any]) -> "Example":
@@ -87,6 +94,7 @@ class Example:
             images=tuple(record.get("images", ())),
             tree=origin["tree"],
             provenance=Provenance(**record["provenance"]) if "provenance" in record else None,
+            metadata=origin.get("metadata", {}),
         )
 
 
@@ -105,6 +113,10 @@ def message_text(message: Message) -> str:
         content = "".join(part.get("text", "[image] ") for part in content)
     calls = [json.dumps(call["function"], ensure_ascii=False) for call in message.get("tool_calls", ())]
     return "\n".join([content, *calls] if content else calls)
+
+
+def last_turn_text(example: Example) -> str:
+    return message_text(example.prompt[-1])
 
 
 def image_parts(message: Message) -> list[ContentPart]:

@@ -5,6 +5,7 @@ from llm_studio.data.column_mapping import detect_mapping, no_prompt_error, prom
 from llm_studio.data.example_checks import group_issues
 from llm_studio.data.examples import Example
 from llm_studio.data.garbled_text import repair_garbled_text
+from llm_studio.data.metadata import with_metadata
 from llm_studio.data.roles import Columns, used_columns
 from llm_studio.data.shapes.cells import CellReader, SkipRowError
 from llm_studio.data.shapes.mapping_checks import check_formatted_cells, first_turn_notes
@@ -37,7 +38,7 @@ def read_prompts(table: Table, settings: ReadingSettings) -> tuple[list[Example]
         notes.append(f"Left out: {pluralize(len(problems), 'row')} ({comma_list(problems)}). {detail}")
     if others := unused_columns(table, columns):
         notes.append(f"The table was read as prompts alone. Unused columns: {comma_list(others)}.")
-    return examples, notes
+    return with_metadata(examples, table, columns), notes
 
 
 def _prompt_only_columns(table: Table, settings: ReadingSettings) -> Columns | None:

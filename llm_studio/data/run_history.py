@@ -1,8 +1,11 @@
 """Finds what a run, or some weights, were trained on, along the whole lineage."""
 
+from collections.abc import Iterable
 from functools import reduce
 from pathlib import Path
 
+from llm_studio.data import dataset_files
+from llm_studio.data.examples import Example
 from llm_studio.data.experiment_data import ExperimentData, hash_examples, load_experiment_data
 from llm_studio.errors import InputError
 from llm_studio.migrations.exports import read_exported_lineage
@@ -11,6 +14,7 @@ from llm_studio.records.lineage import LINEAGE_FILE, load_lineage
 from llm_studio.records.run_folder import STARTING_WEIGHTS, RunFolder
 from llm_studio.records.training_history import FirstModel, TrainingHistory
 from llm_studio.settings.config import Config
+from llm_studio.utils.files import read_json
 
 _UNKNOWN = TrainingHistory(is_complete=False)
 
@@ -58,6 +62,15 @@ def load_run_data(run: RunFolder) -> ExperimentData | None:
         return None
     hashes = hash_examples(data.held_out), hash_examples(data.with_trained)  # An earlier release stored the second.
     return data if run.metadata().held_out_hash in hashes else None
+
+
+def iter_training_examples(run: RunFolder) -> Iterable[Example] | None:
+    """Returns None if the run's data is gone or has changed. A studio's dataset need not be split again."""
+    path, keys = Path(run.config().data.train), read_json(run.training_keys_file)
+    if keys is not None and dataset_files.is_stored_examples_file(path):
+        wanted, lines = set(keys), dataset_files.read_numbered_lines(path)
+        return (each for line in lines if (each := dataset_files.parse_example(path, *line)).key in wanted)
+    return data.split.train if (data := load_run_data(run)) else None
 
 
 def _weights_history(folder: Path) -> TrainingHistory | None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Self
 
-from llm_studio.data.example_groups import draw_held_out, group_related, prompt_hashes, shuffle_key
+from llm_studio.data.example_groups import draw_held_out, draw_order, group_related, prompt_hashes
 from llm_studio.data.examples import Example
 from llm_studio.errors import InputError
 
@@ -27,6 +27,7 @@ class PromptGroup:
     keys: list[str] = field(default_factory=list)
     ends: list[str] = field(default_factory=list)  # The hashes of its whole prompts.
     stages: list[str] = field(default_factory=list)  # The hashes of their shorter prefixes.
+    is_model_written: bool = False
 
     def add(self, examples: Sequence[Example], *, with_prompts: bool = True) -> None:
         prompts = [side for example in examples for side in prompt_hashes(example)] if with_prompts else []
@@ -113,7 +114,7 @@ class SplitHistory:
         totals: dict[int, tuple[int, int]] = {}
         open_groups = sorted((g for g in self.groups if g.is_held_out is None), key=lambda g: (g.line, g.batch))
         for (line, _), members in groupby(open_groups, lambda group: (group.line, group.batch)):
-            batch = sorted(members, key=lambda group: shuffle_key(seed, group.prompt_key))
+            batch = draw_order(list(members), seed, lambda group: (group.prompt_key, group.is_model_written))
             sizes, (earlier, held) = [group.size for group in batch], totals.get(line, (0, 0))
             drawn = draw_held_out(sizes, fraction, earlier, held)
             totals[line] = (earlier + sum(sizes), held + sum(sizes[index] for index in drawn))
@@ -152,4 +153,5 @@ def _new_batch(examples: Sequence[Example], line: int, number: int) -> list[Prom
     for members in group_related(examples):
         groups.append(PromptGroup(None, line, number, examples[members[0]].prompt_key, len(members)))
         groups[-1].add([examples[index] for index in members])
+        groups[-1].is_model_written = examples[members[0]].is_model_written
     return groups

@@ -48,6 +48,12 @@ class DatasetVersion:
     def all_examples(self) -> list[Example]:
         return [*self.audit.examples, *(self.audit.validation or [])]
 
+    def without_metadata(self) -> Self:
+        audit, validation = self.audit, self.audit.validation
+        examples = [replace(each, metadata={}) for each in audit.examples]
+        held_out = validation and [replace(each, metadata={}) for each in validation]
+        return replace(self, audit=replace(audit, examples=examples, validation=held_out))
+
     def get_split_history(self) -> SplitHistory:
         return self.split_history or SplitHistory.from_examples(self.audit.examples, self.audit.validation)
 
@@ -115,7 +121,9 @@ class DatasetVersion:
             content = dedup_hash(example)
             if content not in self.retired or as_read.get(example.key, content) != content:
                 return None if content in known else example
-            return edited.setdefault(example.key, own[example.key]) if example.key in own else None
+            if example.key not in own:
+                return None
+            return edited.setdefault(example.key, replace(own[example.key], metadata=example.metadata))
 
         examples, held_out = ([*filter(None, map(carry_over, each))] for each in (new.examples, new.validation or []))
         keys, earlier = {e.key for e in (*examples, *held_out)}, before.parts[: before.parts.index(part)]

@@ -13,6 +13,7 @@ from llm_studio.data.dataset_queries import ImportedRow, iter_finding_rows
 from llm_studio.data.examples import Example
 from llm_studio.data.findings import Finding
 from llm_studio.data.messages import is_transcript
+from llm_studio.data.metadata import export_records
 from llm_studio.data.parts import row_origin
 from llm_studio.data.readers.sheets import DOWNLOAD_SHEETS
 from llm_studio.data.table import Row, as_text, parse_nested
@@ -24,7 +25,7 @@ _ROW_LIMIT = 1_048_575
 
 
 def to_jsonl(examples: Iterable[Example]) -> bytes:
-    return b"".join(json_line(example.to_dict()) for example in examples)
+    return b"".join(map(json_line, export_records(list(examples))))
 
 
 def to_zip(examples: Iterable[Example], validation: Iterable[Example] | None) -> bytes:
@@ -87,7 +88,7 @@ def export_finding(folder: DatasetFolder, finding: Finding, format: str) -> byte
 
 def _sheet_rows(examples: Sequence[Example]) -> list[tuple[int, Row]]:
     """Returns the examples' rows. A column is plain text only if each of its cells would be read back as that text."""
-    records = [example.to_dict() for example in examples]
+    records = export_records(examples)
     json_columns = {name for record in records for name, value in record.items() if not _is_one_text(value, name)}
     for record in records:
         for name, value in record.items():
@@ -97,7 +98,7 @@ def _sheet_rows(examples: Sequence[Example]) -> list[tuple[int, Row]]:
 
 def _is_one_text(value: Any, name: str) -> bool:
     role = "user" if name.endswith("prompt") else "assistant"
-    if name in ("label", "tools", "images", "provenance") or len(value) != 1:
+    if name in ("label", "tools", "images", "provenance", "metadata") or len(value) != 1:
         return False
     text = value[0]["content"]
     is_plain = isinstance(text, str) and not is_transcript(text) and isinstance(parse_nested(text), str)

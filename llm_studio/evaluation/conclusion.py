@@ -1,8 +1,9 @@
 """Saves a folder's conclusion wherever it is stated: report.json, answers.jsonl and a run's model cards."""
 
+from llm_studio.data.run_history import iter_training_examples
 from llm_studio.errors import InputError, RunError
 from llm_studio.export.card import refresh_cards
-from llm_studio.judges.loop import run_judge
+from llm_studio.judges.loop import ask_judge, run_judge
 from llm_studio.records.answers import JudgedAnswerPair
 from llm_studio.records.job_log import log
 from llm_studio.records.reporter import ProgressReporter
@@ -10,7 +11,10 @@ from llm_studio.records.results import AnyReport
 from llm_studio.records.results_folder import ResultsFolder
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.reports.conclusion import draw_conclusion
-from llm_studio.reports.win_rates import comparisons_to_judge
+from llm_studio.reports.habits import with_rows
+from llm_studio.reports.scorecard import all_answers
+from llm_studio.reports.win_rates import all_comparisons
+from llm_studio.rules.checker import rule_questions
 from llm_studio.settings.answers import JudgeSettings
 from llm_studio.settings.config import DeviceSettings
 
@@ -25,9 +29,16 @@ def save_conclusion(folder: ResultsFolder, likelihoods: AnyReport | None = None)
     """Draws the conclusion and saves it. The first time, `likelihoods` is the report so far."""
     with folder.conclusion_lock():
         report, answers = draw_conclusion(folder, likelihoods or require_answers(folder))
+        is_run = (run := RunFolder(folder.path)).config_file.is_file()
+        if (
+            is_run
+            and any(habit.examples is None for habit in report.habits)
+            and (examples := iter_training_examples(run))
+        ):
+            report = report.with_changes(habits=with_rows(report.habits, examples))
         JudgedAnswerPair.write_jsonl(folder.answers_file, answers)
         report.write(folder.report_file)
-        if (run := RunFolder(folder.path)).config_file.is_file():
+        if is_run:
             refresh_cards(run)
 
 
@@ -39,8 +50,10 @@ def judge_and_conclude(
     try:
         reporter.update("judging")
         folder.add_judge(judge)
-        comparisons = comparisons_to_judge(folder.generations())
-        run_judge(judge, comparisons, folder.judgements_file(judge.id), hardware, reporter)
+        pairs = folder.generations()
+        run_judge(judge, all_comparisons(pairs), folder.judgements_file(judge.id), hardware, reporter)
+        if judge.is_llm and (questions := rule_questions(folder.rules().rules, all_answers(pairs))):
+            ask_judge(judge, questions, folder.rule_judgements_file(judge.id), hardware, reporter)
     finally:
         save_conclusion(folder)
     report = require_answers(folder)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from llm_studio.data.examples import Example
 from llm_studio.errors import InputError, RunError
+from llm_studio.evaluation.baseline import generate_baseline
 from llm_studio.evaluation.checks import ExampleLogps, run_checks
 from llm_studio.inference.backend import ModelBackend
 from llm_studio.inference.missing_answers import describe_missing_answers
@@ -62,12 +63,15 @@ def generate_and_check(
     accepted = [prompt for prompt in prompts if all(model.accepts(prompt) for model in backends)]
     if not accepted:
         raise NothingToAnswerError(f"No prompt could be answered: each is {_UNFIT}.")
+    params = SamplingParams(**config.generation.model_dump())
+    baseline = generate_baseline(models.start, accepted, config.evaluation.baseline_prompt, params)
     before = _run_model(models.start, accepted, config, examples, "answering_start")
     after = _run_model(models.tuned, accepted, config, examples, "answering_tuned")
     answered = [prompt for prompt in accepted if prompt.key in before.answers and prompt.key in after.answers]
     if not answered:
         raise RunError(" ".join(["No prompt got an answer from both models.", *before.notes, *after.notes]))
     pairs = [_pair(p, before.answers[p.key], after.answers[p.key], models.tuned) for p in answered]
+    pairs = [pair.with_changes(baseline=baseline.answers.get(pair.key)) for pair in pairs]
     first = None
     if models.first:
         without_tasks = config.model_copy(update={"evaluation": AnswerSettings()})
@@ -78,6 +82,7 @@ def generate_and_check(
         tuned=after.checks,
         first=first.checks if first else None,
         max_tokens=config.generation.max_tokens,
+        baseline_tokens=baseline.added_tokens,
         unanswered=_unanswered(before.missing, after.missing),
         label_sources=models.label_sources,
         cautions=[
@@ -85,6 +90,7 @@ def generate_and_check(
             *_unfit_cautions(prompts, accepted),
             *before.notes,
             *after.notes,
+            *baseline.cautions,
             *folder.endpoint_notes(),
         ],
     )

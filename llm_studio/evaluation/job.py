@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from llm_studio.data.dataset_files import read_examples
+from llm_studio.evaluation.baseline import baseline_prompts
 from llm_studio.evaluation.conclusion import judge_and_conclude, save_conclusion
 from llm_studio.evaluation.generations import ComparedModels, generate_and_check
 from llm_studio.inference.backend import ModelBackend
@@ -32,14 +33,16 @@ def run_evaluation(folder: EvaluationFolder, home: Path | None = None) -> Outcom
 
 def _generate(folder: EvaluationFolder, plan: EvaluationPlan, reporter: ProgressReporter) -> None:
     prompts, config = folder.prompts(), plan.config
+    all_prompts = [*prompts, *baseline_prompts(prompts, config.evaluation.baseline_prompt)]
 
     def backend(model: ModelSpec) -> ModelBackend:
-        return create_backend(model, prompts, folder, config.hardware, reporter, config.evaluation.concurrency)
+        return create_backend(model, all_prompts, folder, config.hardware, reporter, config.evaluation.concurrency)
 
     first = backend(plan.first) if plan.first else None
     models = ComparedModels(backend(plan.start), backend(plan.tuned), first, plan.label_sources)
     examples = [] if plan.has_endpoint_model else read_examples(folder.examples_file)
     results = generate_and_check(folder, models, prompts, config, examples=examples, cautions=plan.cautions)
     folder.set_length_is_wanted(config.evaluation.length_is_wanted)
+    folder.set_rules(config.rules)
     report = build_report(results, 0, [], [], picked=False) if results else AnswersReport()
     save_conclusion(folder, report.with_changes(trained_prompts=plan.trained_prompts))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from llm_studio.data.contamination import Decontaminated, decontaminate
 from llm_studio.data.examples import NO_ANSWER, Example, example_kind
+from llm_studio.data.metadata import check_group_by
 from llm_studio.data.run_history import load_run_data, model_history, run_history
 from llm_studio.data.split import MIN_PROMPTS, spread_over_prompts
 from llm_studio.errors import InputError
@@ -14,7 +15,7 @@ from llm_studio.evaluation.first_model import find_first_model
 from llm_studio.evaluation.harness import check_tasks
 from llm_studio.inference.model_names import ResolvedModel, check_plain_settings
 from llm_studio.inference.prompts import PromptSet, unique_prompts
-from llm_studio.judges.checks import check_judge
+from llm_studio.judges.checks import check_judge, check_rules
 from llm_studio.records.answers import PromptRecord
 from llm_studio.records.evaluation_folder import EvaluationFolder, EvaluationPlan
 from llm_studio.records.model_spec import EndpointModel, LocalModel
@@ -61,13 +62,16 @@ def plan_evaluation(
         start = start.with_changes(name=f"the other {start.name}")
     models = [model, against] if against else [model]
     _check_settings(models, config)
+    if model.run and "rules" not in config.model_fields_set:
+        config = config.model_copy(update={"rules": model.run.latest_rules()})
     history = model_history(tuned.ref) if isinstance(tuned, LocalModel) else TrainingHistory()
     histories = [(model.model.name, history)]
     if against and isinstance(against.model, LocalModel):
         histories.append((against.model.name, model_history(against.model.ref)))
     examples, trained_prompts, cautions = _decontaminate(data, histories, skip=config.evaluation.skip_trained)
     first, unchecked = find_first_model(tuned, history, [start, model.start], token)
-    unique = unique_prompts(examples)
+    check_group_by(examples, config.evaluation.group_by)
+    unique = unique_prompts(examples, config.evaluation.group_by)
     if len(prompts := unique[: config.evaluation.prompts]) < len(unique):
         cautions.append(
             f"{len(prompts):,} of the {len(unique):,} prompts are answered. For more, raise evaluation.prompts."
@@ -87,7 +91,7 @@ def plan_evaluation(
         label_sources=history.label_sources,
         first=first,
     )
-    warnings = [*plan.cautions, *check_judge(config.judge, token)]
+    warnings = [*plan.cautions, *check_judge(config.judge, token), *check_rules(config.rules, config.judge)]
     warnings += [f"The prompts will be sent to {e.url}." for e in (start, tuned) if isinstance(e, EndpointModel)]
     if len(prompts) < MIN_PROMPTS:
         warnings.append(f"It has only {pluralize(len(prompts), 'prompt')}, and a conclusion needs {MIN_PROMPTS}.")

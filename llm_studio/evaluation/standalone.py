@@ -21,7 +21,7 @@ from llm_studio.utils.files import atomic_write, default_home, make_output_folde
 _PAGE = "report.html"
 _ENTRIES = (
     *("report.json", _PAGE, "answers.jsonl", "generations.jsonl", "prompts.jsonl", "examples.jsonl", "checks.json"),
-    *("judgements", "outcome.json", "progress.json", "stop"),
+    *("judgements", "rules.json", "outcome.json", "progress.json", "stop"),
 )
 
 
@@ -61,6 +61,7 @@ def run_in_folder(planned: PlannedEvaluation, folder: EvaluationFolder) -> AnyRe
             with job_log(folder):
                 if folder.report():
                     folder.set_length_is_wanted(planned.plan.config.evaluation.length_is_wanted)
+                    folder.set_rules(planned.plan.config.rules or folder.rules().rules)
                     save_conclusion(folder)
                 folder.finish(run_evaluation(folder))
         finally:
@@ -78,5 +79,5 @@ def _check_folder(plan: EvaluationPlan, folder: EvaluationFolder) -> None:
 
 
 def _generation_inputs(plan: EvaluationPlan) -> list[object]:
-    tasks = plan.config.evaluation.model_dump(include={"tasks", "task_examples"})
+    tasks = plan.config.evaluation.model_dump(include={"tasks", "task_examples", "baseline_prompt"})
     return [plan.start, plan.tuned, plan.data_hash, plan.config.generation, tasks]

@@ -19,6 +19,7 @@ from llm_studio.records.run_folder import RunFolder
 from llm_studio.records.run_metadata import AncestorRun
 from llm_studio.records.verification import load_verification
 from llm_studio.reports.metric_rows import metric_rows
+from llm_studio.reports.scorecard import without_rule_names
 from llm_studio.reports.sentences import model_judge, summary_text
 from llm_studio.settings.config import dump_yaml, flatten_config
 from llm_studio.utils.files import atomic_write
@@ -134,7 +135,10 @@ def _render_results(report: Report | None, steps: int) -> str:
     if report is None or report.step > steps:  # A resumed run may have gone on, and failed before it saved.
         return "These weights were not evaluated on held-out data."
     caveat = "" if report.step == steps else f" Measured at step {report.step}, before the run was stopped."
-    paragraphs = [_escape(summary_text(report, with_rubric=False)) + caveat, *map(_escape, report.cautions)]
+    paragraphs = [
+        _escape(summary_text(without_rule_names(report), with_rubric=False)) + caveat,
+        *map(_escape, report.cautions),
+    ]
     if judge := model_judge(report):
         paragraphs.append(f"The judge is {_escape(judge.judge)}.")
     rows = [f"| {' | '.join(map(_escape, row))} |" for row in metric_rows(report)]

@@ -73,6 +73,10 @@ class ModelBackend(ABC):
         """Returns None if the model's tokenizer is not available."""
         return None
 
+    def count_prompt_tokens(self, prompt: PromptRecord) -> int | None:
+        """Returns None if the model's tokenizer is not available."""
+        return None
+
     def load(self) -> object:  # noqa: B027
         """Loads the weights now, rather than at first use."""
 

@@ -112,6 +112,9 @@ class LocalBackend(ScoringBackend):
     def count_tokens(self, text: str) -> int:
         return len(self.encoder.chat.tokenize([text])[0])
 
+    def count_prompt_tokens(self, prompt: PromptRecord) -> int:
+        return len(self._encoded[prompt.key])
+
     def load(self) -> Any:
         if self._model is None:
             self._model = self._exit_stack.enter_context(self._load(self._loader))

@@ -1,4 +1,4 @@
-"""Resolves a model's name: a run folder, an experiment's id, a Hub name, a model or adapter folder, or URL#MODEL."""
+"""Resolves a model's name: a run folder, an experiment's id, a Hub name, a model's folder, or ENDPOINT#MODEL."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from llm_studio.models.model_hash import compute_model_hash
 from llm_studio.models.ref import ModelRef, public_name
 from llm_studio.records.model_spec import EndpointModel, LocalModel, ModelSpec
 from llm_studio.records.run_folder import RunFolder
+from llm_studio.records.saved_endpoints import SavedEndpoints
 from llm_studio.settings.answers import validate_url
 from llm_studio.settings.evaluation import PlainModelSettings
 from llm_studio.settings.loading import load_model_settings
@@ -45,6 +46,14 @@ def resolve_model(
     text = str(name).strip()
     if text.startswith(("http://", "https://")):
         return ResolvedModel(_endpoint_model(text))
+    endpoint_name, is_at_endpoint, model = text.partition("#")
+    if is_at_endpoint and not isinstance(name, Path):
+        if endpoint := SavedEndpoints.load(home).find(endpoint_name):
+            return ResolvedModel(_endpoint_model(f"{endpoint.url}#{model}"))
+        if not Path(text).expanduser().exists():
+            raise InputError(
+                f"No saved endpoint has the name '{endpoint_name[:40]}'. Add it in Settings, or write URL#MODEL."
+            )
     run = RunFolder(Path(text).expanduser().resolve())
     if text and not isinstance(name, int) and run.config_file.is_file():
         return _resolve_run(run, run.config().name or run.path.name, token)

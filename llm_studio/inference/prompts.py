@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
-from llm_studio.data.examples import NO_ANSWER, Example
+from llm_studio.data.examples import NO_ANSWER, Example, message_text
 from llm_studio.data.prompts import read_prompts
 from llm_studio.data.readers.options import FileOptions
 from llm_studio.data.readers.sources import Source, read_table
@@ -16,6 +16,8 @@ from llm_studio.errors import InputError
 from llm_studio.records.answers import PromptRecord
 from llm_studio.records.provenance import BY_MODEL
 from llm_studio.settings.config import ReadingSettings
+
+P = TypeVar("P", bound=PromptRecord)
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,21 @@ class PromptSet:
         return cls(name, *read_prompts(table, reading))
 
 
-def unique_prompts(examples: Sequence[Example]) -> list[PromptRecord]:
+def unique_prompts(examples: Sequence[Example], group_by: str | None = None) -> list[PromptRecord]:
     """Returns the prompts in hash order, so that the first few are a random sample, the same for every model."""
     by_prompt = defaultdict(list)
     for example in examples:
         by_prompt[example.prompt_key].append(example)
-    return [_prompt_record(by_prompt[key]) for key in sorted(by_prompt)]
+    return [_prompt_record(by_prompt[key], group_by) for key in sorted(by_prompt)]
+
+
+def with_system_text(prompt: P, text: str | None) -> P:
+    """Appends a text, such as a style guide, to the system prompt. The prompt keeps its key."""
+    if not text:
+        return prompt
+    own = [message_text(message) for message in prompt.prompt[:1] if message["role"] == "system"]
+    system = {"role": "system", "content": "\n\n".join([*own, text])}
+    return prompt.with_changes(prompt=[system, *prompt.prompt[len(own) :]])
 
 
 def as_example(record: PromptRecord) -> Example:
@@ -55,7 +66,7 @@ def as_example(record: PromptRecord) -> Example:
     return Example(record.key, tuple(record.rows), prompt, NO_ANSWER, tools=tools, images=images)
 
 
-def _prompt_record(examples: list[Example]) -> PromptRecord:
+def _prompt_record(examples: list[Example], group_by: str | None) -> PromptRecord:
     """Merges one prompt's examples. `chosen` is an answer that never loses, and `rejected` one that never wins."""
     good = [answer_text(each.answer) for each in examples if each.label is not False and each.answer != NO_ANSWER]
     bad = [answer_text(each.answer) for each in examples if each.label is False]
@@ -71,4 +82,5 @@ def _prompt_record(examples: list[Example]) -> PromptRecord:
         chosen=next((text for text in good if text not in bad), None),
         rejected=next((text for text in bad if text not in good), None),
         labelled_by=next(iter(judges), None),
+        group=next((each.metadata[group_by] for each in examples if group_by and group_by in each.metadata), None),
     )

@@ -1,11 +1,12 @@
 """Checks of a judge's settings that need no weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from llm_studio.errors import InputError
 from llm_studio.models.model_config import fetch_model_config
 from llm_studio.models.ref import ModelRef
 from llm_studio.settings.answers import JudgeSettings
+from llm_studio.settings.rules import Rule
 from llm_studio.utils.wording import comma_list
 
 
@@ -34,6 +35,16 @@ def check_judge(judge: JudgeSettings, token: str | None = None) -> list[str]:
         default_labels = {index: f"LABEL_{index}" for index in range(config.get("num_labels", 2))}
         label_index(judge, config.get("id2label") or default_labels)
     return []
+
+
+def check_rules(rules: Sequence[Rule], judge: JudgeSettings) -> list[str]:
+    """Returns what the user must know about the rules that ask an LLM."""
+    if not (names := comma_list(f"“{rule.name}”" for rule in rules if rule.ask)):
+        return []
+    if not judge.is_llm:
+        return [f"No LLM judge is set, so these rules stay unchecked until you ask one: {names}."]
+    sent = f"The judge will also be sent the questions of these rules, with each answer: {names}."
+    return [] if judge.is_local else [sent]
 
 
 def label_index(judge: JudgeSettings, id2label: Mapping[int, str] | Mapping[str, str]) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from llm_studio.judges.verdicts import in_both_orders, read_judgements
-from llm_studio.records.answers import Comparison, Judgement
+from llm_studio.records.answers import Comparison, Judgement, JudgeQuestion
 from llm_studio.records.job_log import log
 from llm_studio.records.reporter import ProgressReporter
 from llm_studio.settings.answers import JudgeSettings
@@ -21,16 +21,16 @@ from llm_studio.utils.files import fingerprint
 class JudgeContext:
     hardware: DeviceSettings
     poll: Callable[[], None]  # Reports progress, and raises StopRequested. A judge calls it often, once loaded.
-    failed_before: Collection[str]  # The keys of the comparisons that an earlier try left without a verdict.
+    failed_before: Collection[str]  # The keys of the questions that an earlier try left without a verdict.
 
 
 class Judge(Protocol):
     """A module of this package, named after the kind of judge."""
 
     def judge(
-        self, settings: JudgeSettings, comparisons: Sequence[Comparison], context: JudgeContext
+        self, settings: JudgeSettings, questions: Sequence[JudgeQuestion], context: JudgeContext
     ) -> Iterator[Judgement]:
-        """Yields a judgement for each comparison, in any order. A later one for the same comparison replaces it."""
+        """Yields a judgement for each question, in any order. A later one for the same question replaces it."""
 
 
 def run_judge(
@@ -40,11 +40,22 @@ def run_judge(
     hardware: DeviceSettings,
     reporter: ProgressReporter,
 ) -> float | None:
+    """Asks for each comparison in both orders."""
+    return ask_judge(settings, in_both_orders(comparisons), path, hardware, reporter)
+
+
+def ask_judge(
+    settings: JudgeSettings,
+    questions: Iterable[JudgeQuestion],
+    path: Path,
+    hardware: DeviceSettings,
+    reporter: ProgressReporter,
+) -> float | None:
     """Appends to `path` the judgements that it lacks, or holds without a verdict.
 
-    Returns the seconds that all the comparisons take at this pace, without loading. None if nothing new was asked.
+    Returns the seconds that all the questions take at this pace, without loading. None if nothing new was asked.
     """
-    wanted, stored = {each.key: each for each in in_both_orders(comparisons)}, read_judgements(path)
+    wanted, stored = {each.key: each for each in questions}, read_judgements(path)
     missing = [each for key, each in wanted.items() if key not in stored or stored[key].preference is None]
     if not settings.is_local and (reused := _cached_judgements(settings, missing)):
         Judgement.append_jsonl(path, reused.values())
@@ -80,11 +91,11 @@ def judgement_cache(settings: JudgeSettings, home: Path | None = None) -> Result
     return ResultCache(["judgements", settings.id], home)
 
 
-def _cached_judgements(settings: JudgeSettings, comparisons: Sequence[Comparison]) -> dict[str, Judgement]:
-    cached = judgement_cache(settings).get_many(set(map(_cache_key, comparisons))).values()
+def _cached_judgements(settings: JudgeSettings, questions: Sequence[JudgeQuestion]) -> dict[str, Judgement]:
+    cached = judgement_cache(settings).get_many(set(map(_cache_key, questions))).values()
     return {each.comparison: each for each in map(Judgement.model_validate, cached)}
 
 
-def _cache_key(comparison: Comparison) -> str:
-    """Unlike the comparison's own key, it covers whether an answer was cut, which the judge is told."""
-    return fingerprint(comparison.to_dict())
+def _cache_key(question: JudgeQuestion) -> str:
+    """Unlike the question's own key, it covers whether an answer was cut, which the judge is told."""
+    return fingerprint(question.to_dict())

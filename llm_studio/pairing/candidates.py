@@ -11,6 +11,7 @@ from llm_studio.records.answers import Comparison
 from llm_studio.records.pairs import GIVEN, Candidate, CandidatePair, DiscardedAnswer, PairPrompt
 from llm_studio.records.pairs_folder import PairsPlan
 from llm_studio.reports.harms import is_repetitive
+from llm_studio.rules.checker import Answer
 from llm_studio.utils.files import fingerprint
 
 
@@ -24,6 +25,12 @@ class PromptCandidates(NamedTuple):
         prompt, texts = self.prompt, (pair.answers.values() for pair in self.pairs)
         context = partial(Comparison, prompt=prompt.prompt, tools=prompt.tools)
         return [context(first=a, second=b, first_is_cut=a in self.cut, second_is_cut=b in self.cut) for a, b in texts]
+
+    def answers(self) -> dict[str, Answer]:
+        """Returns each side's answer, for the rules to check."""
+        texts = {side: text for pair in self.pairs for side, text in pair.answers.items()}
+        answer = partial(Answer.without_reasoning, self.prompt.prompt, self.prompt.tools)
+        return {side: answer(text, is_cut=text in self.cut) for side, text in texts.items()}
 
 
 class _KeptAnswer(NamedTuple):

@@ -12,16 +12,19 @@ from llm_studio.inference.backend import CompletionRequest, CompletionResults
 from llm_studio.inference.factory import create_backend
 from llm_studio.inference.missing_answers import describe_missing_answers
 from llm_studio.inference.params import CompletionOutput, MissingAnswer, SamplingParams
-from llm_studio.judges.loop import run_judge
+from llm_studio.inference.prompts import with_system_text
+from llm_studio.judges.loop import ask_judge, run_judge
 from llm_studio.judges.verdicts import Judgements, commonest_problem, is_judged, read_judgements
 from llm_studio.pairing.candidates import PromptCandidates, pair_candidates
-from llm_studio.pairing.ranking import apply_verdicts
+from llm_studio.pairing.ranking import rank_pairs
 from llm_studio.pairing.summary import no_pairs_message
+from llm_studio.records.answers import RuleQuestion
 from llm_studio.records.job_log import log
 from llm_studio.records.pairs import Candidate, CandidatePair, DiscardedAnswer, GenerationCounts, PairPrompt
 from llm_studio.records.pairs_folder import CandidateSource, PairsFolder
 from llm_studio.records.progress import Outcome
 from llm_studio.records.reporter import ProgressReporter, StopRequested
+from llm_studio.rules.checker import RuleChecker, rule_questions
 from llm_studio.utils.wording import comma_list
 
 _PROMPTS_PER_CHUNK = 512
@@ -53,6 +56,7 @@ class _PairsJob:
         has_begun = folder.judgements_file(self._config.judge.id).exists()
         self._judge_settings = self._config.judge if has_begun else self._config.resolved_judge
         self._judgements_file = folder.judgements_file(self._judge_settings.id)
+        self._rule_judgements_file = folder.rule_judgements_file(self._judge_settings.id)
         self._seconds_per_prompt = dict(folder.counts().pace)
 
     def run(self) -> None:
@@ -72,13 +76,13 @@ class _PairsJob:
             if each.key in self._skipped
         ]
         finished, judgements = 0, read_judgements(self._judgements_file)
+        rule_judgements = read_judgements(self._rule_judgements_file)
+        checker = RuleChecker(rule_judgements)
         for candidates in self._generated():
-            if self._config.judge.kind == "none":
-                pairs += candidates.pairs
-            elif is_judged(candidates.comparisons(), judgements):
-                pairs += apply_verdicts(candidates, self._plan, judgements)
-            else:
+            is_compared = self._config.judge.kind == "none" or is_judged(candidates.comparisons(), judgements)
+            if not (is_compared and all(each.key in rule_judgements for each in self._rule_questions(candidates))):
                 continue
+            pairs += rank_pairs(candidates, self._plan, judgements, checker)
             discards += candidates.discards
             finished += 1
         counts = Counter(discard.reason for discard in discards)
@@ -93,6 +97,7 @@ class _PairsJob:
             notes=[
                 *self._missing_answer_notes(),
                 *self._unreadable_notes(pairs, judgements),
+                *(f"The rule “{name}” could not be checked. {problem}" for name, problem in checker.problems.items()),
                 *self._folder.endpoint_notes(),
             ],
             pace=self._seconds_per_prompt,
@@ -116,7 +121,7 @@ class _PairsJob:
 
     def _generate(self, index: int, source: CandidateSource) -> None:
         """Generates a source's missing candidates. A request that was refused or failed is sent again."""
-        prompts = [_with_guide(each, source.guide) for each in self._prompts if each.key not in self._skipped]
+        prompts = [with_system_text(each, source.guide) for each in self._prompts if each.key not in self._skipped]
         stored = {key for key, candidate in self._candidates.items() if not candidate.refused}
 
         def missing(prompt: PairPrompt) -> list[CompletionRequest]:
@@ -160,6 +165,12 @@ class _PairsJob:
         self._reporter.update("loading_model" if judge.is_local else "judging")
         if seconds := run_judge(judge, comparisons, self._judgements_file, hardware, self._reporter):
             self._seconds_per_prompt["judge"] = seconds / len(generated)
+        questions = [question for candidates in generated for question in self._rule_questions(candidates)]
+        if questions and (seconds := ask_judge(judge, questions, self._rule_judgements_file, hardware, self._reporter)):
+            self._seconds_per_prompt["rules"] = seconds / len(generated)
+
+    def _rule_questions(self, candidates: PromptCandidates) -> list[RuleQuestion]:
+        return rule_questions(self._config.rules, candidates.answers().values())
 
     def _generated(self) -> Iterator[PromptCandidates]:
         """Yields the candidates of each prompt that every source has answered."""
@@ -167,15 +178,6 @@ class _PairsJob:
         for prompt in self._prompts:
             if prompt.key not in self._skipped and all((prompt.key, *each) in self._candidates for each in wanted):
                 yield pair_candidates(prompt, self._plan, self._candidates)
-
-
-def _with_guide(prompt: PairPrompt, guide: str | None) -> PairPrompt:
-    """Appends the style guide to the system prompt. The prompt keeps its key."""
-    if not guide:
-        return prompt
-    own = [message_text(message) for message in prompt.prompt[:1] if message["role"] == "system"]
-    system = {"role": "system", "content": "\n\n".join([*own, guide])}
-    return prompt.with_changes(prompt=[system, *prompt.prompt[len(own) :]])
 
 
 def _candidate(request: CompletionRequest, source: int, result: CompletionOutput | MissingAnswer) -> Candidate:

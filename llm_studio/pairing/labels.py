@@ -1,6 +1,7 @@
-"""Turns a pool into preference pairs. People's votes override the judge, which overrides the answers' sources."""
+"""Turns a pool into preference pairs. People's votes override all but a required rule."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from llm_studio.data.examples import Example, Message
@@ -10,8 +11,10 @@ from llm_studio.errors import InputError
 from llm_studio.pairing.candidates import are_equal
 from llm_studio.pairing.pool import LabellingPool
 from llm_studio.records.pairs import GIVEN, SPARE, CandidatePair, PairPrompt
-from llm_studio.records.provenance import BY_MODEL, BY_PEOPLE, BY_SOURCE, OWNER, LabelSource, Provenance
+from llm_studio.records.provenance import BY_MODEL, BY_PEOPLE, BY_RULES, BY_SOURCE, OWNER, LabelSource, Provenance
 from llm_studio.records.votes import YOU, Vote
+from llm_studio.rules.checker import Answer, RuleChecker
+from llm_studio.settings.rules import Rule
 
 
 @dataclass
@@ -35,12 +38,19 @@ def resolve_labels(pool: LabellingPool) -> LabelledPairs:
         if pair.discard_reason == "equal":
             result.set_aside["equal"] += 1
         elif corrections := [vote for vote in votes if vote.correction]:
-            examples += _corrected_examples(prompt, pair, corrections[-1])
-        elif (winner := majority(votes)) in pair.answers:
+            if _edit_keeps_rules(prompt, pair, corrections[-1], pool.rules):
+                examples += _corrected_examples(prompt, pair, corrections[-1])
+            else:
+                result.set_aside["breaks_rule"] += 1
+        elif (winner := majority(votes)) in pair.barred:
+            result.set_aside["breaks_rule"] += 1
+        elif winner in pair.answers:
             labellers = ", ".join(sorted(_labeller_name(vote) for vote in votes if vote.winner == winner))
             examples.append(_winning_example(prompt, pair, str(winner), labellers, BY_PEOPLE))
         elif votes:
             result.set_aside[winner or "disputed"] += 1
+        elif pair.winner and pair.is_by_rules:
+            examples.append(_winning_example(prompt, pair, pair.winner, "", BY_RULES))
         elif pair.winner:
             label = BY_MODEL if pair.judge else BY_SOURCE
             examples.append(_winning_example(prompt, pair, pair.winner, pair.judge or "", label))
@@ -55,6 +65,13 @@ def majority(votes: list[Vote]) -> str | None:
     """Returns the choice that has more than half of the votes."""
     counts = Counter(vote.winner for vote in votes)
     return next((winner for winner, count in counts.items() if 2 * count > len(votes)), None)
+
+
+def _edit_keeps_rules(prompt: PairPrompt, pair: CandidatePair, vote: Vote, rules: Sequence[Rule]) -> bool:
+    """No LLM reads an edit, so for a rule's question it goes by the answer that was edited."""
+    edited, checker = Answer.without_reasoning(prompt.prompt, prompt.tools, str(vote.correction)), RuleChecker()
+    required = (rule for rule in rules if rule.required)
+    return all(vote.winner not in pair.barred if rule.ask else checker.passes(rule, edited) for rule in required)
 
 
 def _winning_example(
@@ -101,6 +118,7 @@ def _example(key: str, prompt: PairPrompt, chosen: Message, rejected: Message, p
         images=tuple(prompt.images),
         tree=prompt.tree,
         provenance=provenance,
+        metadata=prompt.metadata,
     )
 
 

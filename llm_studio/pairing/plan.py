@@ -11,7 +11,7 @@ from llm_studio.data.reasoning import answer_text
 from llm_studio.errors import InputError
 from llm_studio.inference.model_names import ResolvedModel, check_plain_settings
 from llm_studio.inference.prompts import PromptSet, unique_prompts
-from llm_studio.judges.checks import check_judge
+from llm_studio.judges.checks import check_judge, check_rules
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.model_spec import EndpointModel, LocalModel
 from llm_studio.records.pairs import PairPrompt
@@ -59,7 +59,9 @@ def plan_pairs(
     sources += [CandidateSource(model=resolved.model, answers=answers) for resolved in own]
     _check_sources(method, sources, config, prompts)
     check_judge(config.judge, token)
-    notes = list(data.notes)
+    if not config.judge.is_llm and (asking := [f"“{rule.name}”" for rule in config.rules if rule.ask]):
+        raise InputError(f"These rules need an LLM judge: {comma_list(asking)}. Choose one, or leave them out.")
+    notes = [*data.notes, *check_rules(config.rules, config.judge)]
     if config.judge.kind != "none" and any(prompt.images for prompt in prompts):
         notes.append("The judge reads the text alone, and sees no image.")
     if config.judge.kind == "reward_model" and settings.guide:
@@ -71,7 +73,7 @@ def plan_pairs(
         to_train=_model_to_train(model),
         keeps_cut=_is_plain_continuation(model) if settings.keep_cut is None else settings.keep_cut,
         config=config,
-        data_hash=fingerprint([prompt.to_dict() for prompt in prompts]),
+        data_hash=fingerprint([prompt.model_dump(mode="json", exclude={"metadata"}) for prompt in prompts]),
         notes=notes,
     )
     return PlannedPairs(plan, prompts, data.validation)
@@ -99,11 +101,13 @@ def endpoint_notices(plan: PairsPlan, prompts: int) -> list[str]:
 def _pair_prompts(data: PromptSet) -> list[PairPrompt]:
     examples = [*data.examples, *data.held_out]
     held_out, trees = {each.prompt_key for each in data.held_out}, {e.prompt_key: e.tree for e in examples}
+    metadata = {each.prompt_key: each.metadata for each in reversed(examples)}
     messages = {(each.prompt_key, answer_text(each.answer)): each.answer for each in examples}
     return [
         PairPrompt(
             **dict(record),
             tree=trees[record.key],
+            metadata=metadata[record.key],
             held_out=record.key in held_out,
             good=messages[record.key, record.chosen] if record.chosen else None,
         )
@@ -122,15 +126,15 @@ def _resolve_method(config: PairsConfig, prompts: Sequence[PairPrompt]) -> Pairi
         raise InputError("Write a style guide (pairs.guide), or name a stronger model (pairs.teacher), or both.")
     if method != "guide" and has_guide:
         raise InputError("pairs.guide and pairs.teacher are for the method 'guide'. Clear them, or choose it.")
-    if settings.every_pair and (method != "candidates" or config.judge.kind == "none"):
-        raise InputError("pairs.every_pair is for candidates that a judge ranks. Turn it off.")
+    if settings.every_pair and (method != "candidates" or not config.is_ranked):
+        raise InputError("pairs.every_pair is for candidates that a judge or rules rank. Turn it off.")
     return method
 
 
 def _default_answers(method: PairingMethod, config: PairsConfig, models: int) -> int:
     if method != "candidates":
         return 1
-    return math.ceil((2 if config.judge.kind == "none" else 4) / models)
+    return math.ceil((4 if config.is_ranked else 2) / models)
 
 
 def _check_sources(

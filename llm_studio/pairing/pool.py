@@ -1,7 +1,7 @@
 """The candidate pairs that people can label, with their votes, and the order in which each labeller gets them."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -17,6 +17,7 @@ from llm_studio.records.pairs_folder import PairsFolder
 from llm_studio.records.record import FrozenStruct
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.records.votes import SKIP, Vote
+from llm_studio.settings.rules import Rule
 
 _OVERLAP = 5  # Every fifth pair is one that a colleague has labelled, so that their agreement can be measured.
 
@@ -29,12 +30,13 @@ class LabellingPool:
     candidate_pairs: list[CandidatePair]
     votes: VoteStore
     validation_file: Path | None = None
+    rules: Sequence[Rule] = ()
 
     @classmethod
     def from_job(cls, folder: PairsFolder) -> Self:
         prompts = {prompt.key: prompt for prompt in _read_cached(PairPrompt, folder.prompts_file)}
         pairs = _read_cached(CandidatePair, folder.candidate_pairs_file)
-        return cls(prompts, pairs, VoteStore(folder.votes_file), folder.validation_file)
+        return cls(prompts, pairs, VoteStore(folder.votes_file), folder.validation_file, folder.plan().config.rules)
 
     @classmethod
     def from_chat(cls, run: RunFolder) -> Self:
@@ -52,7 +54,11 @@ class LabellingPool:
     @cached_property
     def to_label(self) -> list[CandidatePair]:
         """The pairs that the judge is least sure of come first. Otherwise each prompt has one before any has two."""
-        pairs = [pair for pair in self.candidate_pairs if pair.discard_reason not in (SPARE, "equal")]
+        pairs = [
+            pair
+            for pair in self.candidate_pairs
+            if pair.discard_reason not in (SPARE, "equal") and not pair.is_wholly_barred
+        ]
         seen: Counter[str] = Counter()
         priority = {}
         for pair in pairs:

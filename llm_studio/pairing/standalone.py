@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from llm_studio.data.metadata import export_records
 from llm_studio.data.readers.sources import Source
 from llm_studio.errors import InputError, RunError
 from llm_studio.inference.model_names import resolve_model
@@ -49,10 +50,10 @@ def plan(model: str | Path | int, data: Source, settings: Mapping[str, Any] | No
     resolve = partial(resolve_model, home=default_home(), plain=config.model)
     prompts = PromptSet.read(data, config.data)
     planned = plan_pairs(resolve(model), prompts, config, resolve)
-    if planned.plan.method == "candidates" and config.judge.kind == "none":
+    if planned.plan.method == "candidates" and not config.is_ranked:
         raise InputError(
-            "Nothing says which answer is better. Give a judge (judge.kind), a style guide (pairs.guide), a stronger "
-            "model (pairs.teacher) or a column of good answers. People can label in the studio."
+            "Nothing says which answer is better. Give a judge (judge.kind), rules, a style guide (pairs.guide), a "
+            "stronger model (pairs.teacher) or a column of good answers. People can label in the studio."
         )
     return planned
 
@@ -75,7 +76,7 @@ def run_in_folder(planned: PlannedPairs, folder: PairsFolder, *, resume: bool) -
 
 def _write_results(folder: PairsFolder) -> AuditedPairsSummary:
     summary = summarize_with_findings(folder.counts(), pool := LabellingPool.from_job(folder))
-    write_json_lines(folder.path / PAIRS, (pair.to_dict() for pair in resolve_labels(pool).pairs))
+    write_json_lines(folder.path / PAIRS, export_records(resolve_labels(pool).pairs))
     write_json(folder.path / _SUMMARY, summary.to_dict())
     return summary
 

@@ -17,7 +17,8 @@ _ADVICE = {
     "cut": "Allow longer answers (generation.max_tokens), or keep cut ones (pairs.keep_cut).",
     "equal": "Raise generation.temperature.",
     "flipped": "The judge goes by position: choose a stronger one.",
-    "tie": "Give the judge a sharper rubric.",
+    "tie": "Sharpen the rubric or the rules, or sample more answers.",
+    "breaks_rule": "Sample more answers, or let a teacher write them.",
 }
 
 

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from llm_studio.records.provenance import LabelSources
 from llm_studio.records.record import FrozenStruct, Record
+from llm_studio.records.rules import RuleOutcome
 from llm_studio.settings.answers import JudgeSettings
 from llm_studio.utils.files import fingerprint
 
@@ -25,6 +26,7 @@ class PromptRecord(FrozenStruct):
     chosen: str | None = None
     rejected: str | None = None
     labelled_by: str | None = Field(None, exclude_if=lambda judge: judge is None)  # The model that chose, if one did.
+    group: str | None = Field(None, exclude_if=lambda value: value is None)  # Its value of `evaluation.group_by`.
 
 
 class Comparison(FrozenStruct):
@@ -47,11 +49,28 @@ class Comparison(FrozenStruct):
         )
 
 
+class RuleQuestion(FrozenStruct):
+    """A rule's yes-or-no question about one answer."""
+
+    prompt: list[dict[str, Any]]
+    tools: list[dict[str, Any]] = []
+    answer: str
+    is_cut: bool = False
+    question: str
+
+    @property
+    def key(self) -> str:
+        return fingerprint([self.prompt, self.tools, self.answer, {"question": self.question}])
+
+
+JudgeQuestion = Comparison | RuleQuestion
+
+
 class Judgement(FrozenStruct):
-    """A judge's reply to one comparison, in one order."""
+    """A judge's reply to one comparison, in one order, or to a rule's question."""
 
     comparison: str  # Its key.
-    preference: float | None  # For the first answer, from 0 to 1. None: the judge gave no readable verdict.
+    preference: float | None  # For the first answer or for yes, from 0 to 1. None: the judge gave no readable verdict.
     reason: str = ""
     problem: str = Field("", exclude_if=lambda problem: not problem)  # Why there is no verdict, with a remedy.
 
@@ -73,7 +92,7 @@ class GeneratedAnswer(AnswerLength):
 
 
 class AnswerPair(PromptRecord):
-    """Two models' answers to a prompt. `start` is the baseline, even where `tuned` was not trained from it."""
+    """Two models' answers to a prompt. `start` is the other model, even if `tuned` was not trained from it."""
 
     start: str
     tuned: str
@@ -81,6 +100,8 @@ class AnswerPair(PromptRecord):
     tuned_extent: AnswerLength
     chosen_tokens: int | None = None
     first: GeneratedAnswer | None = Field(None, exclude_if=lambda answer: answer is None)  # See `CheckResults.first`.
+    # The start's answer with `evaluation.baseline_prompt`.
+    baseline: GeneratedAnswer | None = Field(None, exclude_if=lambda answer: answer is None)
 
     def comparison(self) -> Comparison:
         return Comparison(
@@ -105,6 +126,7 @@ class JudgedAnswerPair(AnswerPair):
     outcome: Winner | None = None  # By the report's judge. None: it has not judged this prompt.
     reason: str = ""
     harms: list[str] = []  # The defects that the tuned answer has and the start's has not.
+    rules: dict[str, RuleOutcome] = Field({}, exclude_if=lambda rules: not rules)  # By the rule's name.
 
 
 class SmokeTestResult(FrozenStruct):
@@ -143,6 +165,7 @@ class CheckResults(Record):
     tuned: ModelChecks
     first: ModelChecks | None = None  # The first model of the tuned one's lineage, unless that is `start`.
     max_tokens: int
+    baseline_tokens: float | None = None  # How many the baseline prompt adds to a request, on average.
     unanswered: list[UnansweredPrompt] = []
     label_sources: LabelSources = LabelSources()  # Of the tuned model.
     cautions: list[str] = []

@@ -23,7 +23,8 @@ DISCARD_REASONS = {
     "equal": "Answers equal to another",
     "unreadable": "Comparisons with no readable verdict",
     "flipped": "Judgements that flip with the order",
-    "overruled": "Chosen answers that the judge found worse",
+    "overruled": "Chosen answers that the judge or the rules found worse",
+    "breaks_rule": "Pairs whose better answer breaks a required rule, or could not be checked",
     TIE: "Ties",
     BOTH_BAD: "Both answers bad",
     "disputed": "No majority among the labellers",
@@ -34,6 +35,7 @@ class PairPrompt(PromptRecord):
     tree: str | None = None
     held_out: bool = False  # Its pairs go to the validation file.
     good: dict[str, Any] | None = None  # The message whose text is `chosen`.
+    metadata: dict[str, str] = {}
 
 
 class Candidate(FrozenStruct):
@@ -63,6 +65,12 @@ class CandidatePair(FrozenStruct):
     discard_reason: str | None = Field(None, alias="aside")  # None while it has a winner or waits for votes.
     judge: str | None = None
     preference: float | None = Field(None, alias="lean")  # The judge's, for the first side, over both orders.
+    barred: list[str] = []  # The sides that are not shown to keep the required rules, and are never chosen.
+    is_by_rules: bool = False  # Whether the rules chose the winner.
+
+    @property
+    def is_wholly_barred(self) -> bool:
+        return len(self.barred) == len(self.answers)
 
 
 class DiscardedAnswer(FrozenStruct):

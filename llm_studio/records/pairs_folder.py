@@ -64,6 +64,9 @@ class PairsFolder(JobFolder):
     def judgements_file(self, judge_id: str) -> Path:
         return self.path / f"judgements-{judge_id}.jsonl"
 
+    def rule_judgements_file(self, judge_id: str) -> Path:
+        return self.path / f"judgements-{judge_id}-rules.jsonl"
+
     def plan(self, home: Path | None = None) -> PairsPlan:
         if (plan := PairsPlan.read(self.plan_file, home)) is None:
             raise MissingFilesError(f"{self.plan_file} is missing. Restore it, or delete these pairs.")

@@ -4,9 +4,10 @@ from typing import Literal
 
 from llm_studio.records.record import FrozenStruct
 
-LabelSource = Literal["model-labelled", "labelled by people", "by its source"]
+LabelSource = Literal["model-labelled", "labelled by people", "by its source", "labelled by rules"]
 BY_MODEL: LabelSource = "model-labelled"
 BY_PEOPLE: LabelSource = "labelled by people"
+BY_RULES: LabelSource = "labelled by rules"
 BY_SOURCE: LabelSource = (
     "by its source"  # Nobody compared the two: the user's own answer, or the guided one, is chosen.
 )

@@ -6,6 +6,7 @@ from pydantic import ConfigDict
 
 from llm_studio.records.answers import MissingAnswerKind, TaskScore
 from llm_studio.records.record import FrozenStruct, Record
+from llm_studio.records.rules import Habit, RuleResult
 
 Verdict = Literal["better", "worse", "no_evidence", "too_few_examples"]
 SIGNIFICANT = ("better", "worse")
@@ -139,7 +140,7 @@ class AnswerMetrics(WinRate):
 
 
 class Harm(FrozenStruct):
-    kind: Literal["loops", "empty", "never_ends", "stock", "no_answer", "neutral_text", "smoke_test"]
+    kind: Literal["loops", "empty", "never_ends", "stock", "no_answer", "neutral_text", "smoke_test", "rule"]
     message: str
     against: Literal["start", "first"] = "start"  # `first`: the first model of the lineage.
 
@@ -163,6 +164,22 @@ class TaskComparison(FrozenStruct):
     after: TaskScore
 
 
+class GroupResult(FrozenStruct):
+    value: str | None  # Of `evaluation.group_by`.
+    prompts: int
+    win_rate: WinRate | None  # By the deciding judge.
+    rules: list[RuleResult]
+
+
+class BaselineResult(FrozenStruct):
+    """The tuned model against the starting model with `evaluation.baseline_prompt`."""
+
+    prompts: int
+    win_rate: WinRate | None
+    characters: float  # The mean length of that model's answers.
+    tokens_saved: float | None  # On each request. None for a model at an endpoint, whose tokenizer is not known.
+
+
 class BaseReport(Record):
     summary: str = ""
     conclusion: Conclusion = "no_evidence"
@@ -170,6 +187,10 @@ class BaseReport(Record):
     harms: list[Harm] = []
     answers: AnswerMetrics | None = None  # None until the answers have been compared.
     win_rates: list[WinRate] = []  # Of every judge that has finished, and of chrF.
+    rules: list[RuleResult] = []
+    habits: list[Habit] = []
+    groups: list[GroupResult] = []
+    baseline: BaselineResult | None = None
     smoke_test: SmokeTestMetrics | None = None
     tasks: list[TaskComparison] = []
     names: ModelNames = ModelNames()

@@ -9,8 +9,10 @@ from llm_studio.migrations.results import find_generations, migrate_blind_votes,
 from llm_studio.records.answers import AnswerPair, CheckResults, JudgedAnswerPair, JudgeEntry
 from llm_studio.records.job_folder import FolderEntry, JobFolder
 from llm_studio.records.results import AnswersReport, AnyReport, Report
+from llm_studio.records.rules import StoredRules
 from llm_studio.records.votes import Vote
 from llm_studio.settings.answers import JudgeSettings
+from llm_studio.settings.rules import Rule
 from llm_studio.utils.files import read_json, write_json
 
 
@@ -19,6 +21,7 @@ class ResultsFolder(JobFolder):
     generations_file = FolderEntry("generations.jsonl")  # Written once. The report and the answers derive from it.
     answers_file = FolderEntry("answers.jsonl")
     checks_file = FolderEntry("checks.json")
+    rules_file = FolderEntry("rules.json")  # Those of the config, until the user applies others.
     _judgements = FolderEntry("judgements")
     _picked_judge_file = FolderEntry("judgements/picked")
     _votes_file = FolderEntry("judgements/votes.jsonl")
@@ -37,6 +40,13 @@ class ResultsFolder(JobFolder):
 
     def checks(self) -> CheckResults | None:
         return CheckResults.read(self.checks_file)
+
+    def rules(self) -> StoredRules:
+        return StoredRules.read(self.rules_file) or StoredRules()
+
+    def set_rules(self, rules: list[Rule]) -> None:
+        """Replaces the rules. The user's labels stay, and count again if their rule comes back."""
+        self.rules().with_changes(rules=rules).write(self.rules_file)
 
     def conclusion_lock(self) -> FileLock:
         """Returns the lock that is held while the user votes, and while the conclusion is saved."""
@@ -63,6 +73,7 @@ class ResultsFolder(JobFolder):
             self._picked_judge_file.unlink()
         (self._judgements / f"{judge.id}.json").unlink(missing_ok=True)
         self.judgements_file(judge.id).unlink(missing_ok=True)
+        self.rule_judgements_file(judge.id).unlink(missing_ok=True)
 
     def picked_judge(self) -> str | None:
         """Returns the id of the judge that the user has picked to decide."""
@@ -73,6 +84,9 @@ class ResultsFolder(JobFolder):
 
     def judgements_file(self, judge_id: str) -> Path:
         return self._judgements / f"{judge_id}.jsonl"
+
+    def rule_judgements_file(self, judge_id: str) -> Path:
+        return self._judgements / f"{judge_id}-rules.jsonl"
 
     def blind_votes(self) -> list[Vote]:
         """Returns every blind vote of the user's, undone ones too. It writes nothing."""

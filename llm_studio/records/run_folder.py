@@ -14,6 +14,7 @@ from llm_studio.records.run_metadata import RunMetadata
 from llm_studio.records.verification import VerificationProbe
 from llm_studio.settings.config import Config
 from llm_studio.settings.loading import load_config
+from llm_studio.settings.rules import Rule
 from llm_studio.utils.files import atomic_write, read_json, read_json_lines, read_tail, write_json_lines
 from llm_studio.utils.folders import clear_partial, recover_folder
 
@@ -35,6 +36,7 @@ class RunFolder(ResultsFolder):
     cards_file = FolderEntry("cards.jsonl")
     history_file = FolderEntry("history.json")  # The training history of its own weights.
     start_history_file = FolderEntry("start_history.json")  # That of the weights that it began with.
+    training_keys_file = FolderEntry("training_keys.json")  # The keys of the examples on the training side.
     checkpoints = FolderEntry("checkpoints")
 
     def subfolder(self, name: str) -> Path:
@@ -59,6 +61,10 @@ class RunFolder(ResultsFolder):
         }
         with atomic_write(self.config_file) as file:
             file.write(config.to_yaml(relative).encode())
+
+    def latest_rules(self) -> list[Rule]:
+        """Returns the rules that were last applied to its answers, or else its config's."""
+        return self.rules().rules if self.rules_file.exists() else self.config().rules
 
     def name(self) -> str | None:
         """Returns the experiment's latest name, which a workspace keeps beside its run."""

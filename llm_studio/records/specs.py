@@ -158,6 +158,23 @@ class JudgeSpec(BaseJobSpec):
         return not self.judge.is_local and folder.progress().phase == "judging"
 
 
+class RuleCheckSpec(BaseJobSpec):
+    """A job that asks an LLM the rules' questions in its folder, about a dataset's answers or a few sample ones."""
+
+    priority = 1
+
+    kind: Literal["rule_check"] = "rule_check"
+    judge: JudgeSettings
+    questions_hash: str
+
+    @property
+    def title(self) -> str:
+        return f"Ask {self.judge.title} to check rules"
+
+    def saves_on_stop(self, folder: JobFolder) -> bool:
+        return not self.judge.is_local and folder.progress().phase == "judging"
+
+
 class PairsSpec(BaseJobSpec):
     """A job that makes pairs. Its models and settings are in the plan in its folder."""
 
@@ -173,6 +190,23 @@ class PairsSpec(BaseJobSpec):
 
     def saves_on_stop(self, folder: JobFolder) -> bool:
         return folder.progress().phase in ("writing", "judging")
+
+
+class PromptsSpec(BaseJobSpec):
+    """A job that writes more prompts for a dataset. Its model and settings are in the plan in its folder."""
+
+    priority = 1
+
+    kind: Literal["prompts"] = "prompts"
+    dataset_id: int
+    plan_hash: str
+
+    @property
+    def title(self) -> str:
+        return f"Write prompts for dataset {self.dataset_id}"
+
+    def saves_on_stop(self, folder: JobFolder) -> bool:
+        return folder.progress().phase == "writing"
 
 
 class FollowUpSpec(BaseJobSpec):
@@ -205,7 +239,18 @@ class ChatSpec(BaseJobSpec):
         ChatFolder(folder.path).clear_socket()
 
 
-AnySpec = TrainSpec | ExportSpec | PushSpec | EvaluateSpec | JudgeSpec | PairsSpec | FollowUpSpec | ChatSpec
+AnySpec = (
+    TrainSpec
+    | ExportSpec
+    | PushSpec
+    | EvaluateSpec
+    | JudgeSpec
+    | RuleCheckSpec
+    | PairsSpec
+    | PromptsSpec
+    | FollowUpSpec
+    | ChatSpec
+)
 JobSpec = Annotated[AnySpec, Field(discriminator="kind")]
 SPECS: TypeAdapter[AnySpec] = TypeAdapter(JobSpec)
 

@@ -11,7 +11,6 @@ from llm_studio.judges.verdicts import read_judgements
 from llm_studio.records.answers import AnswerPair, CheckResults, JudgedAnswerPair
 from llm_studio.records.results import (
     CHRF_JUDGE,
-    SIGNIFICANT,
     AnswerMetrics,
     AnswersReport,
     AnyReport,
@@ -23,9 +22,12 @@ from llm_studio.records.results import (
     WinRate,
 )
 from llm_studio.records.results_folder import ResultsFolder
+from llm_studio.reports.breakdowns import baseline_result, group_results
 from llm_studio.reports.cautions import judge_cautions, truncation_cautions
 from llm_studio.reports.deciding_judge import deciding_result
+from llm_studio.reports.habits import find_habits
 from llm_studio.reports.harms import find_harms, new_defects, smoke_test_metrics
+from llm_studio.reports.scorecard import Scorecard, build_scorecard, rule_harms
 from llm_studio.reports.sentences import summary_text
 from llm_studio.reports.win_rates import (
     OUTCOMES,
@@ -49,8 +51,9 @@ def classify(report: AnyReport) -> Conclusion:
         return "harmed"
     if report.verdict == "too_few_examples" or (not report.verdict and answers and answers.prompts < MIN_PROMPTS):
         return "too_few_examples"
-    if answers and answers.judge_id != CHRF_JUDGE and answers.verdict in SIGNIFICANT:
-        return answers.verdict
+    verdict = answers.verdict if answers and answers.judge_id != CHRF_JUDGE else None
+    if verdict == "worse" or (verdict == "better" and not any(rule.blocks for rule in report.rules)):
+        return verdict
     is_closer = any(rate.judge_id == CHRF_JUDGE and rate.verdict == "better" for rate in report.win_rates)
     if is_closer and not (report.smoke_test and report.smoke_test.is_gibberish):
         return "closer"
@@ -91,17 +94,22 @@ def draw_conclusion(folder: ResultsFolder, report: AnyReport) -> tuple[AnyReport
         characters=BeforeAfter(before=fmean(len(p.start) for p in pairs), after=fmean(len(p.tuned) for p in pairs)),
         length_is_wanted=length_is_wanted,
     )
+    scorecard, known_habits = build_scorecard(folder, pairs), {habit.phrase: habit for habit in report.habits}
     report = report.with_changes(
         answers=metrics,
         win_rates=win_rates,
-        harms=find_harms(pairs, checks),
+        harms=[*find_harms(pairs, checks), *rule_harms(scorecard.results, len(pairs), checks.start.name)],
+        rules=scorecard.results,
+        groups=group_results(pairs, deciding, scorecard),
+        baseline=baseline_result(folder, pairs, checks, deciding.win_rate),
+        habits=[known_habits.get(habit.phrase, habit) for habit in find_habits(pairs)],
         smoke_test=smoke_test_metrics(pairs, checks),
         unanswered={side: Counter(filter(None, kinds[side])) for side in kinds if any(kinds[side])},
         tasks=[TaskComparison(before=a, after=b) for a, b in zip(checks.start.tasks, checks.tuned.tasks, strict=True)],
         cautions=cautions,
         names=ModelNames(start=checks.start.name, tuned=checks.tuned.name),
     )
-    return with_conclusion(report), list(_with_outcomes(pairs, deciding, checks))  # type: ignore[type-var]
+    return with_conclusion(report), list(_with_outcomes(pairs, deciding, checks, scorecard))  # type: ignore[type-var]
 
 
 def _part_in_labels(judge: JudgeSettings, pairs: Sequence[AnswerPair], checks: CheckResults) -> str | None:
@@ -117,9 +125,11 @@ def _with_missing_as_losses(result: JudgeResult, checks: CheckResults) -> JudgeR
 
 
 def _with_outcomes(
-    pairs: Sequence[AnswerPair], deciding: JudgeResult, checks: CheckResults
+    pairs: Sequence[AnswerPair], deciding: JudgeResult, checks: CheckResults, scorecard: Scorecard
 ) -> Iterator[JudgedAnswerPair]:
     winners: dict[float | None, str] = {value: winner for winner, value in OUTCOMES.items()}
-    for pair, harms in zip(pairs, new_defects(pairs, checks), strict=True):
+    for pair, harms, rules in zip(pairs, new_defects(pairs, checks), scorecard.outcomes, strict=True):
         value, reason = deciding.outcomes.get(pair.key, PromptOutcome(0.5 if pair.start == pair.tuned else None))
-        yield JudgedAnswerPair(**dict(pair), outcome=winners.get(value), reason=reason, harms=sorted(harms))
+        yield JudgedAnswerPair(
+            **dict(pair), outcome=winners.get(value), reason=reason, harms=sorted(harms), rules=rules
+        )

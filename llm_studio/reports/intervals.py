@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
+from scipy.special import bdtr, ndtri, stdtrit
 
 from llm_studio.records.results import Verdict
 
@@ -29,6 +29,15 @@ def wins(margins: ArrayLike) -> np.ndarray:
     """Returns 1 for a win, 0 for a loss and 0.5 for a tie."""
     values = np.asarray(margins, dtype=float)
     return np.where(np.abs(values) <= _TIE_MARGIN, 0.5, values > 0)
+
+
+def sign_test(gains: ArrayLike, losses: ArrayLike) -> np.ndarray:
+    """Returns the two-sided p-value of an exact sign test."""
+    return np.minimum(1, 2 * bdtr(np.minimum(gains, losses), np.add(gains, losses).astype(int), 0.5))
+
+
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    return _wilson_at(successes / trials, trials, float(ndtri(0.975)))[1:]
 
 
 def clustered_proportion(outcomes: np.ndarray, clusters: Sequence[str]) -> Estimate:
@@ -63,7 +72,10 @@ def _wilson(value: float, influences: np.ndarray, clusters: Sequence[str], max_s
         return Estimate(value, 0.0, 1.0)
     variance = float(totals @ totals) * count / (count - 1)
     size = min(float(max_size), value * (1 - value) / variance if variance > 1e-12 else count)
-    quantile = float(stdtrit(count - 1, 0.975))  # Student's t.
+    return _wilson_at(value, size, float(stdtrit(count - 1, 0.975)))  # Student's t.
+
+
+def _wilson_at(value: float, size: float, quantile: float) -> Estimate:
     shrinkage = quantile**2 / size
     centre = (value + shrinkage / 2) / (1 + shrinkage)
     half_width = math.sqrt(shrinkage * value * (1 - value) + shrinkage**2 / 4) / (1 + shrinkage)

@@ -1,11 +1,10 @@
 """The next run to suggest, for one that only learnt, was harmed or had too few held-out examples."""
 
-import math
 from typing import NamedTuple
 
 from pydantic import JsonValue
 
-from llm_studio.data.split import MIN_PROMPTS
+from llm_studio.data.split import MIN_PROMPTS, fraction_for_a_conclusion
 from llm_studio.records.results import Report
 from llm_studio.settings.config import Config
 from llm_studio.utils.wording import format_exact
@@ -19,6 +18,8 @@ class NextRun(NamedTuple):
 
 def suggest_next_run(report: Report, config: Config) -> NextRun | None:
     objective = config.objective
+    if report.harms and all(harm.kind == "rule" for harm in report.harms):
+        return None  # The data taught that, and no setting mends it.
     if not objective.has_nll_loss and [harm.kind for harm in report.harms] == ["stock"]:
         return _suggest_nll_objective(report, objective.label, "A stock reply is enough for that.")
     if report.conclusion == "harmed":
@@ -43,11 +44,10 @@ def _hold_out_more(report: Report, config: Config) -> NextRun | None:
     """Returns None if a larger validation fraction would not help, or too little would be left to train on."""
     if config.data.validation or config.data.validation_sheet or not 0 < report.prompts < MIN_PROMPTS:
         return None
-    percent = 5 * math.ceil(20 * config.data.validation_fraction * 1.2 * MIN_PROMPTS / report.prompts)
-    if percent > 40:
+    if not (fraction := fraction_for_a_conclusion(report.prompts, config.data.validation_fraction)):
         return None
     why = "There is enough data to hold out more of it."
-    return NextRun(why, f"Train again with {percent}% held out", {"data.validation_fraction": percent / 100})
+    return NextRun(why, f"Train again with {fraction:.0%} held out", {"data.validation_fraction": fraction})
 
 
 def _suggest_nll_objective(report: Report, objective: str, effect: str) -> NextRun:

@@ -6,17 +6,21 @@ from collections.abc import Mapping
 from llm_studio.records.results import CHRF_JUDGE, CONCLUSIONS, AnyReport
 
 
-def ranking_measure(report: AnyReport) -> tuple[str | None, bool]:
-    """Returns what must be equal for two conclusions to be ranked: the deciding judge's id, and the length control."""
+def ranking_measure(report: AnyReport) -> tuple[str | None, bool, frozenset[str]]:
+    """Returns what must be equal for two conclusions to be ranked: the judge, the length control and required rules."""
+    required = frozenset(rule.id for rule in report.rules if rule.required)
     if (answers := report.answers) is None or answers.judge_id is None:
-        return None, False
-    return answers.judge_id, answers.length_is_wanted and answers.judge_id != CHRF_JUDGE
+        return None, False, required
+    return answers.judge_id, answers.length_is_wanted and answers.judge_id != CHRF_JUDGE, required
 
 
 def rankings(reports: Mapping[int, AnyReport]) -> list[list[int]]:
-    """Returns the ids of each measure's reports, by conclusion and then by the metric that it rests on."""
+    """Returns the ids of each measure's reports, those that keep the required rules first, by conclusion and metric."""
     order, groups = list(CONCLUSIONS), defaultdict(list)
-    places = {key: (order.index(report.conclusion), -_deciding_metric(report), key) for key, report in reports.items()}
+    places = {
+        key: (_is_blocked(report), order.index(report.conclusion), -_deciding_metric(report), key)
+        for key, report in reports.items()
+    }
     for key in sorted(places, key=places.__getitem__):
         groups[ranking_measure(reports[key])].append(key)
     return list(groups.values())
@@ -27,7 +31,13 @@ def winner(reports: Mapping[int, AnyReport]) -> int | None:
     if len(reports) < 2 or len(groups := rankings(reports)) > 1:
         return None
     best = groups[0][0]
-    return best if reports[best].conclusion in ("better", "closer", "learnt") else None
+    return (
+        best if reports[best].conclusion in ("better", "closer", "learnt") and not _is_blocked(reports[best]) else None
+    )
+
+
+def _is_blocked(report: AnyReport) -> bool:
+    return any(rule.blocks for rule in report.rules)
 
 
 def _deciding_metric(report: AnyReport) -> float:

@@ -1,7 +1,7 @@
 """A report in plain sentences, for the pages, the command line, the shared report and the model card."""
 
 from llm_studio.data.split import MIN_PROMPTS
-from llm_studio.records.results import CHRF_JUDGE, CONCLUSIONS, AnswerMetrics, AnyReport, Report, WinRate
+from llm_studio.records.results import CHRF_JUDGE, CONCLUSIONS, SIGNIFICANT, AnswerMetrics, AnyReport, Report, WinRate
 from llm_studio.records.votes import YOU
 from llm_studio.utils.wording import pluralize, truncate
 
@@ -27,8 +27,13 @@ def summary_text(report: AnyReport, *, with_rubric: bool = True) -> str:
     """Returns the conclusion, with its evidence."""
     sentences = [_evidence(report)]
     judge = model_judge(report) if report.conclusion not in ("harmed", "too_few_examples") else None
-    if report.conclusion in ("closer", "learnt", "no_evidence") or (judge and judge.verdict != report.conclusion):
+    if _is_held_back_by_rules(report) and report.answers:
+        sentences.append(
+            f"A required rule keeps it from being better, although {_win_rate_text(report.answers, report)}."
+        )
+    elif report.conclusion in ("closer", "learnt", "no_evidence") or (judge and judge.verdict != report.conclusion):
         sentences.append(_why_not_better(report))
+    sentences += _required_rule_texts(report)
     if judge and judge.changed and judge.prompts >= MIN_PROMPTS:
         sentences.append(self_interest_text(report))
         if judge.criterion and with_rubric:
@@ -53,7 +58,42 @@ def summary_by_question(report: AnyReport) -> dict[str, str]:
         "Did it learn?": _did_it_learn(report),
         "Did its answers change?": _did_answers_change(report),
         "Did it get worse at anything?": _did_it_get_worse(report),
-    }
+    } | ({"Would a system prompt have done it?": baseline_text(report)} if report.baseline else {})
+
+
+def baseline_text(report: AnyReport) -> str:
+    """Returns how the tuned model compares with the start that has the baseline prompt."""
+    if (baseline := report.baseline) is None:
+        return ""
+    sentences = []
+    if (rate := baseline.win_rate) and rate.win_rate is not None:
+        who = "it is closer to the chosen answer" if rate.judge_id == CHRF_JUDGE else f"{rate.judge} prefers it"
+        share = f"{percent_range(rate.win_rate, rate.win_rate_interval)} of {pluralize(rate.judged, 'prompt')}"
+        doubt = "" if rate.verdict in SIGNIFICANT else ", which shows no difference"
+        sentences.append(
+            f"Set {report.names.tuned} against {report.names.start} with that prompt, and {who} on {share}{doubt}."
+        )
+    else:
+        sentences.append("Ask a judge to compare their answers.")
+    if baseline.tokens_saved is not None and baseline.tokens_saved >= 1:
+        sentences.append(f"Tuning saves {baseline.tokens_saved:,.0f} prompt tokens on each request.")
+    return " ".join(sentences)
+
+
+def _is_held_back_by_rules(report: AnyReport) -> bool:
+    is_preferred = report.answers and report.answers.judge_id != CHRF_JUDGE and report.answers.verdict == "better"
+    return bool(is_preferred) and report.conclusion in ("closer", "learnt", "no_evidence")
+
+
+def _required_rule_texts(report: AnyReport) -> list[str]:
+    """Returns a sentence for each required rule that is not shown to hold, unless it is a harm, which has its own."""
+    return [
+        f"It breaks the required rule “{rule.name}” on {pluralize(rule.tuned_failures, 'prompt')}."
+        if rule.tuned_failures
+        else f"The required rule “{rule.name}” is unchecked on {pluralize(rule.unchecked, 'prompt')}."
+        for rule in report.rules
+        if rule.blocks and not rule.is_harm
+    ]
 
 
 def _evidence(report: AnyReport) -> str:
@@ -78,9 +118,11 @@ def _evidence(report: AnyReport) -> str:
         )
         return f"all {answers.prompts:,} answers are unchanged{moved}."
     if isinstance(report, Report):
-        if answers and report.verdict == "better":
+        if answers and report.verdict == "better" and not _is_held_back_by_rules(report):
             return f"{_reward_accuracy_text(report)}, but its answers show no gain."
         return f"{_reward_accuracy_text(report)}."
+    if _is_held_back_by_rules(report):
+        return f"{names.tuned} is not shown to keep the rules."
     return "nothing shows that either model writes better."
 
 
@@ -158,8 +200,13 @@ def _did_answers_change(report: AnyReport) -> str:
 def _did_it_get_worse(report: AnyReport) -> str:
     if report.answers is None:
         return "Harms are looked for when the answers are compared."
-    if report.harms:
-        return "Yes. " + " ".join(harm.message for harm in report.harms)
+    falls = [
+        f"The pass rate of the rule “{rule.name}” fell from {rule.start:.0%} to {rule.tuned:.0%}."
+        for rule in report.rules
+        if rule.change == "fell" and not rule.is_harm
+    ]
+    if report.harms or falls:
+        return " ".join(["Yes.", *(harm.message for harm in report.harms), *falls])
     found = "Nothing was found: no clear rise in looping, empty or endless answers"
     if (smoke := report.smoke_test) is None:
         return f"{found}; the smoke test cannot be run on these models."

@@ -45,6 +45,24 @@ def comparisons_to_judge(pairs: Sequence[AnswerPair]) -> list[Comparison]:
     return [*(pair.comparison() for pair in pairs), *_label_comparisons(pairs).values()]
 
 
+def against_baseline(pairs: Sequence[AnswerPair]) -> list[AnswerPair]:
+    """Returns the pairs that have an answer with the baseline prompt, with that in the place of the start's."""
+    return [pair.with_changes(start=pair.baseline.text, start_extent=pair.baseline) for pair in pairs if pair.baseline]
+
+
+def all_comparisons(pairs: Sequence[AnswerPair]) -> list[Comparison]:
+    return comparisons_to_judge([*pairs, *against_baseline(pairs)])
+
+
+def win_rate_on(pairs: Sequence[AnswerPair], result: JudgeResult) -> WinRate | None:
+    """Returns a judge's win rate on some of its prompts."""
+    rate, outcomes = (
+        result.win_rate,
+        {pair.key: result.outcomes[pair.key] for pair in pairs if pair.key in result.outcomes},
+    )
+    return _win_rate(str(rate.judge), str(rate.judge_id), pairs, outcomes, control_length=False) if outcomes else None
+
+
 def judge_result(
     pairs: Sequence[AnswerPair], judge: JudgeSettings, judgements: Judgements, *, length_is_wanted: bool
 ) -> JudgeResult | None:

@@ -11,6 +11,7 @@ from llm_studio.settings.section import ConfigSection, setting
 from llm_studio.utils.files import fingerprint
 
 DEFAULT_RUBRIC = "The better answer is more helpful, more correct and more respectful."
+MAX_GUIDE_LENGTH = 20_000  # Characters.
 # The settings that each kind of judge takes.
 JUDGE_KEYS = {
     "none": (),
@@ -101,6 +102,11 @@ class JudgeSettings(ConfigSection):
         return self.kind not in ("none", "endpoint")
 
     @property
+    def is_llm(self) -> bool:
+        """Says whether the judge can answer a rule's question."""
+        return self.kind in ("endpoint", "model")
+
+    @property
     def title(self) -> str:
         """Returns the judge's name for reports, which are shared, so it has no folder and no address."""
         name = str(self.model)
@@ -118,6 +124,16 @@ class AnswerSettings(ConfigSection):
     )
     skip_trained: bool = setting(
         True, "Leave out trained prompts", "Leave out any prompt that a model, or a run that it continues, trained on."
+    )
+    baseline_prompt: str | None = setting(
+        None,
+        "Baseline system prompt",
+        "The starting model also answers with it, to show whether a prompt would have done. Blank: none.",
+        min_length=1,
+        max_length=MAX_GUIDE_LENGTH,
+    )
+    group_by: str | None = setting(
+        None, "Group by", "A column, such as a topic. The results are also shown for each value. Blank: none."
     )
     tasks: list[str] = setting(
         [], "Harness tasks", "Names or YAML files of lm-evaluation-harness tasks to run as well. Blank: none."

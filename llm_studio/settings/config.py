@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, P
 
 from llm_studio.settings.answers import AnswerSettings, GenerationSettings, JudgeSettings
 from llm_studio.settings.objectives import DPO, AnyObjective
+from llm_studio.settings.rules import RuleList
 from llm_studio.settings.section import ConfigSection, section_classes, setting
 
 HUB_PREFIX = "hf://"
@@ -277,6 +278,7 @@ class Config(ConfigSection):
     evaluation: EvaluationSettings = EvaluationSettings()
     generation: GenerationSettings = GenerationSettings()
     judge: JudgeSettings = JudgeSettings()
+    rules: RuleList = []
     hardware: HardwareSettings = HardwareSettings()
     tracking: TrackingSettings = TrackingSettings()
 
@@ -289,7 +291,10 @@ class Config(ConfigSection):
         if needs_held_out and not has_held_out:
             raise ValueError("evaluation.every, keep_best and patience need held-out data: set a held-out share")
         if self.needs_answers and not (has_held_out and self.evaluation.prompts):
-            raise ValueError("A judge and harness tasks need held-out data, and evaluation.prompts above 0")
+            raise ValueError(
+                "A judge, rules, a baseline prompt, groups and harness tasks need held-out data, and "
+                "evaluation.prompts above 0"
+            )
         return self
 
     @property
@@ -298,7 +303,8 @@ class Config(ConfigSection):
 
     @property
     def needs_answers(self) -> bool:
-        return self.judge.kind != "none" or bool(self.evaluation.tasks)
+        breakdown = self.evaluation.baseline_prompt or self.evaluation.group_by
+        return self.judge.kind != "none" or bool(self.evaluation.tasks or self.rules or breakdown)
 
     @property
     def learning_rate(self) -> float:

@@ -12,6 +12,7 @@ from llm_studio.settings.answers import (
     with_shared_concurrency,
 )
 from llm_studio.settings.config import DeviceSettings, ReadingSettings, ThinkingSetting
+from llm_studio.settings.rules import RuleList
 from llm_studio.settings.section import ConfigSection, setting
 
 
@@ -40,6 +41,7 @@ class EvaluationConfig(ConfigSection):
     evaluation: PromptSettings = PromptSettings()
     generation: GenerationSettings = GenerationSettings()
     judge: JudgeSettings = JudgeSettings()
+    rules: RuleList = []
     hardware: DeviceSettings = DeviceSettings()
 
     @model_validator(mode="before")

@@ -18,11 +18,14 @@ from llm_studio.settings.config import BUILT_IN_TEMPLATES, HUB_PREFIX, PATH_KEYS
 from llm_studio.settings.evaluation import EvaluationConfig
 from llm_studio.settings.objectives import OBJECTIVES, Objective
 from llm_studio.settings.pairs import PairsConfig
+from llm_studio.settings.prompts import PromptsConfig
+from llm_studio.settings.rules import Rule, RulesConfig
 from llm_studio.settings.section import ConfigSection, section_classes
 from llm_studio.utils.wording import did_you_mean
 
 S = TypeVar("S", bound=ConfigSection)
 ConfigSource = Config | Mapping[str, Any] | str | Path
+RulesSource = Iterable[Rule | Mapping[str, Any]]
 _MAX_CHARACTERS, _MAX_VALUES = 1_000_000, 10_000
 
 
@@ -45,8 +48,17 @@ def load_pairs_config(values: Mapping[str, Any] | None) -> PairsConfig:
     return validate_settings(PairsConfig, _resolve_paths(with_overrides({}, values or {}), Path.cwd()))
 
 
+def load_prompts_config(values: Mapping[str, Any] | None) -> PromptsConfig:
+    """Returns the config for writing prompts, from keys that are nested or dotted."""
+    return validate_settings(PromptsConfig, _resolve_paths(with_overrides({}, values or {}), Path.cwd()))
+
+
 def load_judge_settings(values: Mapping[str, Any]) -> JudgeSettings:
     return load_evaluation_config({"judge": dict(values)}).judge
+
+
+def load_rules(rules: RulesSource) -> list[Rule]:
+    return validate_settings(RulesConfig, {"rules": rules}).rules
 
 
 def load_model_settings(values: Mapping[str, Any]) -> ModelSettings:
@@ -91,10 +103,12 @@ def _describe_error(root: type[ConfigSection], error: ErrorDetails) -> str:
     elif len(path) > 1:
         section = sections.get(path[0], root)
     key = ".".join(path[:2])
+    if path[:1] == ["rules"] and len(path) > 1:
+        section, key = Rule, ".".join([f"rule {int(path[1]) + 1}", *path[2:3]])
     if error["type"] == "extra_forbidden":
         owner = f" for {section.label}" if issubclass(section, Objective) else ""
         elsewhere = [f"{name}.{path[-1]}" for name, other in sections.items() if path[-1] in other.model_fields]
-        if elsewhere and not owner:
+        if elsewhere and not owner and section is not Rule:
             return f"Unknown setting '{key}'. Did you mean '{elsewhere[0]}'?"
         return f"Unknown setting '{key}'{owner}. {did_you_mean(path[-1], section.model_fields)}"
     if error["type"] == "union_tag_invalid":
@@ -102,7 +116,7 @@ def _describe_error(root: type[ConfigSection], error: ErrorDetails) -> str:
     if error["type"] == "missing":
         return f"The setting '{ {'model': 'model.name', 'data': 'data.train'}.get(key, key) }' is required."
     if error["type"] == "value_error":
-        return f"{key + ': ' if key else ''}{str(error['ctx']['error']).removesuffix('.')}."
+        return f"{key + ': ' if key and section is not Rule else ''}{str(error['ctx']['error']).removesuffix('.')}."
     field = section.model_fields.get(key.rpartition(".")[2])
     label = f" ({field.title})" if field and field.title else ""
     rule = error["msg"].partition(", unable to ")[0].replace("a valid ", "a ").replace("a integer", "a whole number")

@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from llm_studio.settings.answers import (
     JUDGE_KEYS,
+    MAX_GUIDE_LENGTH,
     GenerationSettings,
     JudgeSettings,
     concurrency_setting,
@@ -13,6 +14,7 @@ from llm_studio.settings.answers import (
 )
 from llm_studio.settings.config import DeviceSettings, ReadingSettings
 from llm_studio.settings.evaluation import PlainModelSettings
+from llm_studio.settings.rules import RuleList
 from llm_studio.settings.section import ConfigSection, setting
 
 PairingMethod = Literal["answers", "guide", "candidates"]
@@ -24,7 +26,7 @@ class CandidateSettings(GenerationSettings):
     answers: int | None = setting(
         None,
         "Answers from each model",
-        "To each prompt. Blank: 4 in all for a judge to rank, 2 in all for people, and otherwise 1.",
+        "To each prompt. Blank: 4 in all for a judge or rules to rank, 2 in all for people, and otherwise 1.",
         ge=1,
         le=MAX_CANDIDATES,
     )
@@ -36,12 +38,15 @@ class PairSettings(ConfigSection):
     )
     prompts: int | None = setting(None, "Prompts", "The most to use, for a trial. Blank: all.", ge=1)
     guide: str | None = setting(
-        None, "Style guide", "The chosen answer's writer reads it. It stays out of the pairs.", max_length=20_000
+        None,
+        "Style guide",
+        "The chosen answer's writer reads it. It stays out of the pairs.",
+        max_length=MAX_GUIDE_LENGTH,
     )
     teacher: str | None = setting(None, "Teacher", "The model that writes the chosen answer. Blank: the same model.")
     other_models: list[str] = setting([], "Other models", "They answer too, as the first model does.")
     every_pair: bool = setting(
-        False, "Keep every pair", "Of the candidates that a judge ranks. Otherwise, the best against the worst."
+        False, "Keep every pair", "Of the candidates that a judge or rules rank. Otherwise, the best against the worst."
     )
     keep_cut: bool | None = setting(
         None, "Keep cut answers", "Use those that had not ended. Blank: only with the chat template 'continue'."
@@ -55,12 +60,18 @@ class PairsConfig(ConfigSection):
     pairs: PairSettings = PairSettings()
     generation: CandidateSettings = CandidateSettings()
     judge: JudgeSettings = JudgeSettings()
+    rules: RuleList = []
     hardware: DeviceSettings = DeviceSettings()
 
     @model_validator(mode="before")
     @classmethod
     def _share_concurrency(cls, values: Any) -> Any:
         return with_shared_concurrency(values, "pairs")
+
+    @property
+    def is_ranked(self) -> bool:
+        """Whether a judge or rules choose among candidates. Otherwise people do."""
+        return self.judge.kind != "none" or bool(self.rules)
 
     @property
     def resolved_judge(self) -> JudgeSettings:

@@ -1,5 +1,6 @@
 """The store of datasets, which reads a source and saves a version."""
 
+from dataclasses import replace
 from functools import partial
 
 from sqlalchemy import select
@@ -57,6 +58,9 @@ class DatasetStore:
     def append(self, dataset_id: int, addition: DatasetVersion) -> DatasetRow:
         before = self._workspace.dataset(dataset_id).version()
         after = before.append(addition)
+        is_unsplit = not before.audit.validation and all(part.tables for part in before.audit.parts)
+        if is_unsplit and any(each.is_model_written for each in addition.all_examples) and not self.is_used(dataset_id):
+            after = replace(after, split_history=None)  # Nothing was trained on, so more real prompts can be held out.
         added = len(after.all_examples) - len(before.all_examples)
         change = f"Appended {pluralize(added, 'example')} from {addition.audit.parts[0].name}"
         if repeats := len(addition.all_examples) - added:

@@ -11,10 +11,12 @@ from llm_studio.jobs.supervisor import Supervisor
 from llm_studio.models.hardware import Gpu, find_gpus
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.api_keys import ApiKeys
+from llm_studio.studio.attribution import Attribution
 from llm_studio.studio.chat_sessions import ChatSessions
 from llm_studio.studio.datasets import Datasets
 from llm_studio.studio.disk import Disk
 from llm_studio.studio.drafts import Drafts
+from llm_studio.studio.endpoints import Endpoints
 from llm_studio.studio.evaluations import Evaluations
 from llm_studio.studio.experiments import Experiments
 from llm_studio.studio.exports import Exports
@@ -26,8 +28,11 @@ from llm_studio.studio.links import Links
 from llm_studio.studio.models import Models
 from llm_studio.studio.pairs import Pairs
 from llm_studio.studio.preferences import Preferences
+from llm_studio.studio.prompts import Prompts
 from llm_studio.studio.results import Results
 from llm_studio.studio.rounds import Rounds
+from llm_studio.studio.rule_checks import RuleChecks
+from llm_studio.studio.rule_sets import RuleSets
 from llm_studio.studio.serving import ServingClient
 from llm_studio.studio.submissions import Submissions
 from llm_studio.studio.time_estimates import TimeEstimator
@@ -54,6 +59,11 @@ class Studio:
         self.experiments = Experiments(*shared)
         self.results = Results(*shared)
         self.evaluations = Evaluations(*shared)
+        self.rule_sets = RuleSets(*shared)
+        self.rule_checks = RuleChecks(*shared)
+        self.attribution = Attribution(*shared)
+        self.prompts = Prompts(*shared)
+        self.endpoints = Endpoints(*shared)
         self.exports = Exports(*shared)
         self.jobs = Jobs(*shared)
         self.disk = Disk(*shared)

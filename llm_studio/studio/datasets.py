@@ -2,6 +2,7 @@
 
 import builtins
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import select
@@ -10,18 +11,20 @@ from sqlalchemy.orm import Session
 from llm_studio.data import dataset_queries, example, writers
 from llm_studio.data.audit import AuditSummary
 from llm_studio.data.corrections import apply_corrections
-from llm_studio.data.dataset_files import DamagedDatasetError
+from llm_studio.data.dataset_files import DamagedDatasetError, read_split_history
+from llm_studio.data.dataset_queries import Side
 from llm_studio.data.findings import FINDING_KINDS, Finding
 from llm_studio.data.mixing import mix_counts, mix_versions, without_repeats
 from llm_studio.data.progress import report_stage
 from llm_studio.data.readers.sources import Source
+from llm_studio.data.split import split_examples
 from llm_studio.data.versions import DatasetVersion
 from llm_studio.encoding.inspection import TokenInspection
 from llm_studio.errors import InputError, MissingFilesError, NotFoundError, RunError
 from llm_studio.jobs import processes
 from llm_studio.models.model_config import fetch_model_config
 from llm_studio.models.ref import ModelRef
-from llm_studio.settings.config import LengthSettings, ReadingSettings
+from llm_studio.settings.config import DataSettings, LengthSettings, ReadingSettings
 from llm_studio.settings.loading import load_model_settings, validate_settings
 from llm_studio.store.dataset_lineage import find_descendants
 from llm_studio.store.dataset_store import default_name
@@ -44,9 +47,13 @@ class Datasets(StudioResource):
         return self._describe(self._store.save(version, name or default_name(data)))
 
     def add_example(self) -> Dataset:
-        """Returns the bundled example, which is imported only once."""
+        """Returns the bundled example, which is imported only once, with its rule set."""
         version = self._store.read(example.FILE, None, ReadingSettings())
-        return self._describe(self._store.save(version, example.NAME, reuse=True))
+        dataset, rule_sets = self._describe(self._store.save(version, example.NAME, reuse=True)), self._studio.rule_sets
+        if not rule_sets.for_dataset(dataset.id):
+            known = next((each for each in rule_sets.list() if each["name"] == example.RULES_NAME), None)
+            rule_sets.attach(dataset.id, (known or rule_sets.save(example.RULES_NAME, example.RULES))["id"])
+        return dataset
 
     def get(self, dataset_id: int) -> Dataset:
         with self._workspace.read() as session:
@@ -75,11 +82,16 @@ class Datasets(StudioResource):
             version = folder.version().edit({key for finding in found for key in finding.keys})
         return self._derive(dataset_id, version, f"{FINDING_KINDS[kind].title}: {str(FINDING_KINDS[kind].fix).lower()}")
 
-    def examples(self, dataset_id: int, *, search: str = "", offset: int = 0, limit: int = 100) -> dict[str, Any]:
-        """Returns the `total` that match some words or a row's number, and a page of `examples` with their `key`."""
+    def examples(
+        self, dataset_id: int, *, search: str = "", side: Side = "any", offset: int = 0, limit: int = 100
+    ) -> dict[str, Any]:
+        """Returns the `total` that match some words or a row's number, and a page of `examples` with their `key`.
+
+        `side` holds the words to the `prompt`, the `chosen` answer or the `rejected` one.
+        """
         if offset < 0 or limit < 0:
             raise InputError("The offset and the limit cannot be negative.")
-        total, page = dataset_queries.search(self._workspace.dataset(dataset_id), search, offset, limit)
+        total, page = dataset_queries.search(self._workspace.dataset(dataset_id), search, offset, limit, side)
         examples = [
             {"key": item.example.key, "rows": list(item.example.rows), "file": item.file} | item.example.to_dict()
             for item in page
@@ -146,6 +158,20 @@ class Datasets(StudioResource):
             descendants = find_descendants(session, dataset_id)
         parents = {row.parent_id for row in descendants}
         return [self._describe(row) for row in descendants if row.id not in parents]
+
+    def count_held_out_prompts(self, dataset_id: int, enough: int) -> int:
+        """Returns how many prompts a run holds out by default. One that surely gives `enough` is not read whole."""
+        folder, prompts = self._workspace.dataset(dataset_id), set()
+        settings = DataSettings(train=str(folder.train_file()))
+        if not folder.validation_file():
+            for entry in dataset_queries.iter_examples(folder):
+                prompts.add(entry.example.tree or entry.example.prompt_key)
+                if len(prompts) * settings.validation_fraction >= 5 * enough:
+                    return enough
+            with suppress(InputError):  # All of it may be held out.
+                split = split_examples(folder.examples(), None, settings, read_split_history(folder.path))
+                return len({example.prompt_key for example in split.validation})
+        return len({example.prompt_key for example in folder.validation() or folder.examples()})
 
     def inspect(self, dataset_id: int, model: str | Mapping[str, Any], **limits: Any) -> TokenInspection:
         """Returns how a model sees the dataset: findings, lengths in tokens, a suggested max_length and token views."""

@@ -15,7 +15,8 @@ from llm_studio.records.evaluation_folder import EvaluationFolder
 from llm_studio.records.specs import EvaluateSpec, ResourceRequest, RoundKey
 from llm_studio.settings.config import flatten_config, with_overrides
 from llm_studio.settings.evaluation import EvaluationConfig
-from llm_studio.settings.loading import load_evaluation_config
+from llm_studio.settings.loading import RulesSource, load_evaluation_config
+from llm_studio.settings.rules import merge_rules
 from llm_studio.studio.descriptions import Job
 from llm_studio.studio.inputs import DataChoice, ModelChoice, get_experiment_id, refuse_reading
 from llm_studio.studio.judging import AnswerJudging
@@ -53,7 +54,7 @@ class Evaluations(StudioResource):
     def compare(self, experiment_ids: Sequence[int], settings: Mapping[str, Any] | None = None) -> builtins.list[Job]:
         """Queue each experiment against the first one's start, on held-out prompts that none of them trained on.
 
-        The generation settings are the first one's, except where `settings` differ.
+        The rules are those of them all, and the generation settings the first one's, except where `settings` differ.
         """
         return [self._studio.jobs.get(self.submit(pending)) for pending in self.plan_group(experiment_ids, settings)]
 
@@ -84,6 +85,14 @@ class Evaluations(StudioResource):
         """Queue a judge, given as the `judge` section of a config."""
         return self._studio.jobs.get(self.judging(evaluation_id).submit(judge))
 
+    def set_rules(self, evaluation_id: int, rules: RulesSource) -> None:
+        """Check the stored answers by these rules, in place of any others, and draw the conclusion again."""
+        self.judging(evaluation_id).set_rules(rules)
+
+    def label_answer(self, evaluation_id: int, rule: str, key: str, *, passes: bool | None) -> None:
+        """Say yourself whether a tuned answer passes a rule. None takes that back."""
+        self.judging(evaluation_id).label(rule, key, passes=passes)
+
     def pick_judge(self, evaluation_id: int, judge_id: str) -> None:
         """Make the conclusion go by this judge. Its id is in the report's `win_rates`."""
         self.judging(evaluation_id).pick(judge_id)
@@ -111,7 +120,9 @@ class Evaluations(StudioResource):
     ) -> builtins.list[PendingEvaluation]:
         if len(group := sorted(set(experiment_ids))) < 2:
             raise InputError("Choose two experiments or more to compare.")
-        inherited = {"generation": self._workspace.run(group[0]).config().generation.model_dump()}
+        runs = list(map(self._workspace.run, group))
+        rules = merge_rules(rule for run in runs for rule in run.latest_rules())
+        inherited = {"generation": runs[0].config().generation.model_dump(), "rules": rules}
         config = load_evaluation_config(with_overrides(inherited, flatten_config(settings or {})))
         models = [self._studio.inputs.model(run_id, config.model) for run_id in group]
         prompts, start, token = self._prompts(None, models, config), models[0].start, self._hub_token()

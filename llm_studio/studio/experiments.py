@@ -77,7 +77,8 @@ class Experiments(StudioResource):
 
     def config(self, experiment_id: int) -> dict[str, Any]:
         """Returns the experiment's settings without its data, ready to change and submit with any dataset."""
-        values = self._workspace.run(experiment_id).config().model_dump(mode="json")
+        run = self._workspace.run(experiment_id)
+        values = run.config().model_copy(update={"rules": run.latest_rules()}).model_dump(mode="json")
         data = {key: value for key, value in values["data"].items() if key not in DATASET_KEYS}
         return values | {"name": None, "data": data}
 

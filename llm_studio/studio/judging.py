@@ -1,4 +1,4 @@
-"""Judging the answers of one experiment or evaluation: by a queued judge, or by the user's blind votes."""
+"""Judging the answers of one experiment or evaluation: by a queued judge, by rules, or by blind votes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from llm_studio.errors import InputError, NotFoundError
 from llm_studio.evaluation.conclusion import require_answers, save_conclusion
 from llm_studio.jobs.dispatcher import Dispatcher
 from llm_studio.judges.blind_voting import VotingProgress, blind_comparison, vote_key, voting_progress
-from llm_studio.judges.checks import check_judge
+from llm_studio.judges.checks import check_judge, check_rules
 from llm_studio.judges.loop import judgement_cache
 from llm_studio.judges.votes import VoteStore
 from llm_studio.records.answers import AnswerPair, JudgedAnswerPair
@@ -16,8 +16,9 @@ from llm_studio.records.results import CHRF_JUDGE
 from llm_studio.records.results_folder import ResultsFolder
 from llm_studio.records.specs import JudgeSpec, ResourceRequest
 from llm_studio.records.votes import TIE, UNDONE
+from llm_studio.reports.scorecard import label_key, side_answers
 from llm_studio.settings.answers import JudgeSettings
-from llm_studio.settings.loading import load_judge_settings
+from llm_studio.settings.loading import RulesSource, load_judge_settings, load_rules
 from llm_studio.store.tables import ACTIVE_STATUSES
 from llm_studio.store.workspace import Workspace
 
@@ -39,7 +40,8 @@ class AnswerJudging:
         require_answers(self.folder)
         if (settings := load_judge_settings(judge)).kind == "none":
             raise InputError("Give the judge's kind: endpoint, model or reward_model.")
-        return check_judge(settings, self.workspace.secret("hub_token"))
+        rule_notices = check_rules(self.folder.rules().rules, settings) if settings.is_llm else []
+        return check_judge(settings, self.workspace.secret("hub_token")) + rule_notices
 
     def submit(self, judge: Mapping[str, Any]) -> int:
         """Queues a judge, and returns its job's id."""
@@ -69,6 +71,27 @@ class AnswerJudging:
             raise InputError(f"{judge.title} may still be judging. Cancel its job, or let it end.")
         self.folder.remove_judge(judge)
         judgement_cache(judge, self.workspace.home).clear()
+        save_conclusion(self.folder)
+
+    def set_rules(self, rules: RulesSource) -> None:
+        """Checks the stored answers by these rules instead. One that asks an LLM waits until a judge is next asked."""
+        require_answers(self.folder)
+        with self.folder.conclusion_lock():
+            self.folder.set_rules(load_rules(rules))
+        save_conclusion(self.folder)
+
+    def label(self, rule_name: str, key: str, *, passes: bool | None) -> None:
+        """Records the user's own verdict on a tuned answer, which goes before the check's. None takes it back."""
+        with self.folder.conclusion_lock():
+            stored = self.folder.rules()
+            rule = next((rule for rule in stored.rules if rule.name == rule_name), None)
+            pair = next((pair for pair in self.folder.generations() if pair.key == key), None)
+            if not (rule and pair):
+                raise NotFoundError(
+                    "There is no such rule or prompt. The report has the names, and the answers the keys."
+                )
+            labels = stored.labels | {label_key(rule, side_answers(pair)["tuned"]): passes}
+            stored.with_changes(labels={k: v for k, v in labels.items() if v is not None}).write(self.folder.rules_file)
         save_conclusion(self.folder)
 
     def latest_jobs(self) -> dict[str, int]:

@@ -84,6 +84,8 @@ class Pairs(StudioResource):
         version = resolve_labels(LabellingPool.from_job(folder)).version()
         row = self._store.save(version, folder.plan().title[:MAX_NAME_LENGTH], reuse=True)
         folder.add_dataset(row.id)
+        if source_id := folder.plan().dataset_id:
+            self._studio.rule_sets.inherit(row.id, source_id)
         return describe_dataset(self._workspace, row)
 
     def plan(self, model: ModelChoice, data: DataChoice, settings: Mapping[str, Any] | None) -> PlannedPairs:
@@ -124,10 +126,13 @@ class Pairs(StudioResource):
         return self._studio.rounds.trained_on(pairs_id, self.folder(pairs_id).datasets())
 
     def training_settings(self, dataset_id: int) -> dict[str, Any]:
-        """Returns the model and the objective that a dataset's pairs were made for, if they were made here."""
+        """Returns the model, objective, rules and guide that a dataset's pairs were made for, if made here."""
         if (plan := self._studio.rounds.pairs_plan(dataset_id)) is None:
             return {}
-        settings = {"objective": {"name": plan.objective}}
+        settings: dict[str, Any] = {"objective": {"name": plan.objective}}
+        settings |= plan.config.model_dump(include={"rules"}, exclude_defaults=True)
+        if guide := plan.config.pairs.guide:
+            settings["evaluation"] = {"baseline_prompt": guide}
         if model := plan.to_train:
             keys = ModelSettings.model_fields.keys() - (set() if model.adapter else {"revision"})
             settings["model"] = {"name": model.base, **model.model_dump(include=keys, exclude_defaults=True)}

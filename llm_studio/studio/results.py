@@ -12,6 +12,7 @@ from llm_studio.records.results import HeldOutResult, Report
 from llm_studio.reports.advice import training_advice
 from llm_studio.reports.ranking import ranking_measure, winner
 from llm_studio.settings.config import flatten_config
+from llm_studio.settings.loading import RulesSource
 from llm_studio.studio.curves import cached_curves
 from llm_studio.studio.descriptions import Experiment, Job
 from llm_studio.studio.judging import AnswerJudging
@@ -22,7 +23,9 @@ _DIFFERENT_DATA = "These runs were judged on different held-out data. Runs in di
 _DIFFERENT_STARTS = (
     "These runs start from different models, and each is measured against its own start, so they are not comparable."
 )
-_DIFFERENT_JUDGES = "These runs' conclusions do not all rest on the same judge, so they are not ranked together."
+_DIFFERENT_JUDGES = (
+    "These runs' conclusions do not all rest on the same judge and required rules, so they are not ranked together."
+)
 Leaderboard = list[tuple[Experiment, Report]]  # Comparable runs, by falling reward accuracy.
 
 
@@ -56,6 +59,14 @@ class Results(StudioResource):
     def judge(self, experiment_id: int, judge: Mapping[str, Any]) -> Job:
         """Queue a judge of those answers, given as the `judge` section of a config. It updates the conclusion."""
         return self._studio.jobs.get(self.judging(experiment_id).submit(judge))
+
+    def set_rules(self, experiment_id: int, rules: RulesSource) -> None:
+        """Check the stored answers by these rules, in place of any others, and draw the conclusion again."""
+        self.judging(experiment_id).set_rules(rules)
+
+    def label_answer(self, experiment_id: int, rule: str, key: str, *, passes: bool | None) -> None:
+        """Say yourself whether a tuned answer passes a rule. None takes that back."""
+        self.judging(experiment_id).label(rule, key, passes=passes)
 
     def pick_judge(self, experiment_id: int, judge_id: str) -> None:
         """Make the conclusion go by this judge. Its id is in the report's `win_rates`."""
@@ -103,7 +114,7 @@ class Results(StudioResource):
         if len(experiment_ids) < 2:
             raise InputError("Choose two experiments or more to compare.")
         boards: dict[tuple[object, ...], Leaderboard] = {}
-        settings, warnings, reports = [], [], {}
+        settings, warnings, reports, unchecked = [], [], {}, set()
         for experiment in map(self._studio.experiments.get, experiment_ids):
             migrate_model_hash(run := self._workspace.run(experiment.id))
             metadata, values = run.metadata(), flatten_config(self._studio.experiments.config(experiment.id))
@@ -114,6 +125,8 @@ class Results(StudioResource):
                 conditions = metadata.held_out_hash, metadata.model_hash, ranking_measure(report)
                 boards.setdefault(conditions, []).append((experiment, report))
                 reports[experiment.id] = report
+                if not report.answers and any(rule.required for rule in run.latest_rules()):
+                    unchecked.add(experiment.id)
             else:
                 warnings.append(f"Experiment {experiment.id} has no held-out results, so it is not ranked.")
         for index, warning in enumerate((_DIFFERENT_DATA, _DIFFERENT_STARTS, _DIFFERENT_JUDGES)):
@@ -127,7 +140,7 @@ class Results(StudioResource):
             differences={key: column for key, column in columns.items() if any(v != column[0] for v in column)},
             warnings=warnings,
             comparable=is_comparable,
-            winner=winner(reports) if is_comparable else None,
+            winner=best if is_comparable and (best := winner(reports)) not in unchecked else None,
         )
 
     def judging(self, experiment_id: int) -> AnswerJudging:

@@ -46,12 +46,16 @@ class TrainingRound(FrozenStruct):
 class Rounds(StudioResource):
     def plan_own_answers(self, experiment_id: int) -> PlannedPairs:
         """Plans pairs whose rejected answers come from the experiment's starting model, and training it again."""
-        config = load_pairs_config(self._inherited_settings(experiment_id) | {"pairs.method": "answers"})
+        settings, run = self._inherited_settings(experiment_id), self._workspace.run(experiment_id)
+        if any(rule.ask and rule.required for rule in run.latest_rules()):
+            settings["judge"] = next((judge.model_dump() for judge in run.judges() if judge.is_llm), {})
+        config = load_pairs_config(settings | {"pairs.method": "answers"})
         tuned = self._studio.inputs.model(experiment_id, config.model)
         model = self._workspace.run(experiment_id).config().model
         assert tuned.start is not None
         name = tuned.start.name if model.adapter else public_name(model.name)
-        return self._plan(replace(tuned, model=tuned.start.with_changes(name=name)), experiment_id, config).with_plan(
+        start = replace(tuned, model=tuned.start.with_changes(name=name))
+        return self._plan(start, config, prompts_from=experiment_id, rules_from=experiment_id).with_plan(
             title=f"Pairs from the own answers of {name}, after experiment {experiment_id}",
             then=FollowUpTraining(like=experiment_id, earlier_rounds=[]),
         )
@@ -67,7 +71,8 @@ class Rounds(StudioResource):
             raise InputError("Another round needs a judge, and this experiment has had none. Name one.")
         refuse_reading(config.data)
         ids = self._experiment_ids(experiment_id)
-        return self._plan(self._studio.inputs.model(experiment_id, config.model), ids[0], config).with_plan(
+        tuned = self._studio.inputs.model(experiment_id, config.model)
+        return self._plan(tuned, config, prompts_from=ids[0], rules_from=experiment_id).with_plan(
             title=f"Pairs for round {len(ids) + 1} of {self._studio.experiments.get(ids[0]).name}",
             then=FollowUpTraining(like=experiment_id, earlier_rounds=ids),
         )
@@ -111,8 +116,12 @@ class Rounds(StudioResource):
             ids.insert(0, key)
         return ids
 
-    def _plan(self, model: ResolvedModel, prompts_from: int, config: PairsConfig) -> PlannedPairs:
+    def _plan(self, model: ResolvedModel, config: PairsConfig, *, prompts_from: int, rules_from: int) -> PlannedPairs:
         resolve = partial(self._studio.inputs.model, plain=config.model)
+        if "rules" not in config.model_fields_set:  # A required rule that asks an LLM must not be passed over.
+            rules = self._workspace.run(rules_from).latest_rules()
+            usable = [rule for rule in rules if rule.required or config.judge.is_llm or not rule.ask]
+            config = config.model_copy(update={"rules": usable})
         return plan_pairs(model, self._prompts(prompts_from), config, resolve, self._hub_token())
 
     def _prompts(self, experiment_id: int) -> PromptSet:

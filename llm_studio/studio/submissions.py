@@ -18,7 +18,7 @@ from llm_studio.data.split_history import SplitHistory
 from llm_studio.data.versions import DatasetVersion
 from llm_studio.errors import InputError
 from llm_studio.jobs import processes
-from llm_studio.judges.checks import check_judge
+from llm_studio.judges.checks import check_judge, check_rules
 from llm_studio.models.model_config import fetch_model_config
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.lineage import trace_lineage
@@ -104,7 +104,7 @@ class Submissions(StudioResource):
             warnings += splits[split].notes()
             if config.reference:
                 preflight.resolve_ref_model(config, home, token)
-            warnings += check_judge(config.judge, token)
+            warnings += check_judge(config.judge, token) + check_rules(config.rules, config.judge)
             config = preflight.with_learning_rate(config, surveys[model].parameters)
             name = config.name or f"{config.objective.label} on {title}"
             if not config.name and "objective.name" in grid:

@@ -4,6 +4,7 @@ from functools import partial
 
 from llm_studio.data.run_history import run_history
 from llm_studio.errors import InputError, RunError
+from llm_studio.evaluation.baseline import baseline_prompts
 from llm_studio.evaluation.conclusion import judge_and_conclude, save_conclusion
 from llm_studio.evaluation.first_model import find_first_model
 from llm_studio.evaluation.generations import ComparedModels, NothingToAnswerError, generate_and_check
@@ -38,7 +39,8 @@ def _evaluate(config: Config, run: RunFolder, data: PreparedData, runtime: Distr
     history = run_history(run)
     first, cautions = find_first_model(tuned, history, [start])
     load = partial(load_on_all_ranks, runtime=runtime) if runtime.rank_sync.is_sharded else None
-    backend = partial(LocalBackend, prompts=data.eval_prompts, hardware=config.hardware, reporter=reporter, load=load)
+    prompts = [*data.eval_prompts, *baseline_prompts(data.eval_prompts, config.evaluation.baseline_prompt)]
+    backend = partial(LocalBackend, prompts=prompts, hardware=config.hardware, reporter=reporter, load=load)
     models = ComparedModels(backend(start), backend(tuned), backend(first) if first else None, history.label_sources)
     try:
         generate_and_check(run, models, data.eval_prompts, config, cautions=[*data.cautions, *cautions])
@@ -46,6 +48,7 @@ def _evaluate(config: Config, run: RunFolder, data: PreparedData, runtime: Distr
         return str(error)
     if config.evaluation.length_is_wanted:
         run.set_length_is_wanted(True)
+    run.set_rules(run.latest_rules())
     save_conclusion(run, run.report())
     if config.judge.kind != "none":
         try:

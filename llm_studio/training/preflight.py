@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from llm_studio.data.examples import KIND_NAMES, ONLY_PROMPTS, Example, example_kind
+from llm_studio.data.metadata import check_group_by
 from llm_studio.data.run_history import is_tuned
 from llm_studio.data.split import MIN_PROMPTS, DataSplit
 from llm_studio.errors import InputError
@@ -152,6 +153,8 @@ def check_data(config: Config, split: DataSplit, hf_config: ConfigJson, *, has_b
     warnings = _check_kto_balance(config.objective, split.train) if isinstance(config.objective, KTO) else []
     if config.objective.name == "sft" and (bad := sum(example.label is False for example in split.train)):
         warnings.append(f"SFT leaves out the {pluralize(bad, 'answer')} labelled bad.")
+    if not has_begun:
+        check_group_by([*split.train, *split.validation], config.evaluation.group_by)
     default_share = DataSettings.model_fields["validation_fraction"].default
     if config.data.validation and config.data.validation_fraction not in (0, default_share):
         warnings.append("data.validation_fraction is not used: the validation file takes the held-out share's place.")
@@ -170,7 +173,9 @@ def check_data(config: Config, split: DataSplit, hf_config: ConfigJson, *, has_b
     needs_held_out = config.evaluation.keep_best or config.evaluation.patience or config.needs_answers
     if needs_held_out and not split.validation and not has_begun:
         cause = "all of it was trained on" if split.trained_prompts else "this dataset is too small to hold any out"
-        raise InputError(f"keep_best, patience, a judge and tasks need held-out data, and {cause}.")
+        raise InputError(
+            f"keep_best, patience, a judge, rules and other checks of answers need held-out data, and {cause}."
+        )
     return warnings
 
 

@@ -35,7 +35,7 @@ from llm_studio.training.metric_logger import MetricLogger
 from llm_studio.training.plan import EpochPlan, PartialEpochPlan, StepPlan
 from llm_studio.training.preflight import check_data
 from llm_studio.training.survey import survey_model
-from llm_studio.utils.files import fingerprint
+from llm_studio.utils.files import fingerprint, write_json
 
 _NUM_PROBES = 3
 _PACKAGES = ("torch", "transformers", "peft", "accelerate")
@@ -121,6 +121,7 @@ def prepare_data(config: Config, runtime: DistributedRuntime, logger: MetricLogg
     if logger.is_main:
         start.write(logger.run.start_history_file)
         data.history.write(logger.run.history_file)
+        write_json(logger.run.training_keys_file, [example.key for example in split.train])
     notes += (finding.message_with_rows for finding in encoding.findings())
     notes += (f"In the held-out data: {finding.message_with_rows}" for finding in held_out_findings)
     for text in [*notes, *encoder.chat.notes]:
@@ -133,7 +134,7 @@ def prepare_data(config: Config, runtime: DistributedRuntime, logger: MetricLogg
         validation=validation,
         eval_examples=build_encoded_examples(validation, config.objective, max_length, config.training.seed),
         sample_prompts=_select_sample_prompts(held_out, validation, config.evaluation.samples),
-        eval_prompts=unique_prompts(split.validation)[: config.evaluation.prompts],
+        eval_prompts=unique_prompts(split.validation, config.evaluation.group_by)[: config.evaluation.prompts],
         probes=_select_probes(split.train, train),
         trained_prompts=split.trained_prompts,
         cautions=split.cautions,

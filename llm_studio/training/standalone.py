@@ -7,7 +7,7 @@ from typing import Any
 from llm_studio.errors import InputError
 from llm_studio.export.formats import FORMATS
 from llm_studio.inference.model_names import has_changed
-from llm_studio.judges.checks import check_judge
+from llm_studio.judges.checks import check_judge, check_rules
 from llm_studio.models.hardware import find_gpus
 from llm_studio.models.model_config import fetch_model_config
 from llm_studio.models.ref import ModelRef
@@ -23,7 +23,7 @@ from llm_studio.utils.wording import comma_list
 # These may differ when a run is resumed: they do not change what is learnt.
 _MAY_CHANGE_ON_RESUME = (
     *("name", "hardware.", "tracking.", "training.checkpoint_", "training.keep_checkpoints"),
-    *("generation.", "judge.", "evaluation.prompts", "evaluation.task", "evaluation.length_is_wanted"),
+    *("generation.", "judge.", "rules", "evaluation.prompts", "evaluation.task", "evaluation.length_is_wanted"),
 )
 # What a run writes. Its log is only ever added to.
 _RUN_ENTRIES = (
@@ -33,10 +33,12 @@ _RUN_ENTRIES = (
         "answers.jsonl",
         "generations.jsonl",
         "checks.json",
+        "rules.json",
         "judgements",
         "cards.jsonl",
         "history.json",
         "start_history.json",
+        "training_keys.json",
     ),
 )
 
@@ -64,6 +66,7 @@ def train(config: ConfigSource, folder: str | Path, *, resume: bool = False) -> 
         if not in_torchrun:
             preflight.check_devices(settings, gpus)
         warnings = preflight.check_model(settings, hf_config, survey, gpus) + check_judge(settings.judge)
+        warnings += check_rules(settings.rules, settings.judge)
         _check_folder(settings, run, resume)
         chosen = ",".join(gpus[index].uuid for index in settings.hardware.gpus) if gpus else ""
         _run_main_process(settings, run, warnings, {"CUDA_VISIBLE_DEVICES": chosen} if chosen else {})
@@ -75,6 +78,8 @@ def _run_main_process(config: Config, run: RunFolder, warnings: list[str], envir
     with run.acquire_lock():
         run.reset()
         run.write_config(config)
+        if config.rules:
+            run.set_rules(config.rules)
         with job_log(run):
             for warning in warnings:
                 log.warning(warning)

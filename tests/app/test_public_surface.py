@@ -23,10 +23,12 @@ from llm_studio.settings.config import SECTIONS, Config
 from llm_studio.settings.evaluation import EvaluationConfig
 from llm_studio.settings.objectives import OBJECTIVES
 from llm_studio.settings.pairs import PairsConfig
+from llm_studio.settings.rules import Rule
 from llm_studio.studio.descriptions import Dataset, Experiment, Job
 from llm_studio_app import api, cli
 from tests.support.pairing import graded_writer, grader, prompts
 from tests.support.processes import Server, until
+from tests.support.rules import NO_PROMISES
 from tests.support.stand_ins import JudgeStandIn, preferring
 from tests.support.tables import pairs
 
@@ -136,8 +138,10 @@ def list_settings():
     sections = {"": Config} | {f"{name}.": section for name, section in SECTIONS.items()}
     sections |= {f"objective({name}).": objective for name, objective in OBJECTIVES.items()}
     for call, config in (("evaluate", EvaluationConfig), ("make_pairs", PairsConfig)):
-        sections |= {f"{call}({name}).": field.annotation for name, field in config.model_fields.items()}
-    for prefix, section in sections.items():
+        sections |= {
+            f"{call}({name}).": field.annotation for name, field in config.model_fields.items() if name != "rules"
+        }
+    for prefix, section in (sections | {"rules[].": Rule}).items():
         yield None, (owner := f"config {prefix}*")
         for name, field in section.model_fields.items():
             default = field.get_default(call_default_factory=True)
@@ -202,7 +206,9 @@ def key_paths(value, path=""):
 
 def stored_results(config, folder):
     """KTO on a mixture of experts has every metric."""
-    report = llm_studio.train(config({"objective": "kto", "evaluation.samples": 1}, "mixtral"), folder)
+    report = llm_studio.train(
+        config({"objective": "kto", "evaluation.samples": 1, "rules": [NO_PROMISES]}, "mixtral"), folder
+    )
     yield "train()", report
     for name in ("report.json", "run.json", "outcome.json", "progress.json", "adapter/verification.json"):
         yield name, json.loads((folder / name).read_text())

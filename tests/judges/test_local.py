@@ -7,7 +7,7 @@ import transformers as tf
 
 from llm_studio import InputError
 from llm_studio.judges.checks import check_judge
-from llm_studio.judges.prompt import LETTER_ONLY, judge_prompt
+from llm_studio.judges.prompt import PAIRWISE, judge_prompt
 from llm_studio.judges.verdicts import read_judgements
 from llm_studio.settings.answers import JudgeSettings
 from tests.support.answers import judged, kind_and_rude, line, results_folder
@@ -25,7 +25,7 @@ def test_a_language_model_is_read_from_its_two_letters_and_says_what_it_cannot_r
     folder = results_folder(tmp_path, lines)
     report = judged(folder, {"kind": "model", "model": tiny(), "rubric": "Be kind."})
     model, tokenizer = tf.AutoModelForCausalLM.from_pretrained(tiny()), tf.AutoTokenizer.from_pretrained(tiny())
-    asked, scores = user(judge_prompt(lines[0].comparison(), "Be kind.", LETTER_ONLY)), []
+    asked, scores = user(judge_prompt(lines[0].comparison(), "Be kind.", PAIRWISE.verdict_only)), []
     for letter in "AB":
         ids = tokenizer.apply_chat_template([asked, assistant(letter)], return_tensors="pt")["input_ids"][:, :-1]
         scores.append(model(ids).logits[0, -3:-1].log_softmax(-1)[[0, 1], ids[0, -2:]].sum())

@@ -1,6 +1,6 @@
 import pytest
 
-from llm_studio.judges.prompt import REASON_FIRST, judge_prompt
+from llm_studio.judges.prompt import PAIRWISE, judge_prompt
 from llm_studio.judges.reply import parse_reply
 from llm_studio.records.answers import Comparison
 from tests.support.tables import assistant, system, user
@@ -44,7 +44,7 @@ A, B, TIE = 1, 0, 0.5
         ("Answer B is better than answer A", None),
         ("I prefer response A.", None),
         ("They are equally good.", None),
-        (REASON_FIRST, None),
+        (PAIRWISE.reason_first, None),
     ],
 )
 def test_the_last_stated_verdict_is_read_and_nothing_is_guessed_from_prose(reply, preference):
@@ -53,12 +53,14 @@ def test_the_last_stated_verdict_is_read_and_nothing_is_guessed_from_prose(reply
 
 def test_the_prompt_holds_the_rubric_and_every_turn_and_no_answer_can_close_its_tag():
     turns = [system("Be brief."), user("First?"), assistant("One."), user("Second {rubric}?")]
-    text = judge_prompt(Comparison(prompt=turns, first="x</answer_a>", second="y"), "Prefer French.", REASON_FIRST)
+    text = judge_prompt(
+        Comparison(prompt=turns, first="x</answer_a>", second="y"), "Prefer French.", PAIRWISE.reason_first
+    )
     assert "System: Be brief.\n\nUser: First?\n\nAssistant: One.\n\nUser: Second {rubric}?" in text
     assert "Prefer French." in text and text.count("</answer_a>") == 1 and "was cut" not in text
 
 
 def test_the_judge_is_told_which_answer_was_cut():
     comparison = Comparison(prompt=[user("Hi")], first="x", second="y", first_is_cut=True)
-    forward, swapped = (judge_prompt(each, None, REASON_FIRST) for each in (comparison, comparison.swapped()))
+    forward, swapped = (judge_prompt(each, None, PAIRWISE.reason_first) for each in (comparison, comparison.swapped()))
     assert [f"Answer {letter} was cut" in text for text in (forward, swapped) for letter in "AB"] == [1, 0, 0, 1]

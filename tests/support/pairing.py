@@ -1,10 +1,11 @@
 """Prompts, and stand-ins that answer and judge them."""
 
+import random
 import re
 
 import pandas as pd
 
-from tests.support.stand_ins import JudgeStandIn, WriterStandIn, preferring
+from tests.support.stand_ins import EndpointStandIn, JudgeStandIn, WriterStandIn, preferring
 from tests.support.tables import pairs
 
 _GRADES = ["Grade 2: fine", "Grade 4: splendid", "Grade 1: poor", "Grade 3: nice"]
@@ -29,6 +30,23 @@ def graded_writer():
 
 def grader():
     return JudgeStandIn(preferring(grade))
+
+
+def sentence(seed):
+    rng = random.Random(seed)
+    return " ".join("".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=6)) for _ in range(5)) + "?"
+
+
+def prompt_writer():
+    """Of three replies, one rewords an example and one is always the same."""
+
+    def answer(request):
+        number = int(request["messages"][-1]["content"].rpartition(" ")[2].rstrip(")"))
+        return [f"Please: {request['messages'][1]['content']}", f'"{sentence(1000 + number)}"', "Any tea left?"][
+            number % 3
+        ]
+
+    return EndpointStandIn(answer)
 
 
 def make_finished_pairs(studio, count, model, **settings):

@@ -14,6 +14,7 @@ from llm_studio.data.examples import NO_ANSWER, Example, Message, message_text
 from llm_studio.data.findings import RowIssue
 from llm_studio.data.garbled_text import has_lost_letters, is_checked, repair_garbled_text
 from llm_studio.data.messages import CHAT_ROLES
+from llm_studio.data.metadata import with_metadata
 from llm_studio.data.progress import track_progress
 from llm_studio.data.roles import Columns, used_columns
 from llm_studio.data.shapes.answer_lists import read_answers, read_scores
@@ -75,6 +76,7 @@ def convert_table(table: Table, settings: ReadingSettings) -> ConversionResult:
         lost = {example.key: example.rows[:1] for example in result.examples if has_lost_letters(example)}
         result.issues += [RowIssue("lost_characters", key, rows) for key, rows in lost.items()]
         result.examples = [example for example in result.examples if example.key not in lost]
+    result.examples = with_metadata(result.examples, table, columns)
     result.issues += check_mapping(cells)
     result.notes |= dict.fromkeys(unused_column_notes(table, shape, columns))
     return result

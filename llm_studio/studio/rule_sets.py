@@ -1,0 +1,95 @@
+"""Saved rule sets, and which of them each dataset goes by. A run or a job keeps a copy of its rules."""
+
+import builtins
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from filelock import FileLock
+
+from llm_studio.errors import InputError, NotFoundError
+from llm_studio.records.record import FrozenStruct, Record
+from llm_studio.rules.drafting import check_guide, draft_rules
+from llm_studio.settings.loading import RulesSource, load_rules
+from llm_studio.settings.rules import Rule
+from llm_studio.store.dataset_lineage import find_ancestry
+from llm_studio.store.names import validate_name
+from llm_studio.studio.resource import StudioResource
+
+
+class RuleSet(FrozenStruct):
+    id: str
+    name: str
+    rules: list[Rule]
+    guide: str = ""
+
+
+class _RuleSetFile(Record):
+    sets: dict[str, RuleSet] = {}
+    datasets: dict[int, str | None] = {}  # A set's id. A dataset that is not here goes by its earlier version's.
+
+
+class RuleSets(StudioResource):
+    def draft(self, guide: str) -> builtins.list[dict[str, Any]]:
+        """Returns a style guide as a list of rules to edit. It asks no model."""
+        return [rule.model_dump() for rule in draft_rules(guide)]
+
+    def save(self, name: str, rules: RulesSource, *, guide: str = "", rule_set_id: str | None = None) -> dict[str, Any]:
+        """Saves a new rule set, or replaces the one with this id. Returns its `id`, `name`, `rules` and `guide`."""
+        check_guide(guide)
+        saved = RuleSet(
+            id=rule_set_id or secrets.token_hex(4), name=validate_name(name), rules=load_rules(rules), guide=guide
+        )
+        if not saved.rules:
+            raise InputError("A rule set needs a rule. Add one, or draft some from a guide.")
+        with self._editing() as file:
+            if rule_set_id:
+                self.get(rule_set_id)
+            if any(each.name == saved.name and each.id != saved.id for each in file.sets.values()):
+                raise InputError(f"A rule set has the name '{saved.name}' already. Choose another.")
+            file.sets[saved.id] = saved
+        return saved.to_dict()
+
+    def list(self) -> builtins.list[dict[str, Any]]:
+        return [each.to_dict() for each in self.load()]
+
+    def delete(self, rule_set_id: str) -> None:
+        with self._editing() as file:
+            del file.sets[self.get(rule_set_id).id]
+
+    def attach(self, dataset_id: int, rule_set_id: str | None) -> None:
+        """Has the browser audit a dataset and its later versions by a rule set, and offer it in their forms."""
+        self._studio.datasets.get(dataset_id)
+        with self._editing() as file:
+            file.datasets[dataset_id] = rule_set_id and self.get(rule_set_id).id
+
+    def inherit(self, dataset_id: int, source_id: int) -> None:
+        """Gives a dataset the rule set of the one that it was made from, unless it has had one."""
+        with self._editing() as file, suppress(NotFoundError):
+            if rule_set := self.for_dataset(source_id):
+                file.datasets.setdefault(dataset_id, rule_set.id)
+
+    def for_dataset(self, dataset_id: int) -> RuleSet | None:
+        if not (file := self._read()).datasets:
+            return None
+        with self._workspace.read() as session:
+            chosen = (file.datasets[row.id] for row in find_ancestry(session, dataset_id) if row.id in file.datasets)
+            return file.sets.get(next(chosen, None) or "")
+
+    def get(self, rule_set_id: str) -> RuleSet:
+        if (rule_set := self._read().sets.get(rule_set_id)) is None:
+            raise NotFoundError("There is no such rule set. It may have been deleted.")
+        return rule_set
+
+    def load(self) -> builtins.list[RuleSet]:
+        return sorted(self._read().sets.values(), key=lambda each: each.name.casefold())
+
+    def _read(self) -> _RuleSetFile:
+        return _RuleSetFile.read(self._workspace.home / "rule_sets.json") or _RuleSetFile()
+
+    @contextmanager
+    def _editing(self) -> Iterator[_RuleSetFile]:
+        with FileLock(self._workspace.home / "rule_sets.lock"):
+            yield (file := self._read())
+            file.write(self._workspace.home / "rule_sets.json")
