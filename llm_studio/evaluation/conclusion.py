@@ -11,7 +11,7 @@ from llm_studio.records.results import AnyReport
 from llm_studio.records.results_folder import ResultsFolder
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.reports.conclusion import draw_conclusion
-from llm_studio.reports.habits import with_rows
+from llm_studio.reports.habits import find_habits, with_rows
 from llm_studio.reports.scorecard import all_answers
 from llm_studio.reports.win_rates import all_comparisons
 from llm_studio.rules.checker import rule_questions
@@ -29,16 +29,15 @@ def save_conclusion(folder: ResultsFolder, likelihoods: AnyReport | None = None)
     """Draws the conclusion and saves it. The first time, `likelihoods` is the report so far."""
     with folder.conclusion_lock():
         report, answers = draw_conclusion(folder, likelihoods or require_answers(folder))
-        is_run = (run := RunFolder(folder.path)).config_file.is_file()
-        if (
-            is_run
-            and any(habit.examples is None for habit in report.habits)
-            and (examples := iter_training_examples(run))
-        ):
-            report = report.with_changes(habits=with_rows(report.habits, examples))
+        run = RunFolder(folder.path)
+        if likelihoods or not report.has_sought_habits:
+            habits = find_habits(answers)
+            if habits and run.config_file.is_file() and (examples := iter_training_examples(run)):
+                habits = with_rows(habits, examples)
+            report = report.with_changes(habits=habits, has_sought_habits=True)
         JudgedAnswerPair.write_jsonl(folder.answers_file, answers)
         report.write(folder.report_file)
-        if is_run:
+        if run.config_file.is_file():
             refresh_cards(run)
 
 

@@ -189,6 +189,7 @@ class BaseReport(Record):
     win_rates: list[WinRate] = []  # Of every judge that has finished, and of chrF.
     rules: list[RuleResult] = []
     habits: list[Habit] = []
+    has_sought_habits: bool = False  # That is done once, since it takes seconds and only the answers bear on it.
     groups: list[GroupResult] = []
     baseline: BaselineResult | None = None
     smoke_test: SmokeTestMetrics | None = None

@@ -25,7 +25,6 @@ from llm_studio.records.results_folder import ResultsFolder
 from llm_studio.reports.breakdowns import baseline_result, group_results
 from llm_studio.reports.cautions import judge_cautions, truncation_cautions
 from llm_studio.reports.deciding_judge import deciding_result
-from llm_studio.reports.habits import find_habits
 from llm_studio.reports.harms import find_harms, new_defects, smoke_test_metrics
 from llm_studio.reports.scorecard import Scorecard, build_scorecard, rule_harms
 from llm_studio.reports.sentences import summary_text
@@ -94,7 +93,7 @@ def draw_conclusion(folder: ResultsFolder, report: AnyReport) -> tuple[AnyReport
         characters=BeforeAfter(before=fmean(len(p.start) for p in pairs), after=fmean(len(p.tuned) for p in pairs)),
         length_is_wanted=length_is_wanted,
     )
-    scorecard, known_habits = build_scorecard(folder, pairs), {habit.phrase: habit for habit in report.habits}
+    scorecard = build_scorecard(folder, pairs)
     report = report.with_changes(
         answers=metrics,
         win_rates=win_rates,
@@ -102,7 +101,6 @@ def draw_conclusion(folder: ResultsFolder, report: AnyReport) -> tuple[AnyReport
         rules=scorecard.results,
         groups=group_results(pairs, deciding, scorecard),
         baseline=baseline_result(folder, pairs, checks, deciding.win_rate),
-        habits=[known_habits.get(habit.phrase, habit) for habit in find_habits(pairs)],
         smoke_test=smoke_test_metrics(pairs, checks),
         unanswered={side: Counter(filter(None, kinds[side])) for side in kinds if any(kinds[side])},
         tasks=[TaskComparison(before=a, after=b) for a, b in zip(checks.start.tasks, checks.tuned.tasks, strict=True)],

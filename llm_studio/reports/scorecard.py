@@ -96,7 +96,8 @@ def _score(
     outcomes, agreements, is_complete = [], [], True
     for answers, found in zip(by_prompt, checked, strict=True):
         checks = dict.fromkeys(found) if checker.is_stopped(rule) else found
-        own = {side: labels[key] for side, answer in answers.items() if (key := label_key(rule, answer)) in labels}
+        keys = {side: label_key(rule, answer) for side, answer in answers.items()} if labels else {}
+        own = {side: labels[key] for side, key in keys.items() if key in labels}
         reply = judgements.get(answers["tuned"].question(rule).key) if judgements else None
         outcomes.append(RuleOutcome(**checks | own, is_labelled="tuned" in own, reason=reply.reason if reply else ""))
         is_complete &= None not in (checks | own).values()

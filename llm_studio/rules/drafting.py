@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 from llm_studio.errors import InputError
 from llm_studio.settings.answers import MAX_GUIDE_LENGTH
 from llm_studio.settings.rules import MAX_RULES, Rule, merge_rules
 from llm_studio.utils.wording import truncate
 
-_LIST_LEVEL = 7
+_PROSE, _ITEM, _BULLETS = 7, 8, 9  # The levels of lines, after those of Markdown's headings.
 _UNFINISHED = re.compile(r"(?:,|\band|\bor|.{60}\w)$")
 _BULLET = re.compile(r"^(?:[-*•–]|\d+[.)])\s+")
 _SENTENCE = re.compile(r'(?:"[^"]*"|“[^”]*”|\b(?:e\.g|i\.e|etc|vs)\.|[^.!?。]|[.!?](?=\S))+[.!?。]*')
@@ -51,39 +52,41 @@ def draft_rules(guide: str) -> list[Rule]:
     return rules
 
 
+class _Line(NamedTuple):
+    text: str  # Without its bullet or its heading marks.
+    level: int  # Lower for a line that others stand under: Markdown's headings, then prose, then bullets by indent.
+
+
 def _points(guide: str) -> Iterator[tuple[str, str]]:
     """Yields each sentence with the headings above it, since under 'Never:' an item means its opposite."""
-    headings: dict[int, str] = {}  # By level.
-    lines = _unwrap(guide)
-    levels = [_heading_level(line, following) for line, following in pairwise([*lines, ""])]
-    for line, (level, next_level) in zip(lines, pairwise([*levels, 1]), strict=True):
-        text = _BULLET.sub("", line).strip("# ")
-        if level:
-            headings = {outer: heading for outer, heading in headings.items() if outer < level}
-        if level and not 0 < next_level <= level:  # With nothing under it, a heading is a point itself.
-            headings[level] = f"{truncate(text.rstrip(':'), 100)}:"
+    headings: list[_Line] = []
+    for line, following in pairwise([*_read_lines(guide), _Line("", 0)]):
+        headings = [heading for heading in headings if heading.level < line.level]
+        is_sentence = line.level >= _PROSE and line.text.endswith(tuple('.!?。"”'))
+        if following.level > line.level and not is_sentence:  # With nothing under it, a heading is a point itself.
+            headings.append(line)
             continue
-        for sentence in _SENTENCE.findall(text):
-            if re.search(r"\w", sentence):
-                yield " ".join(headings.values()), truncate(sentence.strip(), 1000)
+        context = " ".join(f"{truncate(heading.text.rstrip(':'), 100)}:" for heading in headings[-4:])
+        sentences = (sentence.strip() for sentence in _SENTENCE.findall(line.text) if re.search(r"\w", sentence))
+        yield from ((context, truncate(sentence, 1000)) for sentence in sentences)
 
 
-def _heading_level(line: str, following: str) -> int:
-    """Returns Markdown's level, a lower one for any other line that introduces a list, and 0 for no heading."""
-    if line.startswith("#"):
-        return min(len(line) - len(line.lstrip("#")), _LIST_LEVEL - 1)
-    introduces_list = _BULLET.match(following) and not _BULLET.match(line) and line[-1] not in '.!?。"”'
-    return _LIST_LEVEL if line.endswith(":") or introduces_list else 0
-
-
-def _unwrap(guide: str) -> list[str]:
-    """Returns the lines, with each that goes on from a wrapped sentence joined to the one before."""
-    lines: list[str] = []
-    for line in filter(None, map(str.strip, guide.replace("**", "").splitlines())):
-        if lines and line[0].islower() and _UNFINISHED.search(lines[-1]):
-            lines[-1] += f" {line}"
+def _read_lines(guide: str) -> list[_Line]:
+    """Joins wrapped sentences. The lines of prose after one that ends in a colon are its items, up to a blank line."""
+    lines: list[_Line] = []
+    for before, raw in pairwise(["", *guide.replace("**", "").expandtabs().splitlines()]):
+        text, last = raw.strip(), lines[-1] if lines else _Line("", 0)
+        if not re.search(r"\w", text):
+            continue
+        if text[0].islower() and _UNFINISHED.search(last.text):
+            lines[-1] = last._replace(text=f"{last.text} {text}")
+        elif text.startswith("#"):
+            lines.append(_Line(text.strip("# "), min(len(text) - len(text.lstrip("#")), _PROSE - 1)))
+        elif _BULLET.match(text):
+            lines.append(_Line(_BULLET.sub("", text), _BULLETS + len(raw) - len(raw.lstrip())))
         else:
-            lines.append(line)
+            is_item = last.text.endswith(":") or (last.level == _ITEM and before.strip())
+            lines.append(_Line(text, _ITEM if is_item and not text.endswith(":") else _PROSE))
     return lines
 
 

@@ -107,16 +107,12 @@ class RuleChecks(StudioResource):
     def audit_dataset(self, dataset_id: int, rules: Sequence[Rule]) -> list[RuleAudit]:
         matcher = ExampleMatcher(rules, checker := self.checker(rules))
         found = matcher.find(self._examples(dataset_id), list(map(matcher.breaks, rules)))
-        return [
-            RuleAudit(
-                rule,
-                ExampleMatches(unchecked=self._studio.datasets.get(dataset_id).examples)
-                if checker.is_stopped(rule)
-                else each,
-                checker.problems.get(rule.name, "") if each.unchecked or checker.is_stopped(rule) else "",
-            )
-            for rule, each in zip(rules, found, strict=True)
-        ]
+        audits = []
+        for rule, each in zip(rules, found, strict=True):
+            is_stopped = checker.is_stopped(rule)
+            matches = ExampleMatches(unchecked=self._studio.datasets.get(dataset_id).examples) if is_stopped else each
+            audits.append(RuleAudit(rule, matches, checker.problems[rule.name] if matches.unchecked else ""))
+        return audits
 
     def checker(self, rules: Sequence[Rule]) -> RuleChecker:
         return RuleChecker(self.judgements() if any(rule.ask for rule in rules) else None)

@@ -35,6 +35,7 @@ def test_a_judges_winner_that_learnt_to_promise_is_harmed_and_the_report_shows_w
     assert promises.tuned_interval == pytest.approx(tuple(binomtest(20, 24).proportion_ci(method="wilson")))
     assert (promises.p_value, glad.change) == (pytest.approx(binomtest(0, 4).pvalue), "rose")
     assert [line.rules["Glad"].tuned for line in folder.answers()] == [True] * 24
+    assert "Happy to" in [habit.phrase for habit in report.habits]
     page = render_report_page("Run", folder)
     assert "Failing answers (4)" in page and "<b>promises" not in page
     assert "promises" not in summary_text(without_rule_names(report))

@@ -87,6 +87,13 @@ def test_an_item_under_a_heading_is_never_drafted_into_its_opposite(heading):
     assert heading.strip("# ")[:5] in rule.ask
 
 
+@pytest.mark.parametrize(
+    "guide", ["Never:\n- Swear\nBe warm.", "Never:\nSwear.\n\nBe warm.", "- Never:\n  - Swear\n- Be warm."]
+)
+def test_a_heading_ends_with_its_list(guide):
+    assert [rule.name for rule in draft_rules(guide)] == ["Never: Swear", "Be warm"]
+
+
 def test_no_point_of_a_guide_is_lost_or_weakened():
     rules = draft_rules('avoid "refund"\nnever say "refund"\nstart with "Hi"\n# Do not promise a date')
     assert [(rule.check, rule.required) for rule in rules] == [
