@@ -86,3 +86,25 @@ def test_too_few_prompts_are_said_on_the_datasets_page_and_a_model_writes_more(t
     tab.go("dataset/2/conversations")
     tab.click("page:10")
     tab.expect_text("Model-written prompt")
+
+
+def test_an_evaluation_takes_rules_groups_and_the_guide_and_compare_applies_a_set(trained, tab):
+    trained.rule_sets.save("House", [{"name": "Tea", "contains": "with tea"}], guide="Mention tea.")
+    trained.datasets.add(pd.DataFrame({"prompt": list(map(sentence, range(4))), "topic": list("aabb")}), "New")
+    tab.go("evaluate/1")
+    tab.choose("data", "New")
+    tab.choose("rule_set", "House")
+    expect(tab["evaluation.baseline_prompt"]).to_have_value("Mention tea.")
+    tab["evaluation.group_by"].fill("topic")
+    tab["generation.max_tokens"].fill("2")
+    tab.click("start")
+    tab.click("confirm")
+    expect(tab["scorecard"]).to_contain_text("With the system prompt")
+    expect(tab["groups"].get_by_text("2 prompts")).to_have_count(2)
+
+    trained.experiments.wait(trained.experiments.submit(trained.experiments.config(1), 1).id, 200)
+    tab.go("compare/1,2")
+    tab.page.get_by_text("Check all these runs by one rule set").click()
+    tab.page.get_by_role("button", name="House").click()
+    tab.click("confirm")
+    expect(tab["leaderboard"].locator(".rate")).to_have_count(2)
