@@ -11,7 +11,17 @@ from llm_studio.studio.inputs import DataChoice, UploadRef
 
 from ..widgets.dataset_page import dataset_labels
 from ..widgets.endpoint_picker import EndpointPickerMixin
-from ..widgets.fields import HALF, MODEL_HINT, QUARTER, dropdown_choices, present, setting_box, table_upload
+from ..widgets.fields import (
+    BASELINE_PROMPT,
+    GROUP_BY,
+    HALF,
+    MODEL_HINT,
+    QUARTER,
+    dropdown_choices,
+    present,
+    setting_box,
+    table_upload,
+)
 from ..widgets.html import action, card, html, muted, title
 from ..widgets.page import Cards, PageContext
 from ..widgets.rule_picker import INHERITED, RULE_SET, RulePicker
@@ -21,7 +31,6 @@ _SETTINGS = (
     ("evaluation.prompts", "generation.max_tokens", "generation.temperature", "generation.top_p"),
     ("generation.seed", "evaluation.tasks", "evaluation.task_examples", "evaluation.concurrency"),
 )
-_BASELINE, _GROUP_BY = "evaluation.baseline_prompt", "evaluation.group_by"
 _SUBTITLE = "Both models answer the same prompts. Then you or a judge can read them."
 _COLUMN_HINT = "Type the prompt's column or the sheet. To say more, import the file as a dataset, and choose that here."
 
@@ -79,10 +88,8 @@ class EvaluationSetupPage(EndpointPickerMixin):
             "file": self._file_card() if self.state["data"] == _FILE else None,
             "launch": card(
                 "top",
-                ui.inline(
-                    [self.rules.control(HALF), setting_box(EvaluationConfig, _GROUP_BY, self.get_text(_GROUP_BY))]
-                ),
-                self.textbox(_BASELINE, "Baseline system prompt", baseline_hint, multiline=True),
+                ui.inline([self.rules.control(HALF), setting_box(EvaluationConfig, GROUP_BY, self.get_text(GROUP_BY))]),
+                self.textbox(BASELINE_PROMPT, "Baseline system prompt", baseline_hint, multiline=True),
                 *map(ui.inline, boxes),
                 ui.checkbox("evaluation.skip_trained", "Leave out prompts that these runs were trained on", skip),
                 ui.buttons([ui.button("start", "Start evaluation", primary=True)]),
@@ -91,7 +98,7 @@ class EvaluationSetupPage(EndpointPickerMixin):
 
     def handle_change(self, name: str) -> None:
         if name == RULE_SET:
-            self.state[_BASELINE] = self.get_text(_BASELINE) or self.rules.guide
+            self.state[BASELINE_PROMPT] = self.get_text(BASELINE_PROMPT) or self.rules.guide
         if name == "model" and name in self.state.transient:
             self.state.transient.remove(name)
             self.move_to(f"evaluate/{self.state[name]}" if self.state[name] in self.runs else "evaluate")
@@ -103,7 +110,7 @@ class EvaluationSetupPage(EndpointPickerMixin):
         self.state["file"] = ""
 
     def on_start(self) -> None:
-        keys = [_BASELINE, _GROUP_BY, *chain.from_iterable(_SETTINGS)]
+        keys = [BASELINE_PROMPT, GROUP_BY, *chain.from_iterable(_SETTINGS)]
         settings: dict[str, object] = {key: self.get_text(key).strip() for key in keys}
         settings["evaluation.tasks"] = re.findall(r"[^\s,]+", self.get_text("evaluation.tasks"))
         if self.state["data"] == _FILE:
@@ -132,11 +139,7 @@ class EvaluationSetupPage(EndpointPickerMixin):
         return {"model": models, "against": {_START: "Its starting model"} | models, "data": data}
 
     def _get_model(self, side: str) -> str:
-        if self.state[side] != _OTHER:
-            return self.get_text(side)
-        if not (name := self.get_text(f"{side}_name").strip()):
-            raise InputError(f"Type the model's name. {MODEL_HINT}.")
-        return name
+        return self.get_model_name(f"{side}_name") if self.state[side] == _OTHER else self.get_text(side)
 
     def _get_data(self) -> DataChoice:
         if self.state["data"] != _FILE:

@@ -22,7 +22,7 @@ from ..widgets.advanced_settings import SEARCH, AdvancedSettings
 from ..widgets.dataset_page import dataset_labels, filter_trainable
 from ..widgets.endpoint_picker import EndpointPickerMixin
 from ..widgets.experiment_actions import ExperimentActionsMixin
-from ..widgets.fields import HALF, QUARTER, present
+from ..widgets.fields import BASELINE_PROMPT, GROUP_BY, HALF, QUARTER, present
 from ..widgets.html import card, chip, heading, html, joined, link, markup, muted, notice, scroll_anchor, title
 from ..widgets.model_info import ModelInfoPanel
 from ..widgets.page import Cards, PageContext
@@ -37,8 +37,7 @@ _SUBTITLES = {
     "continue": "Goes on from the weights of {}.",
 }
 _SWEEP_HINT = "Tick several choices, or type values with commas between them (semicolons between lists)."
-_BASELINE, _GROUP_BY = "evaluation.baseline_prompt", "evaluation.group_by"
-_BASICS = (*_MAIN_SETTINGS, "name", "model.name", _GROUP_BY)
+_BASICS = (*_MAIN_SETTINGS, "name", "model.name", GROUP_BY)
 
 
 class ExperimentSetupPage(EndpointPickerMixin, ExperimentActionsMixin):
@@ -109,7 +108,7 @@ class ExperimentSetupPage(EndpointPickerMixin, ExperimentActionsMixin):
             ui.inline([form.control("model.name", HALF), form.control(OBJECTIVE, HALF)], align="start"),
             html('<div class="columns small"><div>{}</div>{}</div>', self._model_suggestions(), muted(advice)),
             ui.inline([form.control(key, QUARTER) for key in _MAIN_SETTINGS]),
-            ui.inline(present(self.rules.control(HALF), form.control(_GROUP_BY, QUARTER), judge_picker)),
+            ui.inline(present(self.rules.control(HALF), form.control(GROUP_BY, QUARTER), judge_picker)),
             joined([*chips, muted(f"Set under Advanced: {'; '.join(hidden)}.") if hidden else ""]),
         )
         model_card, cost = self._render_model_info()
@@ -142,8 +141,8 @@ class ExperimentSetupPage(EndpointPickerMixin, ExperimentActionsMixin):
             self._follow_guide()
 
     def _follow_guide(self) -> None:
-        if self.get_text(_BASELINE) in ("", self._guide):
-            self.state[_BASELINE] = self.rules.guide
+        if self.get_text(BASELINE_PROMPT) in ("", self._guide):
+            self.state[BASELINE_PROMPT] = self.rules.guide
         self._guide = self.rules.guide
 
     def _get_settings(self) -> tuple[dict[str, Any], sweeps.SweepGrid]:

@@ -2,7 +2,6 @@
 
 from h2o_wave import FormCard, ui
 
-from llm_studio.errors import InputError
 from llm_studio.models.hardware import suggested_models
 from llm_studio.prompt_generation.plan import endpoint_notices
 from llm_studio.settings.prompts import PromptsConfig
@@ -50,8 +49,7 @@ class MorePromptsPage(EndpointPickerMixin, JobActionsMixin, DatasetPage):
         }
 
     def on_write(self) -> None:
-        if not (model := self.get_text("writer").strip()):
-            raise InputError(f"Type the model's name. {MODEL_HINT}.")
+        model = self.get_model_name("writer")
         settings = {
             key: text for key in ("prompts.count", "prompts.description") if (text := self.get_text(key).strip())
         }

@@ -4,7 +4,6 @@ from typing import Any
 
 from h2o_wave import Component, FormCard, ui
 
-from llm_studio.errors import InputError
 from llm_studio.models.hardware import suggested_models
 from llm_studio.settings.answers import JudgeSettings
 from llm_studio.settings.config import flatten_config
@@ -121,8 +120,7 @@ class PairsSetupPage(JudgeFormMixin):
         self._start(None)
 
     def _start(self, prompts: int | None) -> None:
-        if not (model := self.get_text("writer").strip()):
-            raise InputError(f"Type the model's name. {MODEL_HINT}.")
+        model = self.get_model_name("writer")
         guide_keys = ("pairs.guide", "pairs.teacher") if self.method == "guide" else ()
         keys = (*_SAMPLING, *self._advanced_keys(), *guide_keys, "model.quantization")
         entered: dict[str, FieldValue] = {key: self.get_text(key).strip() for key in keys}

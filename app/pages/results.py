@@ -1,8 +1,11 @@
 """The Results tab of an experiment, and that of an evaluation."""
 
+from functools import cached_property
+
 from h2o_wave import FormCard
 
 from llm_studio.records.results import AnyReport, Report, SampleAnswer
+from llm_studio.studio.judging import AnswerJudging
 from llm_studio.studio.votes import LinkTarget
 
 from ..widgets.evaluation_page import EvaluationPage
@@ -26,11 +29,14 @@ class ResultsPage(ResultsMixin, LinksMixin, ExperimentPage):
     tab = "results"
     step: int | None = None
 
+    @cached_property
+    def judging(self) -> AnswerJudging:  # type: ignore[override]
+        return self.studio.results.judging(self.id)
+
     def render_tab(self) -> Cards:
         if not (report := self.run.report()):
             return {"measures": card("bottom", self.empty_tab("No results", *NOT_EVALUATED))}
         links = self.links_card("bottom", LinkTarget(kind="experiment", id=self.id))
-        self.judging = self.studio.results.judging(self.id)
         cards = self.results_cards(report, f"experiment/{self.id}")
         return {**cards, "samples": self._samples_card(report), "links": links}
 

@@ -2,9 +2,10 @@
 
 from h2o_wave import Component, ui
 
+from llm_studio.errors import InputError
 from llm_studio.records.saved_endpoints import SavedEndpoint
 
-from .fields import dropdown_choices
+from .fields import MODEL_HINT, dropdown_choices
 from .page import Page
 
 
@@ -21,6 +22,11 @@ class EndpointPickerMixin(Page):
             name, label, "Choose one", self.get_text(name), choices=choices, trigger=True, width=width
         )
         return dropdown if names else None
+
+    def get_model_name(self, field: str) -> str:
+        if not (name := self.get_text(field).strip()):
+            raise InputError(f"Type the model's name. {MODEL_HINT}.")
+        return name
 
     def on_endpoint_model(self, field: str) -> None:
         name, _, model = str(self.state.pop(f"endpoint_model:{field}")).partition("#")

@@ -9,6 +9,7 @@ from pydantic.fields import FieldInfo
 from llm_studio.data.readers.options import MAX_BYTES
 
 QUARTER, HALF = "calc(25% - 8px)", "calc(50% - 8px)"
+BASELINE_PROMPT, GROUP_BY = "evaluation.baseline_prompt", "evaluation.group_by"
 MODEL_HINT = "A Hub name, a folder, an experiment's id, or ENDPOINT#MODEL with a saved endpoint's name or an address"
 
 

@@ -198,6 +198,10 @@ class BaseReport(Record):
     trained_prompts: int = 0  # Those that were left out, since a model or a run that it continues trained on them.
     unanswered: dict[Literal["start", "tuned"], dict[MissingAnswerKind, int]] = {}  # Prompts, by model and kind.
 
+    @property
+    def is_blocked_by_rules(self) -> bool:
+        return any(rule.blocks for rule in self.rules)
+
 
 class AnswersReport(BaseReport):
     """The report of an evaluation without likelihoods, such as one on prompts alone."""

@@ -143,36 +143,33 @@ class EvaluateSpec(BaseJobSpec):
         return self.asks_endpoint and folder.progress().phase in ("answering_start", "answering_tuned", "judging")
 
 
-class JudgeSpec(BaseJobSpec):
+class BaseJudgingSpec(BaseJobSpec):
     priority = 1
 
+    judge: JudgeSettings
+
+    def saves_on_stop(self, folder: JobFolder) -> bool:
+        return not self.judge.is_local and folder.progress().phase == "judging"
+
+
+class JudgeSpec(BaseJudgingSpec):
     kind: Literal["judge"] = "judge"
     results: WorkspacePath
-    judge: JudgeSettings
 
     @property
     def title(self) -> str:
         return f"Ask {self.judge.title} to judge"
 
-    def saves_on_stop(self, folder: JobFolder) -> bool:
-        return not self.judge.is_local and folder.progress().phase == "judging"
 
-
-class RuleCheckSpec(BaseJobSpec):
+class RuleCheckSpec(BaseJudgingSpec):
     """A job that asks an LLM the rules' questions in its folder, about a dataset's answers or a few sample ones."""
 
-    priority = 1
-
     kind: Literal["rule_check"] = "rule_check"
-    judge: JudgeSettings
     questions_hash: str
 
     @property
     def title(self) -> str:
         return f"Ask {self.judge.title} to check rules"
-
-    def saves_on_stop(self, folder: JobFolder) -> bool:
-        return not self.judge.is_local and folder.progress().phase == "judging"
 
 
 class PairsSpec(BaseJobSpec):

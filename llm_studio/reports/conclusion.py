@@ -51,7 +51,7 @@ def classify(report: AnyReport) -> Conclusion:
     if report.verdict == "too_few_examples" or (not report.verdict and answers and answers.prompts < MIN_PROMPTS):
         return "too_few_examples"
     verdict = answers.verdict if answers and answers.judge_id != CHRF_JUDGE else None
-    if verdict == "worse" or (verdict == "better" and not any(rule.blocks for rule in report.rules)):
+    if verdict == "worse" or (verdict == "better" and not report.is_blocked_by_rules):
         return verdict
     is_closer = any(rate.judge_id == CHRF_JUDGE and rate.verdict == "better" for rate in report.win_rates)
     if is_closer and not (report.smoke_test and report.smoke_test.is_gibberish):

@@ -18,7 +18,7 @@ def rankings(reports: Mapping[int, AnyReport]) -> list[list[int]]:
     """Returns the ids of each measure's reports, those that keep the required rules first, by conclusion and metric."""
     order, groups = list(CONCLUSIONS), defaultdict(list)
     places = {
-        key: (_is_blocked(report), order.index(report.conclusion), -_deciding_metric(report), key)
+        key: (report.is_blocked_by_rules, order.index(report.conclusion), -_deciding_metric(report), key)
         for key, report in reports.items()
     }
     for key in sorted(places, key=places.__getitem__):
@@ -31,13 +31,8 @@ def winner(reports: Mapping[int, AnyReport]) -> int | None:
     if len(reports) < 2 or len(groups := rankings(reports)) > 1:
         return None
     best = groups[0][0]
-    return (
-        best if reports[best].conclusion in ("better", "closer", "learnt") and not _is_blocked(reports[best]) else None
-    )
-
-
-def _is_blocked(report: AnyReport) -> bool:
-    return any(rule.blocks for rule in report.rules)
+    has_improved = reports[best].conclusion in ("better", "closer", "learnt")
+    return best if has_improved and not reports[best].is_blocked_by_rules else None
 
 
 def _deciding_metric(report: AnyReport) -> float:

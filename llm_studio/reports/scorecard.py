@@ -40,8 +40,9 @@ def label_key(rule: Rule, answer: Answer) -> str:
 
 
 def build_scorecard(folder: ResultsFolder, pairs: Sequence[AnswerPair]) -> Scorecard:
-    stored, answers, by_prompt = folder.rules(), all_answers(pairs), list(map(side_answers, pairs))
-    judges = sorted(folder.judges(), key=lambda judge: judge.id != folder.picked_judge())
+    stored, picked, by_prompt = folder.rules(), folder.picked_judge(), list(map(side_answers, pairs))
+    answers = [answer for sides in by_prompt for answer in sides.values()]
+    judges = sorted(folder.judges(), key=lambda judge: judge.id != picked)
     by_judge = [(judge.title, read_judgements(folder.rule_judgements_file(judge.id))) for judge in judges]
     card = Scorecard([], [{} for _ in pairs])
     for rule in stored.rules:

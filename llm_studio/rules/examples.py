@@ -16,9 +16,7 @@ class ExampleMatches:
     """The rows of each matching example, by its key."""
 
     preferred: dict[str, tuple[int, ...]] = field(default_factory=dict)  # The preferred side alone has it.
-    imitated: dict[str, tuple[int, ...]] = field(
-        default_factory=dict
-    )  # Both sides have it, or an answer with no label.
+    imitated: dict[str, tuple[int, ...]] = field(default_factory=dict)  # Both sides, or an unlabelled answer, have it.
     flippable: set[str] = field(default_factory=set)  # Those that a flip mends, without breaking a required rule.
     unchecked: int = 0
 
