@@ -64,7 +64,11 @@ def generate_and_check(
     if not accepted:
         raise NothingToAnswerError(f"No prompt could be answered: each is {_UNFIT}.")
     params = SamplingParams(**config.generation.model_dump())
-    baseline = generate_baseline(models.start, accepted, config.evaluation.baseline_prompt, params)
+    try:
+        baseline = generate_baseline(models.start, accepted, config.evaluation.baseline_prompt, params)
+    except BaseException:  # Otherwise the weights stay loaded, for the answers without it.
+        models.start.unload()
+        raise
     before = _run_model(models.start, accepted, config, examples, "answering_start")
     after = _run_model(models.tuned, accepted, config, examples, "answering_tuned")
     answered = [prompt for prompt in accepted if prompt.key in before.answers and prompt.key in after.answers]

@@ -69,7 +69,7 @@ def baseline_text(report: AnyReport) -> str:
     if (rate := baseline.win_rate) and rate.win_rate is not None:
         who = "it is closer to the chosen answer" if rate.judge_id == CHRF_JUDGE else f"{rate.judge} prefers it"
         share = f"{percent_range(rate.win_rate, rate.win_rate_interval)} of {pluralize(rate.judged, 'prompt')}"
-        doubt = "" if rate.verdict in SIGNIFICANT else ", which shows no difference"
+        doubt = "" if rate.verdict in SIGNIFICANT else ", which may be chance"
         sentences.append(
             f"Set {report.names.tuned} against {report.names.start} with that prompt, and {who} on {share}{doubt}."
         )
