@@ -5,7 +5,7 @@ INSTALL := sed "$$($(BIN)/python -m pip show --quiet torch 2> /dev/null && echo 
 	&& $(BIN)/python -m pip install --quiet --constraint .venv/pins.txt
 HAS_GPU := $(BIN)/python -c "from llm_studio.models.hardware import find_gpus; raise SystemExit(not find_gpus())"
 
-.PHONY: run setup test test-quick test-gpu gpu-check lint bench docs browser
+.PHONY: run setup test test-quick test-gpu gpu-check lint bench docs browser slurm slurm-stop
 
 run: setup
 	$(BIN)/llm-studio serve $(ARGS)
@@ -43,6 +43,16 @@ browser: .venv/.dev
 	@command -v chromium || command -v chromium-browser || command -v google-chrome \
 		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium > /dev/null && chromium --version; } \
 		|| $(BIN)/playwright install chromium
+
+# A cluster of two nodes on this machine, for the tests that are otherwise skipped. It needs root: use a container.
+slurm: .venv/.dev
+	@[ -x /usr/sbin/slurmd -a -x /usr/sbin/sshd ] || [ "$$(id -u)" != 0 ] || { apt-get update -qq \
+		&& DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+			slurmctld slurmd slurm-client munge openssh-server openssh-client > /dev/null; }
+	$(BIN)/python -m tests.support.slurm start
+
+slurm-stop: .venv/.dev
+	$(BIN)/python -m tests.support.slurm stop
 
 $(BIN)/python:
 	@$(PYTHON) -c "import sys; sys.exit(None if sys.version_info >= (3, 11) else 'Python 3.11 or newer is needed: make PYTHON=python3.12')"
