@@ -12,7 +12,7 @@ from llm_studio.errors import InputError, RunError
 from llm_studio.utils.explanations import explain_error
 from llm_studio.utils.subprocesses import reduce_gc_overhead
 
-from .commands import chat, config, data, doctor, evaluate, export, pairs, prompts, queue, serve, train
+from .commands import bundles, chat, config, data, doctor, evaluate, export, pairs, prompts, queue, serve, train
 from .commands.terminal import warn
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -23,6 +23,9 @@ app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(pairs.pairs)
 app.command()(prompts.prompts)
+app.command()(bundles.bundle)
+app.command()(bundles.fetch)
+app.command("import-run")(bundles.import_run)
 app.command()(queue.submit)
 app.command("list")(queue.list_experiments)
 app.command()(queue.stop)

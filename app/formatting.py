@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from llm_studio.records.progress import IDLE, PHASES, JobProgress
+from llm_studio.records.progress import IDLE, PENDING, PHASES, JobProgress
 from llm_studio.records.results import CONCLUSIONS, Agreement
 from llm_studio.utils.wording import pluralize
 
@@ -26,9 +26,17 @@ def format_bytes(num_bytes: float) -> str:
 
 
 def format_progress(progress: JobProgress) -> str:
-    phase = progress.get("phase", "")
+    cluster_status = progress.get("cluster_status")
     if progress.get("interrupted"):
-        return "Interrupted. It goes on when the studio starts, or with 'llm-studio resume'"
+        state = "The cluster keeps running it. It is followed again" if cluster_status else "Interrupted. It goes on"
+        return f"{state} when the studio starts, or with 'llm-studio resume'"
+    if cluster_status and progress.get("phase") == PENDING:
+        return f"Stopping. {cluster_status}" if progress.get("stopping") else cluster_status
+    return f"{_format_phase(progress)}. {cluster_status}" if cluster_status else _format_phase(progress)
+
+
+def _format_phase(progress: JobProgress) -> str:
+    phase = progress.get("phase", "")
     if progress.get("stopping") and phase == "writing":
         return "Stopping: keeping the answers that are on their way"
     if progress.get("stopping"):
@@ -54,6 +62,11 @@ def format_status(job: "Experiment | Job") -> str:
     if job.status == "queued":
         return "Interrupted, and waiting to resume" if job.restarts else "Waiting for a free device"
     return format_progress(job.progress) if job.status == "running" else job.message
+
+
+def display_status(job: "Experiment | Job") -> str:
+    """Returns the status to show. A job that waits in a cluster's queue has a running worker, which only watches."""
+    return "queued" if job.progress.get("phase") == PENDING else job.status
 
 
 def format_conclusion(experiment: "Experiment") -> str:

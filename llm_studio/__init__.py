@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from llm_studio.recipes.published import recipe
     from llm_studio.settings.config import Config
     from llm_studio.studio import Studio
+    from llm_studio.training.dry_run import dry_run
     from llm_studio.training.standalone import train
 
 __version__ = "0.1.0"
@@ -22,6 +23,7 @@ __all__ = [
     "Studio",
     "__version__",
     "check",
+    "dry_run",
     "evaluate",
     "import_config",
     "make_pairs",
@@ -36,6 +38,7 @@ _HOMES = {
     "RunError": "errors",
     "Studio": "studio",
     "check": "data.audit",
+    "dry_run": "training.dry_run",
     "evaluate": "evaluation.standalone",
     "import_config": "recipes.importer",
     "make_pairs": "pairing.standalone",

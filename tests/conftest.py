@@ -12,6 +12,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # As the command does, s
 # Child processes import tests.support too, and the fork server its sitecustomize.py.
 os.environ["PYTHONPATH"] = f"{Path(__file__).parents[1]}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
 os.environ["PYTHONPATH"] += f":{Path(__file__).parent / 'support/site'}"
+os.environ["PATH"] = f"{Path(__file__).parent / 'support/bin'}:{os.environ['PATH']}"  # Its ssh reaches only our sshd.
 
 import functools
 import gc
@@ -30,11 +31,12 @@ from llm_studio.studio import Studio
 from llm_studio.utils.fork_client import keep_warm
 from llm_studio.utils.subprocesses import reduce_gc_overhead
 from tests.support import tables
+from tests.support.clusters import ClusterFixture
 from tests.support.stand_ins import HubStandIn
 
 # A test is slow if its code, or that of a fixture that it needs, uses one of these names.
 SLOW_NAMES = {"tiny", "checkpoint", "SMOL", "Server", "cli", "subprocess", "wait", "train", "fork_environment"}
-SLOW_NAMES |= {"simulated", "simulated_answers"}
+SLOW_NAMES |= {"simulated", "simulated_answers", "cluster"}
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -199,6 +201,12 @@ def hub_environment(hub, hub_home):
     """The variables that make `hub` the Hub, with an empty cache. Other values would take another fork server."""
     shutil.rmtree(hub_home, ignore_errors=True)
     return hub.environment(hub_home)
+
+
+@pytest.fixture
+def cluster(studio, tmp_path, monkeypatch):
+    with ClusterFixture(studio, tmp_path, monkeypatch) as running:
+        yield running
 
 
 @pytest.fixture

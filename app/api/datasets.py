@@ -53,8 +53,8 @@ def add_dataset(
     """Upload a table. Columns that are not given are guessed."""
     settings, uploads = _parse_reading(reading), studio.uploads
     with (
-        _temporary_upload(studio, file) as train_id,
-        _temporary_upload(studio, validation) if validation else nullcontext() as validation_id,
+        temporary_upload(studio, file) as train_id,
+        temporary_upload(studio, validation) if validation else nullcontext() as validation_id,
     ):
         tables, name = uploads.tables(train_id, validation_id, settings), name or uploads.name(train_id)
     return uploads.save(DatasetVersion.from_tables(*tables, settings), name)
@@ -93,7 +93,7 @@ def get_examples(
 def append_to_dataset(studio: StudioDep, dataset_id: int, file: UploadFile, reading: ReadingForm = "{}") -> Dataset:
     """A new version, with the file's new examples."""
     settings, uploads = _parse_reading(reading), studio.uploads
-    with _temporary_upload(studio, file) as upload_id:
+    with temporary_upload(studio, file) as upload_id:
         table = uploads.table(upload_id, FileOptions.from_settings(settings))
     settings = uploads.infer_reading_settings(dataset_id, table, settings)
     return uploads.append(dataset_id, DatasetVersion.from_tables(table, None, settings))
@@ -139,7 +139,7 @@ def _parse_reading(reading: str) -> ReadingSettings:
 
 
 @contextmanager
-def _temporary_upload(studio: Studio, upload: UploadFile) -> Iterator[str]:
+def temporary_upload(studio: Studio, upload: UploadFile) -> Iterator[str]:
     upload_id = studio.uploads.receive(upload.filename or "", upload.file)
     try:
         yield upload_id

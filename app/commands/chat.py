@@ -53,7 +53,7 @@ def chat(
 
 def _load_run_model(run: "RunFolder", side: str, max_tokens: int) -> GenerateFn:
     run.require_generative()
-    tuned, hardware = run.tuned_model(), run.config().hardware
+    tuned, hardware = run.tuned_model(), run.local_device()
     from llm_studio.inference.chat import ChatEngine
 
     engine = ChatEngine({side: tuned if side == "tuned" else run.starting_model()}, hardware.device, hardware.precision)

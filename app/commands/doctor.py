@@ -4,6 +4,7 @@ import platform
 import shutil
 from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, version
+from typing import Annotated
 
 import typer
 
@@ -18,8 +19,15 @@ _PACKAGES = ("torch", "transformers", "peft", "accelerate", "bitsandbytes", "h2o
 CheckResult = tuple[str, str]  # A level and a message.
 
 
-def doctor() -> None:
+def doctor(
+    as_json: Annotated[bool, typer.Option("--json", help="Print only the versions and devices, as JSON.")] = False,
+) -> None:
     """Report devices, versions, disk space and whatever would stop a run."""
+    if as_json:
+        from llm_studio.engines.installation import describe_installation
+
+        echo(describe_installation(with_device=True).model_dump_json())
+        return
     echo(
         f"Preference Studio {__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}"
     )
@@ -48,10 +56,10 @@ def _check_devices() -> Iterator[CheckResult]:
     import torch
 
     from llm_studio.models.device import resolve_device, resolve_precision
-    from llm_studio.models.hardware import GIB, describe_hardware, find_gpus
+    from llm_studio.models.hardware import GIB, Machine, find_gpus
 
     gpus = find_gpus()
-    yield "ok", describe_hardware(gpus)
+    yield "ok", Machine.local(gpus).describe()
     for gpu in gpus:
         memory = f"{gpu.used / GIB:.1f} of {gpu.memory / GIB:.0f} GiB in use"
         yield "ok", f"GPU {gpu.index}: {gpu.name}, {memory}, load {gpu.load}%"

@@ -59,12 +59,12 @@ def submit(
 
 def list_experiments() -> None:
     """List the studio's experiments."""
-    from ..formatting import format_conclusion, format_status
+    from ..formatting import display_status, format_conclusion, format_status
 
     echo(f"{'ID':>4}  {'STATUS':<9} {'NAME':<44} DETAIL")
     for run in reversed(open_studio().experiments.list()):
         detail = run.problem or " ".join(text for text in (format_conclusion(run), format_status(run)) if text)
-        echo(f"{run.id:>4}  {run.status:<9} {run.name:<44} {detail}")
+        echo(f"{run.id:>4}  {display_status(run):<9} {run.name:<44} {detail}")
 
 
 def stop(experiment_id: ExperimentId) -> None:
@@ -93,7 +93,7 @@ def delete(experiment_id: ExperimentId) -> None:
 
 def jobs(job_id: Annotated[int | None, typer.Argument(metavar="[JOB]", help="Print this job's log.")] = None) -> None:
     """List running and waiting jobs in the order in which they will run, and then the last to end."""
-    from ..formatting import format_status
+    from ..formatting import display_status, format_status
 
     studio = open_studio()
     if job_id is not None:
@@ -101,7 +101,9 @@ def jobs(job_id: Annotated[int | None, typer.Argument(metavar="[JOB]", help="Pri
         return
     echo(f"{'JOB':>4}  {'STATUS':<9} {'EXPERIMENT':>10}  {'WORK':<36} DETAIL")
     for job in studio.jobs.list(ended=10):
-        echo(f"{job.id:>4}  {job.status:<9} {job.experiment_id or '':>10}  {job.title:<36} {format_status(job)}")
+        echo(
+            f"{job.id:>4}  {display_status(job):<9} {job.experiment_id or '':>10}  {job.title:<36} {format_status(job)}"
+        )
 
 
 def cancel(

@@ -20,6 +20,7 @@ from .blind_round import BlindRoundPage
 from .charts import ChartsPage
 from .chat import ChatPage
 from .chat_votes import ChatVotesPage
+from .cluster import ClusterPage
 from .column_mapping import ColumnMappingPage
 from .comparison import ComparisonPage
 from .config import ConfigPage
@@ -51,6 +52,7 @@ from .rounds import RoundsPage
 from .rule_finding import RuleFindingPage
 from .rule_set import RuleSetPage
 from .rule_sets import RuleSetsPage
+from .run_import import RunImportPage
 from .settings import SettingsPage
 from .tokens import TokensPage
 
@@ -93,6 +95,7 @@ _ROUTES: dict[str, Callable[..., Page]] = {
     "rules/(?:new|([0-9a-f]{8}))": RuleSetPage,
     f"(new|clone|continue)/{_ID}": ExperimentSetupPage,
     "experiments": ExperimentsPage,
+    "import-run": RunImportPage,
     f"experiment/{_ID}": _open_experiment,
     f"experiment/{_ID}/charts": ChartsPage,
     f"experiment/{_ID}/results": ResultsPage,
@@ -113,6 +116,7 @@ _ROUTES: dict[str, Callable[..., Page]] = {
     "queue": QueuePage,
     f"job/{_ID}": JobPage,
     "settings": SettingsPage,
+    r"cluster(?:/([\w.-]+))?": ClusterPage,
 }
 
 

@@ -1,5 +1,7 @@
 """An experiment's Config tab: its settings and its provenance."""
 
+from llm_studio.records.clusters import RemoteJob
+
 from ..widgets.experiment_page import ExperimentPage
 from ..widgets.html import card, html, table
 from ..widgets.page import Cards
@@ -9,9 +11,10 @@ class ConfigPage(ExperimentPage):
     tab = "config"
 
     def render_tab(self) -> Cards:
-        metadata = self.run.metadata()
+        metadata, remote = self.run.metadata(), RemoteJob.load(self.run)
         provenance = {
             "Folder": self.run.path,
+            "Folder on the cluster": remote and f"{remote.path} on {remote.cluster.name}",
             "Model revision": metadata.revision,
             "Data hash": metadata.data_hash,
             "Layout": metadata.layout,

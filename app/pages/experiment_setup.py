@@ -9,7 +9,7 @@ from llm_studio.data import example
 from llm_studio.data.examples import ONLY_PROMPTS
 from llm_studio.encoding.inspection import TokenInspection
 from llm_studio.errors import InputError, MissingFilesError
-from llm_studio.models.hardware import describe_hardware, suggested_models
+from llm_studio.models.hardware import suggested_models
 from llm_studio.settings import sweeps
 from llm_studio.settings.config import Config, LengthSettings, with_overrides
 from llm_studio.settings.loading import load_config
@@ -24,11 +24,13 @@ from ..widgets.dataset_page import dataset_labels, filter_trainable
 from ..widgets.endpoint_picker import EndpointPickerMixin
 from ..widgets.experiment_actions import ExperimentActionsMixin
 from ..widgets.fields import BASELINE_PROMPT, GROUP_BY, HALF, QUARTER, present
-from ..widgets.html import card, chip, heading, html, joined, link, markup, muted, notice, scroll_anchor, title
+from ..widgets.html import card, chip, heading, html, joined, link, markup, muted, notice, scroll_anchor, snippet, title
 from ..widgets.model_info import ModelInfoPanel
 from ..widgets.page import Cards, PageContext
 from ..widgets.reward_picker import RewardPickerMixin
 from ..widgets.rule_picker import RULE_SET, RulePicker
+from ..widgets.run_on import KEYS as RUN_ON_KEYS
+from ..widgets.run_on import RunOnPicker
 from ..widgets.settings_form import OBJECTIVE, SettingsForm
 from ..widgets.token_view import token_cards
 
@@ -44,7 +46,12 @@ _SAME_DATASET = "same"
 _SFT_HELP = (
     "The settings above then go on from its weights. Both stages are measured on this dataset's held-out prompts."
 )
-_BASICS = (*_MAIN_SETTINGS, "name", "model.name", GROUP_BY)
+_BUNDLE_STEPS = (
+    "<p>It holds the settings, the examples and any model that is not on the Hub. Unzip it where this package is "
+    "installed, and in its folder run:</p>{}<p>Or, on Slurm:</p>{}"
+    "<p>Then zip its <b>run</b> folder, and press <b>Import a run</b> under Experiments.</p>"
+)
+_BASICS = (*_MAIN_SETTINGS, "name", "model.name", GROUP_BY, *RUN_ON_KEYS)
 
 
 class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMixin, ExperimentActionsMixin):
@@ -55,10 +62,10 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
 
     def __init__(self, context: PageContext, mode: str, source_id: str) -> None:
         super().__init__(context)
-        experiments, self.gpus = self.studio.experiments, list(self.studio.gpus())
+        experiments = self.studio.experiments
         values: dict[str, Any]
         if mode == "new":
-            dataset_id, values = int(source_id), {"model": {"name": suggested_models(self.gpus)[0]}}
+            dataset_id, values = int(source_id), {"model": {"name": suggested_models(self.studio.gpus())[0]}}
             values = _with_adapter_lora_settings(values | self.studio.pairs.training_settings(dataset_id))
             if (dataset := self.studio.datasets.get(dataset_id)).kind == "prompts":
                 raise InputError(ONLY_PROMPTS)
@@ -72,14 +79,14 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
         source = "" if mode == "new" else link(experiments.get(int(source_id)).title, f"experiment/{source_id}")
         self.subtitle, self.continues = html(_SUBTITLES[mode], source), mode == "continue"
         self.form = SettingsForm(self.state, objectives_for(self.studio.datasets.get(dataset_id).kind), values)
-        self.state["dataset"] = str(dataset_id)
+        self.state["dataset"], self.run_on = str(dataset_id), RunOnPicker(self.studio, self.form)
         self.rules = RulePicker(self.studio, self.state, values.get("rules", ()), dataset_id if mode == "new" else None)
         self._guide = ""  # That of the chosen rule set, which the baseline prompt follows until the user edits it.
         self._follow_guide()
         self.is_new = mode == "new"  # Then the address names the dataset, and no draft overrules it.
         self.state.transient |= {SEARCH, "dataset"} if self.is_new else {SEARCH}
         self.advanced, self.shows_advanced = AdvancedSettings(self.form, _BASICS), False
-        self.model_info, self.num_previews = ModelInfoPanel(self.studio, self.gpus), 0
+        self.model_info, self.num_previews = ModelInfoPanel(self.studio), 0
         self.preview: tuple[object, TokenInspection] | None = None  # Its inputs, and its result.
 
     def sync_with_state(self) -> None:
@@ -116,6 +123,7 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
             ui.inline([form.control("model.name", HALF), form.control(OBJECTIVE, HALF)], align="start"),
             html('<div class="columns small"><div>{}</div>{}</div>', self._model_suggestions(), muted(advice)),
             ui.inline([form.control(key, QUARTER) for key in _MAIN_SETTINGS]),
+            ui.inline(self.run_on.controls()),
             ui.inline(self._answer_controls()) if form.generates else None,
             ui.inline(self._sft_controls(datasets)) if self._has_sft_stage else None,
             joined([*chips, muted(f"Set under Advanced: {'; '.join(hidden)}.") if hidden else ""]),
@@ -237,7 +245,20 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
         note = f"This queues {names}, each with its own defaults and learning rate, on the same held-out data."
         self._queue(values, grid, note)
 
+    def on_bundle(self) -> None:
+        values, grid = self.get_settings()
+        if grid or self._has_sft_stage:
+            raise InputError("A bundle holds one run. Turn off the sweep and the SFT stage.")
+        planned = self.studio.bundles.plan(values, self.dataset, self.run_on.cards)
+        route = f"bundles/{self.studio.bundles.keep(planned)}"
+        warnings = [notice(warning, "warning") for warning in planned.warnings]
+        steps = html(_BUNDLE_STEPS, snippet("llm-studio train config.yaml"), snippet("sbatch job.sbatch"))
+        download = self.download_button("Download", route, "download_bundle", primary=True)
+        self.open_dialog("The bundle", lambda: markup(*warnings, steps), [ui.button("close", "Close"), download])
+
     def _queue(self, values: dict[str, Any], grid: sweeps.SweepGrid, note: str = "") -> None:
+        if self.run_on.cards is not None:
+            raise InputError("The studio cannot start a run on other hardware. Make a bundle, or change Run on.")
         if self._has_sft_stage:
             sft = {key: text for key in _SFT_KEYS if (text := self.get_text(f"sft.{key}").strip())}
             sft_dataset = int(chosen) if (chosen := self.get_text(_SFT_DATASET)).isdecimal() else None
@@ -262,20 +283,23 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
     def _model_suggestions(self) -> str:
         if self.continues:
             return muted("The earlier weights fit this model alone.")
-        chips = (chip(name.split("/")[-1], f"model:{name}") for name in suggested_models(self.gpus))
-        return html("{}<br>{}", muted(f"{describe_hardware(self.gpus)}. These suit it:"), joined(chips))
+        try:
+            machine = self.run_on.machine()
+        except InputError:  # The cost line says what is wrong.
+            return ""
+        chips = (chip(name.split("/")[-1], f"model:{name}") for name in suggested_models(machine.gpus))
+        return html("{}<br>{}", muted(f"{machine.describe()}. These suit it:"), joined(chips))
 
     def _render_model_info(self) -> tuple[FormCard | None, str]:
         """Returns the model's card, and the cost line beside the buttons. For a sweep, both are about the first run."""
         try:
             runs = sweeps.expand_grid(*self.form.to_settings())
             config = _build_config(runs[0][0])
-            preflight.check_extras(config)
-            preflight.check_devices(config, self.gpus)
+            preflight.check_machine(config, machine := self.run_on.machine())
         except InputError as error:
             self.poll_seconds = None
             return None, html('<span class="fault">{}</span>', str(error))
-        panel = self.model_info.render(config, self.dataset.id)
+        panel = self.model_info.render(config, self.dataset.id, machine)
         self.poll_seconds = self.model_info.poll_seconds
         prefix = muted("The first run:") if runs[1:] and not self.poll_seconds else ""
         cost = joined([prefix, self.model_info.cost], " ")
@@ -291,11 +315,13 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
         if self._has_sft_stage:
             label, cost = "Start both stages", joined([muted("The second stage:"), cost], " ")
         unused = " ".join(self.form.describe_ignored())
-        buttons = [
-            ui.button("start", label, primary=True),
-            ui.button("methods", "Try several methods", disabled=len(self.form.objectives) < 2),
+        can_start = self.run_on.cards is None
+        buttons = present(
+            ui.button("start", label, primary=True) if can_start else None,
+            ui.button("methods", "Try several methods", disabled=len(self.form.objectives) < 2) if can_start else None,
+            ui.button("bundle", "Make a bundle", primary=not can_start) if self.form.runs_elsewhere else None,
             ui.button("tokens", "Preview tokens"),
-        ]
+        )
         return card(
             "top",
             joined([hint and notice(hint), unused and notice(f"{unused} What you entered is kept.", "warning")]),

@@ -7,7 +7,7 @@ from llm_studio.settings.objectives import OBJECTIVES
 from llm_studio.studio.descriptions import Experiment, Job
 from llm_studio.utils.wording import truncate
 
-from ..formatting import format_conclusion, format_status, progress_fraction
+from ..formatting import display_status, format_conclusion, format_status, progress_fraction
 from ..widgets.dataset_page import filter_trainable, get_next_step
 from ..widgets.experiment_actions import ExperimentActionsMixin
 from ..widgets.html import (
@@ -46,13 +46,14 @@ class ExperimentsPage(ExperimentActionsMixin):
         self.selected: set[int] = set()
 
     def render(self) -> Cards:
-        experiments = self.studio.experiments
+        experiments, import_run = self.studio.experiments, ui.button("#import-run", "Import a run")
         if not experiments.count():
             start = link("Start with a table, or the example", "add")
             if datasets := self.studio.datasets.list():
                 start = link("Set up the first one", get_next_step(datasets[0])[1])
             placeholder = empty_state("No experiments yet", start)
-            return {"controls": card("top", title("Experiments")), "experiments": card("top", placeholder)}
+            controls = card("top", title("Experiments"), ui.buttons([import_run]))
+            return {"controls": controls, "experiments": card("top", placeholder)}
         search, status = self.get_text("search").strip(), None if self.status == "all" else self.status
         total = experiments.count(search=search, status=status)
         self.offset = min(self.offset, max(0, total - 1) // _PAGE_SIZE * _PAGE_SIZE)
@@ -67,7 +68,7 @@ class ExperimentsPage(ExperimentActionsMixin):
         body = empty_state("Nothing matches", "Change the search or the filter.")
         if total:
             body = html('<div class="runs">{}</div>', runs_table) + pager(self.offset, _PAGE_SIZE, total)
-        toolbar = ui.inline([self.search_box("Name"), ui.buttons([compare, *new])], justify="between")
+        toolbar = ui.inline([self.search_box("Name"), ui.buttons([compare, import_run, *new])], justify="between")
         return {"controls": card("top", title("Experiments"), toolbar), "experiments": card("top", filters, body)}
 
     def on_status(self, status: str) -> None:
@@ -91,11 +92,12 @@ class ExperimentsPage(ExperimentActionsMixin):
     def _row(self, run: Experiment, waiting: list[Job]) -> list[str]:
         model = f"#{run.id} · {OBJECTIVES[run.objective].label} · {run.model.rsplit('/', 1)[-1]}"
         detail = format_status(run) if run.status != "finished" else ""
-        progress = progress_bar(progress_fraction(run.progress) or 0) if run.status == "running" else ""
+        status = display_status(run)
+        progress = progress_bar(progress_fraction(run.progress) or 0) if status == "running" else ""
         return [
             checkbox(f"Select {run.id}", f"select:{run.id}", run.id in self.selected),
             with_caption(link(run.name, f"experiment/{run.id}"), model),
-            with_caption(status_tag(run.status) + progress, truncate(detail, 70)),
+            with_caption(status_tag(status) + progress, truncate(detail, 110 if run.active else 70)),
             _conclusion_tag(run),
             timestamp(run.created_at),
             nowrap(_actions(run, waiting)),

@@ -1,5 +1,6 @@
 """The page that shows one job's progress and log."""
 
+from ..formatting import display_status
 from ..widgets.html import card, empty_state, html, status_tag, title
 from ..widgets.jobs import JobActionsMixin, cancel_action, job_progress, job_with_experiment, log_view
 from ..widgets.page import Cards, PageContext
@@ -18,7 +19,7 @@ class JobPage(JobActionsMixin):
         subtitle = html("{} &nbsp; {}", job_with_experiment("Job", job), cancel_action(job))
         empty = empty_state("No log yet", "It begins when the job starts.") if job.active else empty_state("No log", "")
         return {
-            "header": card("top", title(html("{} {}", job.title, status_tag(job.status)), subtitle)),
+            "header": card("top", title(html("{} {}", job.title, status_tag(display_status(job))), subtitle)),
             "state": card("top", job_progress(job)) if job.active or job.message else None,
             "log": card("bottom", log_view(log) if log else empty),
         }

@@ -7,6 +7,7 @@ from h2o_wave import FormCard
 from llm_studio.errors import NotFoundError
 from llm_studio.studio.descriptions import Job
 
+from ..formatting import display_status
 from ..widgets.html import card, empty_state, heading, html, link, list_table, muted, nowrap, pager, tag, title
 from ..widgets.jobs import JobActionsMixin, job_actions, job_progress
 from ..widgets.page import Cards
@@ -21,8 +22,8 @@ class QueuePage(JobActionsMixin):
 
     def render(self) -> Cards:
         jobs = self.studio.jobs.list(ended=_MAX_ENDED)
-        running = [job for job in jobs if job.status == "running"]
-        waiting = [job for job in jobs if job.status == "queued"]
+        running = [job for job in jobs if display_status(job) == "running"]
+        waiting = [job for job in jobs if display_status(job) == "queued"]
         ended = [job for job in jobs if not job.active]
         waiting_page = self.paginate(waiting, _PAGE_SIZE)
         idle = empty_state("Nothing is running or waiting", link("Start with a table, or the example", "add"))
@@ -41,10 +42,10 @@ class QueuePage(JobActionsMixin):
         return card("top", heading(name), html('<div class="jobs">{}</div>', rows), footer)
 
     def _row(self, job: Job) -> list[str]:
-        status = f"Place {job.place}" if job.place else job.status.capitalize()
+        status = display_status(job)
         return [
             html('{}<div class="small">{} {}</div>', job.title, muted(f"Job {job.id}"), self._experiment_link(job)),
-            tag(status, job.status),
+            tag(f"Place {job.place}" if job.place else status.capitalize(), status),
             job_progress(job),
             nowrap(job_actions(job)),
         ]

@@ -1,4 +1,4 @@
-"""The Settings page: devices, keys, endpoints, llama.cpp and disk use."""
+"""The Settings page: devices, clusters, keys, endpoints, llama.cpp and disk use."""
 
 from datetime import datetime
 
@@ -6,9 +6,10 @@ from h2o_wave import FormCard, ui
 
 from llm_studio import __version__
 from llm_studio.export.gguf.llama_cpp import CONVERTER, QUANTIZE, SERVER, LlamaCppInstallation, save_llama_cpp_folder
-from llm_studio.models.hardware import describe_hardware
+from llm_studio.models.hardware import Machine
 
 from ..formatting import format_bytes
+from ..widgets.clusters import ClustersMixin
 from ..widgets.html import action, card, heading, html, muted, notice, snippet, stats, table, title
 from ..widgets.links import LinksMixin
 from ..widgets.page import Cards, PageContext
@@ -19,7 +20,7 @@ _TOKEN_HELP = "For gated models and for pushing. It is kept in a file that only 
 _LLAMA_CPP_HELP = "Its programs are looked for in this folder, then on PATH. Its converter needs a clone."
 
 
-class SettingsPage(SavedEndpointsMixin, LinksMixin):
+class SettingsPage(ClustersMixin, SavedEndpointsMixin, LinksMixin):
     nav_item, title, poll_seconds = "settings", "Settings", 2.0
 
     def __init__(self, context: PageContext) -> None:
@@ -52,9 +53,10 @@ class SettingsPage(SavedEndpointsMixin, LinksMixin):
             "controls": card("top", title("Settings", f"Preference Studio {__version__} · {self.studio.home}")),
             "devices": card(
                 "top",
-                heading("Devices", describe_hardware(gpus)),
+                heading("Devices", Machine.local(gpus).describe()),
                 table(["GPU", "Name", "Memory", "Load"], rows) if gpus else muted("Experiments run one at a time."),
             ),
+            "clusters": self.clusters_card(),
             "hub_token": card("top", heading("Hugging Face token", _TOKEN_HELP), ui.inline(token)),
             "api_keys": self._api_keys_card(),
             "endpoint_keys": self.endpoints_card(),

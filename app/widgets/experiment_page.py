@@ -14,7 +14,7 @@ from llm_studio.reports.next_run import suggest_next_run
 from llm_studio.settings.config import with_overrides
 from llm_studio.settings.objectives import OBJECTIVES
 
-from ..formatting import format_bytes, format_duration, format_status, format_winner, progress_fraction
+from ..formatting import display_status, format_bytes, format_duration, format_status, format_winner, progress_fraction
 from .experiment_actions import ExperimentActionsMixin
 from .html import (
     action,
@@ -49,6 +49,7 @@ _TABS = {
 _ANSWER_TABS = ("judges", "rounds", "chat")  # A reward model writes no answers, so it has none of these.
 NOT_EVALUATED = ("They appear after the first evaluation.", "This run ended with no evaluation on held-out data.")
 NO_WEIGHTS = ("This opens once the experiment has finished, or was stopped after a step.", "This run saved no weights.")
+_IMPORTED = "This run was imported. Its results and its verification are as its folder stated them."
 _AS_A_JUDGE = "Wherever a judge is asked for, choose A reward model, and then this one."
 _OWN_ANSWERS = "Or let the model's own answers be the rejected ones, so that it learns against what it really writes."
 
@@ -154,7 +155,7 @@ class ExperimentPage(ExperimentActionsMixin):
         try:
             dataset = self.studio.datasets.get(self.experiment.dataset_id)
         except NotFoundError:
-            return "a deleted dataset"
+            return "a deleted dataset" if self.experiment.dataset_id else "data that is not in this studio"
         return link(dataset.title, f"dataset/{dataset.id}")
 
     def _parent_link(self) -> str:
@@ -167,11 +168,12 @@ class ExperimentPage(ExperimentActionsMixin):
     def _header(self, weights: Path | None, check: Verification | None) -> FormCard:
         experiment = self.experiment
         subtitle = html(
-            "{} on {} with {}{} &nbsp; {}",
+            "{} on {} with {}{}{} &nbsp; {}",
             OBJECTIVES[experiment.objective].label,
             self._dataset_link(),
             experiment.model,
             self._parent_link(),
+            f", on the cluster {cluster}" if (cluster := self.run.config().hardware.cluster) else "",
             joined([action("Rename", f"rename:{self.id}"), action("Delete", f"delete:{self.id}")]),
         )
         buttons = []
@@ -189,12 +191,15 @@ class ExperimentPage(ExperimentActionsMixin):
             if self.generates:
                 buttons.append(ui.button(f"#evaluate/{self.id}", "Evaluate"))
             buttons.append(ui.button(f"#continue/{self.id}", "Continue from this experiment"))
-        if experiment.status in ("stopped", "failed"):
+        if experiment.status in ("stopped", "failed") and not self.run.metadata().is_imported:
             buttons.append(ui.button(f"resume:{self.id}", "Resume"))
         labels = {tab: label for tab, label in _TABS.items() if self.generates or tab not in _ANSWER_TABS}
         return card(
             "top",
-            title(html("{} {} {}", muted(f"#{self.id}"), experiment.name, status_tag(experiment.status)), subtitle),
+            title(
+                html("{} {} {}", muted(f"#{self.id}"), experiment.name, status_tag(display_status(experiment))),
+                subtitle,
+            ),
             ui.buttons([*buttons, ui.button(f"#clone/{self.id}", "Clone")]),
             tabs(f"experiment/{self.id}", labels, self.tab),
         )
@@ -203,14 +208,16 @@ class ExperimentPage(ExperimentActionsMixin):
         experiment, metadata, report = self.experiment, self.run.metadata(), self.run.report()
         progress = self.run.progress()
         parts: list[str] = []
-        if experiment.status == "queued":
+        if display_status(experiment) == "queued":
             parts.append(html("<b>{}</b> &nbsp; {}", format_status(experiment), link("See the queue", "queue")))
         elif experiment.active:
             parts.append(html("<b>{}</b>", format_status(experiment)))
             parts.append(progress_bar(progress_fraction(experiment.progress)))
         elif experiment.message:
             parts.append(notice(experiment.message, "error" if experiment.status == "failed" else "info"))
-        if experiment.status == "failed":
+        if metadata.is_imported:
+            parts.append(html("<p>{}</p>", muted(_IMPORTED)))
+        elif experiment.status == "failed":
             parts.append(html("<p>{}</p>", muted("Resume tries again as it is. To change a setting, press Clone.")))
         if report:
             step_prefix = "" if experiment.status == "finished" else f"At step {report.step:,}. "

@@ -7,13 +7,13 @@ from h2o_wave import Component, ui
 from llm_studio.records.progress import IDLE
 from llm_studio.studio.descriptions import Job
 
-from ..formatting import format_status, progress_fraction
+from ..formatting import display_status, format_status, progress_fraction
 from .html import action, html, joined, link, muted, notice, progress_bar, status_tag
 from .page import Page
 
 
 def job_progress(job: Job) -> str:
-    is_busy = job.status == "running" and job.progress.get("phase") != IDLE
+    is_busy = display_status(job) == "running" and job.progress.get("phase") != IDLE
     bar = progress_bar(progress_fraction(job.progress)) if is_busy else ""
     return html("<div>{}</div>{}", muted(format_status(job)), bar)
 

@@ -1,11 +1,11 @@
 """The setup form's panel about the model: its size, whether it fits in memory, and how it will be trained."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Future
 
 from llm_studio.errors import InputError
-from llm_studio.models.hardware import Gpu
+from llm_studio.models.hardware import Machine
 from llm_studio.models.quantization import DEQUANTIZED_ON_LOAD, checkpoint_quantization
 from llm_studio.models.ref import ModelRef
 from llm_studio.settings.config import Config
@@ -34,8 +34,8 @@ _THINKING_SETTING = {"auto": "Training follows most of your answers.", "on": "He
 
 
 class ModelInfoPanel:
-    def __init__(self, studio: Studio, gpus: Sequence[Gpu]) -> None:
-        self._studio, self._gpus = studio, gpus
+    def __init__(self, studio: Studio) -> None:
+        self._studio = studio
         self._survey_key: tuple[ModelRef, int] | None = None
         self._survey: Future[ModelInfo] | None = None
         self._surveyed_at = 0.0
@@ -43,7 +43,7 @@ class ModelInfoPanel:
         self.poll_seconds: float | None = None
         self.cost = ""  # The time and the memory that the last rendered config needs.
 
-    def render(self, config: Config, dataset_id: int) -> str:
+    def render(self, config: Config, dataset_id: int, machine: Machine) -> str:
         """Returns the panel. It starts a survey of the model if needed: one at a time, however fast a name is typed."""
         key = (ModelRef.from_settings(config.model).with_changes(quantization="none", thinking="auto"), dataset_id)
         has_failed = self._survey and self._survey.done() and self._survey.exception()
@@ -62,30 +62,32 @@ class ModelInfoPanel:
         model_config, survey, longest = info = self._survey.result()
         try:
             preflight.check_hf_config(config, model_config)
-            preflight.check_model(config, model_config, survey, self._gpus)
+            preflight.check_model(config, model_config, survey, machine)
         except InputError as refusal:
             return notice(str(refusal), "error")
         if self._estimator is None or self._estimator.dataset_id != dataset_id:
             self._estimator = self._studio.time_estimator(dataset_id)
-        estimate = self._estimator.estimate(config, survey, self._gpus)
-        memory = estimate_memory(config, survey, model_config, self._gpus, longest)
+        estimate = self._estimator.estimate(config, survey, machine)
+        memory = estimate_memory(config, survey, model_config, machine, longest)
         duration, size = format_duration(estimate.seconds), format_bytes(memory.needed_bytes)
         figures = html("About <b>{}</b>, with <b>{}</b> of memory", duration, size)
         self.cost = joined([figures, "" if memory.fits else tag("Too large", "error")], " ")
-        rows = self._rows(config, info, memory, estimate)
+        rows = self._rows(config, info, machine, memory, estimate)
         return html('<dl class="facts">{}</dl>', joined(html("<dt>{}</dt><dd>{}</dd>", *row) for row in rows))
 
     def _rows(
-        self, config: Config, info: ModelInfo, memory: MemoryEstimate, estimate: TimeEstimate
+        self, config: Config, info: ModelInfo, machine: Machine, memory: MemoryEstimate, estimate: TimeEstimate
     ) -> Iterator[tuple[str, str]]:
         model_config, survey, _ = info
         experts = f", {_format_count(survey.in_experts)} of them in experts" if survey.in_experts else ""
         trained = _format_count(count_trainable_parameters(config, survey)) if config.lora else "All"
         yield "Size", f"{_format_count(survey.parameters)} parameters{experts}. {trained} are trained."
-        runs = estimate.earlier_runs
-        basis = f"at the pace of {pluralize(runs, 'earlier run')} here" if runs else _NO_EARLIER_RUNS
+        yield "Steps", f"About {estimate.steps:,}." if config.training.max_steps is None else f"{estimate.steps:,}."
+        runs, place = estimate.earlier_runs, f"on {machine.cluster}" if machine.cluster else "here"
+        basis = f"at the pace of {pluralize(runs, 'earlier run')} {place}" if runs else _NO_EARLIER_RUNS
         duration = format_duration(estimate.seconds)
-        yield "Time", f"About {duration}, {basis}. Downloads, a judge and harness tasks come on top."
+        extras = "harness tasks" if machine.is_local else "any wait in a queue"
+        yield "Time", f"About {duration}, {basis}. Downloads, a judge and {extras} come on top."
         stored = checkpoint_quantization(model_config)
         expanded = f" Its {stored} weights are expanded for training." if stored in DEQUANTIZED_ON_LOAD else ""
         yield "Memory", joined(["" if memory.fits else tag("Too large", "error"), memory.message + expanded], " ")
@@ -95,7 +97,7 @@ class ModelInfoPanel:
         if survey.thinks:
             choice = "" if survey.thinks == "never" else _THINKING_SETTING[config.model.thinking]
             yield "Thinking", f"{_THINKING_SUPPORT[survey.thinks]} {choice}"
-        if survey.faster_with and uses_gpu(config, self._gpus):
+        if survey.faster_with and machine.is_local and uses_gpu(config, machine):
             packages = " ".join(survey.faster_with)
             yield "To install", f"Nothing is needed, but it is far faster after: pip install {packages}"
 

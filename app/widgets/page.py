@@ -103,12 +103,12 @@ class BasePage:
 
     def show_error(self, message: str) -> None:
         body = markup(text(message), name="problem")
-        self._open_dialog("That did not work", lambda: body, [ui.button("close", "Close", primary=True)])
+        self.open_dialog("That did not work", lambda: body, [ui.button("close", "Close", primary=True)])
 
     def confirm(self, question: str, body: str, button_label: str, callback: Callable[[], None]) -> None:
         self._confirm_callback = callback
         buttons = [ui.button("close", "Cancel"), ui.button("confirm", button_label, primary=True)]
-        self._open_dialog(question, lambda: markup(body), buttons)
+        self.open_dialog(question, lambda: markup(body), buttons)
 
     def confirm_start(self, warnings: Sequence[str], start: Callable[[], None], note: str = "") -> None:
         """Calls `start` at once, or after a confirmation if there are warnings or a note."""
@@ -124,7 +124,7 @@ class BasePage:
 
         self._confirm_callback, self.state["new_name"] = rename, current
         buttons = [ui.button("close", "Cancel"), ui.button("new_name_go", "Rename", primary=True)]
-        self._open_dialog(f"Rename {subject}", lambda: self.textbox("new_name", "Name"), buttons)
+        self.open_dialog(f"Rename {subject}", lambda: self.textbox("new_name", "Name"), buttons)
 
     def on_confirm(self) -> None:
         callback = self._confirm_callback
@@ -162,7 +162,7 @@ class BasePage:
         box = self.textbox("search", placeholder=placeholder, width="340px")
         return ui.inline([box, ui.button("search_go", "Search")])
 
-    def _open_dialog(self, title: str, body: Callable[[], Component], buttons: list[Component]) -> None:
+    def open_dialog(self, title: str, body: Callable[[], Component], buttons: list[Component]) -> None:
         def dialog() -> Dialog:
             items = [body(), ui.buttons(buttons, justify="end")]
             return ui.dialog(title, items, width="560px", name="dialog", events=["dismissed"])

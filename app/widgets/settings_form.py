@@ -21,6 +21,8 @@ from .form_state import FormState
 
 WEIGHTS = "weights"  # Not a setting of its own: it stands for `lora: null`.
 OBJECTIVE = "objective.name"
+CLUSTER = "hardware.cluster"
+THIS_MACHINE, OTHER_HARDWARE = "(this machine)", "(other hardware)"  # Its choices that are no cluster.
 _SWEEP = "sweep"
 _PAUSED_SWEEP = "swept"  # Holds each setting's sweep values while the sweep is switched off.
 _LONG_TEXT_KEYS = ("judge.rubric", "evaluation.baseline_prompt")
@@ -37,6 +39,7 @@ _IGNORED_BECAUSE_OF = {
     "lora": "training all weights",
     "data": "a dataset with a validation file",
     "judge": "this choice of judge",
+    "hardware": "this choice of Run on",
 }
 _WEIGHT_CHOICES = {"lora": "A LoRA adapter", "all": "All weights"}
 
@@ -87,6 +90,10 @@ class SettingsForm:
     @property
     def is_sweep(self) -> bool:
         return bool(self.state.get(_SWEEP))
+
+    @property
+    def runs_elsewhere(self) -> bool:
+        return self.state[CLUSTER] not in ("", THIS_MACHINE)
 
     @property
     def generates(self) -> bool:
@@ -183,6 +190,8 @@ class SettingsForm:
         for key in self.get_fields():
             if texts := [text for text in self._get_values(key) if self._allows(key, text)]:
                 entries[key] = [re.findall(r"[^\s,]+", text) if _is_list(key) else text for text in texts]
+        if self.state[CLUSTER] in (THIS_MACHINE, OTHER_HARDWARE):
+            del entries[CLUSTER]
         if "hardware.gpus" in entries and entries.get("hardware.processes") == ["1"]:
             del entries["hardware.processes"]  # It follows the list of GPUs.
         single = {key: options[0] for key, options in entries.items() if len(options) == 1}
@@ -195,6 +204,8 @@ class SettingsForm:
             return False
         if section == "judge" and name != "kind":
             return any(name in JUDGE_KEYS.get(kind, ()) for kind in self._get_entered("judge.kind"))
+        if key in ("hardware.nodes", "hardware.gpus"):
+            return self.runs_elsewhere == (key == "hardware.nodes")
         if section == "lora":
             return bool(self.state[WEIGHTS] == "lora")
         return not (key == "data.validation_fraction" and self.has_validation_file)

@@ -14,7 +14,9 @@ from llm_studio.data.parts import DatasetPart
 from llm_studio.data.split_history import PromptGroup, SplitHistory
 from llm_studio.errors import InputError, MissingFilesError
 from llm_studio.migrations.datasets import read_manifest_json
+from llm_studio.models.model_hash import hash_file
 from llm_studio.records.record import Record
+from llm_studio.utils.files import fingerprint
 
 TRAIN_FILE, VALIDATION_FILE, MANIFEST_FILE = "examples.jsonl", "validation.jsonl", "dataset.json"
 SPLIT_HISTORY_FILE, ISSUES_FILE = "ledger.jsonl", "remarks.jsonl"
@@ -48,6 +50,14 @@ def is_stored_examples_file(path: Path) -> bool:
     read_manifest(path.parent)  # Refuses a newer format.
     with path.open("rb") as file:
         return b'"studio_origin": ' in file.readline()
+
+
+def hash_stored_examples(train_file: Path) -> str | None:
+    """Returns a hash by which a copy of a studio's dataset is known, or None for any other table."""
+    if not is_stored_examples_file(train_file):
+        return None
+    files = (train_file.with_name(name) for name in (TRAIN_FILE, VALIDATION_FILE, SPLIT_HISTORY_FILE))
+    return fingerprint({file.name: hash_file(file) for file in files if file.is_file()})
 
 
 def read_examples(path: Path) -> list[Example]:

@@ -32,7 +32,7 @@ def is_tuned(model: ModelRef) -> bool:
 
 def start_history(run: RunFolder, config: Config | None = None) -> TrainingHistory:
     """Returns the history of the weights that the run begins with. `config` is the run's, if that is at hand."""
-    if stored := TrainingHistory.read(run.start_history_file):
+    if stored := TrainingHistory.read(run.start_history_file, run.path):
         return stored
     model = ModelRef.from_settings((config or run.config()).model)
     if Path(model.adapter or model.base).parent != run.path:

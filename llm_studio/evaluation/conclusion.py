@@ -6,7 +6,8 @@ from llm_studio.export.card import refresh_cards
 from llm_studio.judges.loop import ask_judge, run_judge
 from llm_studio.records.answers import JudgedAnswerPair
 from llm_studio.records.job_log import log
-from llm_studio.records.reporter import ProgressReporter
+from llm_studio.records.progress import Outcome
+from llm_studio.records.reporter import ProgressReporter, StopRequested
 from llm_studio.records.results import AnyReport
 from llm_studio.records.results_folder import ResultsFolder
 from llm_studio.records.run_folder import RunFolder
@@ -16,7 +17,11 @@ from llm_studio.reports.scorecard import all_answers
 from llm_studio.reports.win_rates import all_comparisons
 from llm_studio.rules.checker import rule_questions
 from llm_studio.settings.answers import JudgeSettings
-from llm_studio.settings.config import DeviceSettings
+from llm_studio.settings.config import Config, DeviceSettings
+
+STOPPED_AFTER_TRAINING = Outcome(
+    status="stopped", message="Stopped after the last step. Resuming goes on with the answers."
+)
 
 
 def require_answers(folder: ResultsFolder) -> AnyReport:
@@ -62,3 +67,20 @@ def judge_and_conclude(
         if rate.judge_id == judge.id and rate.failure:
             raise RunError(rate.failure)
     log.info(report.summary)
+
+
+def conclude_run(run: RunFolder, config: Config, hardware: DeviceSettings) -> Outcome:
+    """Draws a run's first conclusion, with its config's judge. A judge that fails leaves a warning as the message."""
+    if config.evaluation.length_is_wanted:
+        run.set_length_is_wanted(True)
+    run.set_rules(run.latest_rules())
+    save_conclusion(run, run.report())
+    try:
+        if config.judge.kind != "none":
+            judge_and_conclude(run, config.judge, hardware, ProgressReporter(run))
+    except StopRequested:
+        return STOPPED_AFTER_TRAINING
+    except (InputError, RunError) as error:
+        warning = f"The judge could not finish. {error} What it has judged is kept, so ask it again."
+        return Outcome(status="finished", message=warning)
+    return Outcome(status="finished")

@@ -20,6 +20,7 @@ from llm_studio.utils.files import atomic_write, read_json
 from llm_studio.utils.folders import scratch_folder
 
 _PATH_KEY, _LOCAL_PATH = re.compile(r"(name_or_path|_file)$"), re.compile(r"[/~.]|[A-Z]:\\")
+Files = dict[str, Path | bytes]  # Files or their content, by relative name.
 
 
 def refresh_exports(run: RunFolder, environment: Mapping[str, str] | None = None) -> None:
@@ -31,12 +32,12 @@ def refresh_exports(run: RunFolder, environment: Mapping[str, str] | None = None
         remember_base(run.require_weights(), Path(home) if home else None)
 
 
-def list_files(folder: Path) -> dict[str, Path | bytes]:
+def list_files(folder: Path) -> Files:
     """Returns an export's files by name, as they leave the machine: its configs name no local path."""
-    files: dict[str, Path | bytes] = {str(p.relative_to(folder)): p for p in sorted(folder.rglob("*")) if p.is_file()}
+    files: Files = {str(p.relative_to(folder)): p for p in sorted(folder.rglob("*")) if p.is_file()}
     is_from_earlier_release = RunFolder(folder.parent).metadata().format < 4
     for path in folder.glob("*config.json"):
-        shared = _without_paths(stored := read_json(path))
+        shared = without_paths(stored := read_json(path))
         if is_from_earlier_release and path.name == "config.json":
             shared = with_legacy_rope(shared)
         if shared != stored:
@@ -44,16 +45,16 @@ def list_files(folder: Path) -> dict[str, Path | bytes]:
     return files
 
 
-def _without_paths(value: Any, key: str = "") -> Any:
+def without_paths(value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
-        return {name: _without_paths(item, name) for name, item in value.items()}
+        return {name: without_paths(item, name) for name, item in value.items()}
     return None if isinstance(value, str) and _PATH_KEY.search(key) and _LOCAL_PATH.match(value) else value
 
 
-def zip_stream(folder: Path) -> Iterator[bytes]:
-    """Yields the folder's files as a zip, piece by piece, with no copy on disk."""
+def zip_stream(files: Files) -> Iterator[bytes]:
+    """Yields the files as a zip, piece by piece, with no copy on disk."""
     archive = ZipStream()
-    for name, content in list_files(folder).items():
+    for name, content in files.items():
         (archive.add if isinstance(content, bytes) else archive.add_path)(content, name)
     return iter(archive)
 
@@ -64,19 +65,25 @@ def check_target(path: Path) -> None:
 
 
 def save_export(folder: Path, path: Path) -> Path:
-    """Copies the folder to `path`, as a zip if that ends in .zip. A copy that fails leaves no files behind."""
+    return save_files(list_files(folder), path)
+
+
+def save_files(files: Files, path: Path) -> Path:
+    """Copies the files to `path`, as a zip if that ends in .zip. A copy that fails leaves no files behind."""
     check_target(path)
     if path.suffix == ".zip":
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(path) as file:
-            file.writelines(zip_stream(folder))
+            file.writelines(zip_stream(files))
         return path
     path.mkdir(parents=True, exist_ok=True)  # It may be a mount or the working folder, which cannot be replaced.
     with scratch_folder(path) as scratch:
-        shutil.copytree(folder, scratch, dirs_exist_ok=True)
-        for name, content in list_files(folder).items():
+        for name, content in files.items():
+            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
             if isinstance(content, bytes):
                 (scratch / name).write_bytes(content)
+            else:
+                shutil.copy2(content, scratch / name)
         for entry in list(scratch.iterdir()):
             entry.rename(path / entry.name)
     return path

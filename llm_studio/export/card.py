@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 import yaml
+from pydantic import Field
 
 from llm_studio.export.formats import FORMATS
 from llm_studio.export.shareable_settings import shareable_settings
@@ -44,7 +45,7 @@ class ModelCard(FrozenStruct):
 
     library: Library
     steps: int
-    auto_class: str | None = None
+    auto_class: str | None = Field(None, pattern=r"^\w+$")
     eos_token_ids: list[int] = []
     pad_token_id: int | None = None  # Of a reward model.
     size: int = 0
@@ -76,6 +77,14 @@ def refresh_card(run: RunFolder, folder: Path, auto_class: str | None = None) ->
             write_card(run, folder, card.with_changes(auto_class=auto_class or card.auto_class), readme[card.size :])
             return
     _write_provenance(run, folder, run.metadata().trained_steps or 0)
+
+
+def rewrite_card(run: RunFolder, folder: Path, source: RunFolder) -> None:
+    """Writes the card of weights that were trained in `source`. Its README is not taken, since anyone may edit it."""
+    migrate_cards(source.cards_file, _export_folders(source))
+    library = "peft" if (folder / "adapter_config.json").is_file() else "transformers"
+    if cards := [card for card in ModelCard.read_jsonl(source.cards_file) if card.library == library]:
+        write_card(run, folder, cards[-1].with_changes(sha256=""))
 
 
 def _export_folders(run: RunFolder) -> list[Path]:

@@ -10,7 +10,7 @@ from llm_studio.settings.config import Config
 
 
 def shareable_settings(run: RunFolder, config: Config) -> dict[str, Any]:
-    """Returns them with no path, no name from the data or its files, no rules or guide, and no judge."""
+    """Returns them with no path, no name from the data or its files, no rules or guide, no judge and no cluster."""
     has_validation = config.data.validation or config.data.validation_sheet
     changes = {
         **{key: public_name(path) for key, path in config.paths().items()},
@@ -20,7 +20,7 @@ def shareable_settings(run: RunFolder, config: Config) -> dict[str, Any]:
         "data.validation": VALIDATION_FILE if has_validation else None,
     }
     settings = config.resolved_values(changes)
-    del settings["judge"], settings["rules"]
+    del settings["judge"], settings["rules"], settings["hardware"]["cluster"]
     del settings["evaluation"]["baseline_prompt"], settings["evaluation"]["group_by"]
     for key in ("columns", "values", "sheet", "validation_sheet"):
         del settings["data"][key]

@@ -18,6 +18,7 @@ from llm_studio.encoding.model_inputs import padded_inputs
 from llm_studio.encoding.tokens import PromptImages, TokenSequence, as_token_ids
 from llm_studio.export.base_files import loads_as_trained
 from llm_studio.models.loader import ModelLoader
+from llm_studio.models.model_hash import hash_weights
 from llm_studio.models.saved_adapters import find_incompatible_keys
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.records.verification import VERIFICATION_FILE, Verification, VerificationProbe
@@ -99,6 +100,7 @@ def load_and_check_export(run: RunFolder, folder: Path, device: torch.device) ->
         examples=len(probes),
         faults=problems,
         unit="answer" if is_reward else "token",
+        sha256=hash_weights(folder),
     )
 
 

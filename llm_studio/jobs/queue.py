@@ -55,19 +55,34 @@ class JobQueue:
             row.position = position
 
     def stop(self, job: JobRow, *, at_once: bool = False, message: str | None = None) -> None:
-        """Asks a job that has work to save to stop, unless `at_once`. Any other has ended when this returns."""
+        """Asks a job to stop if it is on a cluster, or has work to save and not `at_once`. Any other is ended here."""
         spec, folder = self._workspace.spec(job), self._workspace.job_folder(job)
         was_running = job.status == "running"
+        if self._stop_elsewhere(job, at_once=at_once):
+            return
         if was_running and not at_once and folder.is_alive() and spec.saves_on_stop(folder):
             folder.request_stop()
             return
         if was_running:
             processes.kill_job(folder)
             spec.remove_partial_files(folder)
+            if self._stop_elsewhere(job, at_once=at_once):  # It was submitted just before the kill.
+                return
         if was_running and (outcome := folder.outcome()):
             self._end(job, outcome.status, outcome.message)
         else:
             self._end(job, "stopped", message or spec.stopped_message(folder))
+
+    def _stop_elsewhere(self, job: JobRow, *, at_once: bool) -> bool:
+        """Leaves the request for a worker, which alone can pass it on, and returns whether the job is such a one."""
+        folder = self._workspace.job_folder(job)
+        if not self._workspace.spec(job).runs_elsewhere(folder):
+            return False
+        if job.status == "queued":
+            folder.reset()
+            job.status = "running"
+        folder.request_stop(at_once=at_once)
+        return True
 
     def remove(self, session: Session, job: JobRow) -> None:
         """Deletes a job. Its folder goes before its row, which frees space for the change on a full disk."""
@@ -75,6 +90,8 @@ class JobQueue:
         if job.status == "running" or folder.is_alive():
             processes.kill_job(folder)
             self._workspace.spec(job).remove_partial_files(folder)
+        if cleanup := self._workspace.spec(job).cleanup(folder):
+            self._add_in_new_folder(session, cleanup)
         remove_folder(folder.path)
         session.delete(job)
 
@@ -85,6 +102,13 @@ class JobQueue:
     def list_running(self) -> list[JobFolder]:
         with self._workspace.read() as session:
             return [self._workspace.job_folder(job) for job in list_jobs_in_order(session, "running")]
+
+    def list_stopping(self) -> list[JobFolder]:
+        """Returns the jobs that were asked to stop, but for those on a cluster, which may wait long for the network."""
+        with self._workspace.read() as session:
+            jobs = {self._workspace.job_folder(job): job for job in list_jobs_in_order(session, "running")}
+        stopping = (folder for folder in jobs if folder.stop_requested())
+        return [folder for folder in stopping if not self._workspace.spec(jobs[folder]).runs_elsewhere(folder)]
 
     def advance(self, gpus: Sequence[Gpu]) -> None:
         """Records the jobs that have ended, and starts those that can. Only the elected supervisor calls this."""
@@ -106,8 +130,13 @@ class JobQueue:
 
     def _schedule(self, gpus: Sequence[Gpu], session: Session) -> list[int]:
         """Assigns devices to waiting jobs, and returns the ids of those to launch."""
+        to_find_again = []
         for job in list_jobs_in_order(session, "running"):
-            if not self._workspace.job_folder(job).is_alive():
+            if (folder := self._workspace.job_folder(job)).is_alive():
+                continue
+            if self._workspace.spec(job).runs_elsewhere(folder) and folder.outcome() is None:
+                to_find_again.append(job.id)  # Only its worker has ended, so this is no restart.
+            else:
                 self._handle_exit(job)
         for job in find_finished_jobs(self._workspace, list_jobs_in_order(session, "queued", _MAX_CONSIDERED)):
             restore_status_from_folder(self._workspace, job)
@@ -128,7 +157,7 @@ class JobQueue:
             folder, is_blocking = self._workspace.job_folder(job), awaited_devices.intersection(job.devices)
             if is_blocking and self._workspace.spec(job).preemptible and folder.progress().phase == IDLE:
                 folder.request_stop()
-        return [job.id for job in waiting if job.status == "running"]
+        return [*to_find_again, *(job.id for job in waiting if job.status == "running")]
 
     def _launch(self, job_id: int, session: Session) -> None:
         job = session.get(JobRow, job_id)
@@ -167,9 +196,12 @@ class JobQueue:
         job.status, job.message, job.devices, job.ended_at = status, message, [], utc_now()
         follow_up = self._workspace.spec(job).follow_up(job.id) if status == "finished" else None
         if follow_up and (session := object_session(job)):
-            follow_up_id = self._workspace.new_id(session, JobRow)
-            (folder := self._workspace.folder(JobRow, follow_up_id)).mkdir()
-            self.add(session, follow_up_id, follow_up, folder, None)
+            self._add_in_new_folder(session, follow_up)
+
+    def _add_in_new_folder(self, session: Session, spec: AnySpec) -> None:
+        job_id = self._workspace.new_id(session, JobRow)
+        (folder := self._workspace.folder(JobRow, job_id)).mkdir()
+        self.add(session, job_id, spec, folder, None)
 
 
 def _explain_repeated_exits(folder: JobFolder) -> str:

@@ -84,7 +84,7 @@ class Supervisor:
             if not self.queue.has_work():
                 return False
             self._known_gpus = self.gpus() or self._known_gpus  # A passing NVML error must not fail every waiting job.
-            for folder in self._watchdog.find_hung([job for job in self.queue.list_running() if job.stop_requested()]):
+            for folder in self._watchdog.find_hung(self.queue.list_stopping()):
                 processes.kill_job(folder)
             self.queue.advance(self._known_gpus)
             self._running = self.queue.list_running()

@@ -1,14 +1,17 @@
-"""Finds this machine's devices without importing torch."""
+"""This machine's devices, found without importing torch, and other hardware that a run is planned for."""
 
 import os
 import platform
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Self
 
 import psutil
 import pynvml
+
+from llm_studio.settings.clusters import parse_cards
 
 GIB = 2**30
 _SMALLEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -29,6 +32,50 @@ class Gpu:
     memory: int  # In bytes, as `used` is.
     used: int = 0
     load: int = 0  # NVML's utilization, in percent.
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The hardware that a run is planned for: this machine, or one node elsewhere."""
+
+    gpus: Sequence[Gpu]
+    memory: int  # The host's, in bytes.
+    cores: int
+    is_local: bool = False
+    cluster: str | None = None
+
+    @classmethod
+    def local(cls, gpus: Sequence[Gpu]) -> Self:
+        return cls(gpus, psutil.virtual_memory().total, os.cpu_count() or 1, is_local=True)
+
+    @classmethod
+    def with_cards(cls, cards: str) -> Self:
+        """Returns a machine with cards such as 4x80. Its host is taken to have as much memory as they have together."""
+        number, gib = parse_cards(cards)
+        gpus = [Gpu(index, "", "GPU", int(gib * GIB)) for index in range(number)]
+        return cls(gpus, sum(gpu.memory for gpu in gpus), cores=number)
+
+    @property
+    def title(self) -> str:
+        if self.is_local:
+            return "This machine"
+        return f"A node of {self.cluster}" if self.cluster else "The machine that is planned for"
+
+    @property
+    def has_mps(self) -> bool:
+        return self.is_local and has_mps()
+
+    @property
+    def has_rocm(self) -> bool:
+        return self.is_local and has_rocm()
+
+    def describe(self) -> str:
+        if self.gpus:
+            return f"{len(self.gpus)} × {self.gpus[0].name}, {self.gpus[0].memory / GIB:.0f} GiB"
+        if self.has_rocm:
+            return "AMD GPUs, through ROCm"
+        kind = "Apple GPU" if self.has_mps else f"No GPU: {self.cores} CPU cores"
+        return f"{kind}, {self.memory / GIB:.0f} GiB"
 
 
 def find_gpus() -> list[Gpu]:
@@ -105,16 +152,7 @@ def has_rocm() -> bool:
     return "rocm" in version("torch")
 
 
-def describe_hardware(gpus: list[Gpu]) -> str:
-    if gpus:
-        return f"{len(gpus)} × {gpus[0].name}, {gpus[0].memory / GIB:.0f} GiB"
-    if has_rocm():
-        return "AMD GPUs, through ROCm"
-    kind = "Apple GPU" if has_mps() else f"No GPU: {os.cpu_count()} CPU cores"
-    return f"{kind}, {psutil.virtual_memory().total / GIB:.0f} GiB"
-
-
-def suggested_models(gpus: list[Gpu]) -> list[str]:
+def suggested_models(gpus: Sequence[Gpu]) -> list[str]:
     """Returns Apache-2.0 chat models that train here with LoRA. The first, the default, can share prompt prefixes."""
     memory = min((gpu.memory for gpu in gpus), default=0) / GIB
     if not gpus and not has_mps():

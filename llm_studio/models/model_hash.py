@@ -14,8 +14,8 @@ _RECORDS = ("lineage.json", "verification.json")
 _CACHED_FROM_BYTES = 2**26
 
 
-def hash_file(path: Path) -> str:
-    """Returns a hash of all of a file's content. That of a large one is cached for as long as it stays untouched."""
+def file_sha256(path: Path) -> str:
+    """Returns the hash of a file's content. That of a large one is cached for as long as it stays untouched."""
     stat = path.stat()
     cache = ResultCache(["file hash", stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns])
     if not (digest := cache.get_many({"sha256"}).get("sha256")):
@@ -23,7 +23,15 @@ def hash_file(path: Path) -> str:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         if stat.st_size > _CACHED_FROM_BYTES:
             cache.add({"sha256": digest})
-    return f"{digest} {stat.st_size} "  # Stored hashes of small files have this form.
+    return digest
+
+
+def hash_file(path: Path) -> str:
+    return f"{file_sha256(path)} {path.stat().st_size} "  # Stored hashes of small files have this form.
+
+
+def hash_weights(folder: Path) -> dict[str, str]:
+    return {file.name: file_sha256(file) for file in sorted(folder.glob("*.safetensors"))}
 
 
 def compute_model_hash(model: ModelRef, folder: Path) -> str:

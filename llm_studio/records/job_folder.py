@@ -11,7 +11,10 @@ from typing import IO
 
 from llm_studio.errors import InputError
 from llm_studio.records.progress import Outcome, Progress
-from llm_studio.utils.files import read_json, read_tail, write_json
+from llm_studio.utils.files import fingerprint, read_json, read_tail, write_json
+
+# A folder on a local disk that takes the locks, for a job whose own is on a file system where they are not reliable.
+_LOCK_FOLDER_VARIABLE = "LLM_STUDIO_LOCK_DIR"
 
 
 @dataclass(frozen=True)
@@ -33,18 +36,25 @@ class JobFolder:
     log = FolderEntry("log.txt")
     outcome_file = FolderEntry("outcome.json")
 
+    def lock_file(self, name: str = "job.lock") -> Path:
+        if not (elsewhere := os.environ.get(_LOCK_FOLDER_VARIABLE)):
+            return self.path / name
+        Path(elsewhere).mkdir(mode=0o700, exist_ok=True)
+        return Path(elsewhere, f"{fingerprint(str(self.path))}-{name}")
+
     def acquire_lock(self) -> IO[str]:
         """Makes the caller the folder's only job, for as long as any process keeps the returned file open."""
         lock = self._try_exclusive_lock(tries=10)  # `is_alive` takes the lock for an instant.
         if lock is None:
             raise InputError(f"A job is already running in {self.path}. Stop it, or choose another folder.")
         fcntl.flock(lock, fcntl.LOCK_SH)
+        (self.path / "job.lock").touch()  # Wherever the lock is, this says that a job has had the folder.
         return lock
 
     @contextmanager
     def share_lock(self) -> Iterator[None]:
         """Counts this process as part of the job, so that the job lives until its last rank is gone."""
-        with (self.path / "job.lock").open("a") as lock:
+        with self.lock_file().open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH)
             yield
 
@@ -60,7 +70,7 @@ class JobFolder:
         return lock is None
 
     def _try_exclusive_lock(self, tries: int) -> IO[str] | None:
-        path = self.path / "job.lock"
+        path = self.lock_file()
         lock = path.open("r" if path.exists() and not os.access(path, os.W_OK) else "a")  # NFS locks need "a".
         for attempt in range(tries):
             time.sleep(0.01 * attempt)
@@ -72,7 +82,7 @@ class JobFolder:
 
     def reset(self) -> None:
         """Forgets how the last attempt ended, before a new one."""
-        for name in ("outcome.json", "stop", "progress.json", "pid.json", "disconnected.json"):
+        for name in ("outcome.json", "stop", "stop_now", "progress.json", "pid.json", "disconnected.json"):
             (self.path / name).unlink(missing_ok=True)
 
     def record_pid(self, pid: int) -> None:
@@ -88,8 +98,14 @@ class JobFolder:
     def was_interrupted(self) -> bool:
         return (self.path / "pid.json").exists() and not self.is_alive() and self.outcome() is None
 
-    def request_stop(self) -> None:
+    def request_stop(self, *, at_once: bool = False) -> None:
+        """Asks the job to stop. `at_once` is for one on a cluster, which cannot simply be killed from here."""
         (self.path / "stop").touch()
+        if at_once:
+            (self.path / "stop_now").touch()
+
+    def must_stop_at_once(self) -> bool:
+        return (self.path / "stop_now").exists()
 
     def stop_requested(self) -> bool:
         return (self.path / "stop").exists()

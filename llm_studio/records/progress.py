@@ -7,7 +7,12 @@ from typing_extensions import TypedDict  # Before Python 3.12, pydantic refuses 
 from llm_studio.records.record import Record
 
 IDLE = "idle"  # The phase of a job that holds its device in case it is needed again.
+PENDING = "pending"  # That of a job that waits in a cluster's queue.
 PHASES = {
+    "copying": "Copying the data to the cluster",
+    "fetching": "Downloading the model on the login node",
+    PENDING: "Waiting in the cluster's queue",
+    "collecting": "Copying the results from the cluster",
     "loading": "Loading the data and the model (the first use of a model downloads it)",
     "preparing": "Checking the model and its memory",
     "reference": "Scoring with the reference model",
@@ -39,6 +44,7 @@ class JobProgress(TypedDict, total=False):
     seconds_left: float
     tokens_per_second: float
     work_saved: float
+    cluster_status: str
     stopping: bool
     interrupted: bool
 
@@ -51,6 +57,7 @@ class Progress(Record):
     seconds_left: float | None = None
     tokens_per_second: float | None = None
     work_saved: float | None = None
+    cluster_status: str | None = None  # What Slurm says of the job, or why the cluster cannot be reached.
 
     def known_fields(self) -> JobProgress:
         return cast(JobProgress, self.model_dump(exclude={"format"}, exclude_defaults=True))

@@ -50,7 +50,7 @@ class ResultsFolder(JobFolder):
 
     def conclusion_lock(self) -> FileLock:
         """Returns the lock that is held while the user votes, and while the conclusion is saved."""
-        return FileLock(self.path / ".conclusion.lock")
+        return FileLock(self.lock_file(".conclusion.lock"))
 
     def judges(self) -> list[JudgeSettings]:
         """Returns the judges in the order in which they were asked. The user is not among them."""

@@ -1,26 +1,29 @@
 """A training run's folder."""
 
 import os
+import shutil
 from pathlib import Path
 
 from llm_studio.errors import ONLY_SCORES, InputError, MissingFilesError
 from llm_studio.migrations.results import read_report_json
 from llm_studio.migrations.run_config import read_run_config
 from llm_studio.models.ref import ModelRef
+from llm_studio.records.clusters import RemoteJob
 from llm_studio.records.job_folder import FolderEntry
 from llm_studio.records.results import HeldOutResult, MetricsLine, Report, SampleAnswer, SamplesLine
 from llm_studio.records.results_folder import ResultsFolder
 from llm_studio.records.run_metadata import RunMetadata
 from llm_studio.records.verification import VerificationProbe
-from llm_studio.settings.config import Config
+from llm_studio.settings.config import Config, DeviceSettings
 from llm_studio.settings.loading import load_config
 from llm_studio.settings.rules import Rule
-from llm_studio.utils.files import atomic_write, read_json, read_json_lines, read_tail, write_json_lines
+from llm_studio.utils.files import atomic_write, link_or_copy, read_json, read_json_lines, read_tail, write_json_lines
 from llm_studio.utils.folders import clear_partial, recover_folder
 
 ENTRY_FILE = "entry.json"
 STARTING_WEIGHTS = {"name": "starting_model", "adapter": "starting_adapter"}  # Linked-in folders, by model setting.
-_WEIGHTS_FOLDERS = ("adapter", "model")
+BASE_MODELS = "models"  # It holds the copy of a model that no run has tuned, under its own name.
+WEIGHTS_FOLDERS = ("adapter", "model")
 
 
 class RunFolder(ResultsFolder):
@@ -61,6 +64,21 @@ class RunFolder(ResultsFolder):
         }
         with atomic_write(self.config_file) as file:
             file.write(config.to_yaml(relative).encode())
+
+    def local_device(self) -> DeviceSettings:
+        """Returns the device for later work with its weights. That of a run from another machine may not be here."""
+        hardware = self.config().hardware
+        if (hardware.cluster or self.metadata().is_imported) and hardware.device != "cpu":
+            return DeviceSettings()
+        return DeviceSettings(device=hardware.device, precision=hardware.precision)
+
+    def link_weights(self, key: str, source: str | None) -> str | None:
+        """Returns the path for a model setting. Another experiment's weights are linked in, so that it can change."""
+        if not source or not Path(source).is_relative_to(self.path.parent):
+            return source
+        is_untuned = Path(source).parent.name == BASE_MODELS
+        target = Path(BASE_MODELS, Path(source).name) if is_untuned else STARTING_WEIGHTS[key]
+        return str(shutil.copytree(source, self.path / target, copy_function=link_or_copy))
 
     def latest_rules(self) -> list[Rule]:
         """Returns the rules that were last applied to its answers, or else its config's."""
@@ -122,7 +140,7 @@ class RunFolder(ResultsFolder):
 
     def weights_folder(self) -> Path | None:
         """Returns the folder of the trained adapter, or of the whole model when all weights were trained."""
-        return next(filter(Path.is_dir, map(self.subfolder, _WEIGHTS_FOLDERS)), None)
+        return next(filter(Path.is_dir, map(self.subfolder, WEIGHTS_FOLDERS)), None)
 
     def require_weights(self) -> Path:
         if weights := self.weights_folder():
@@ -134,13 +152,15 @@ class RunFolder(ResultsFolder):
         raise InputError("This experiment has no trained weights yet. Let it finish, or stop it after a step.")
 
     def describe_resume_point(self) -> str:
+        if (remote := RemoteJob.load(self)) and remote.attempt:
+            return f"Stopped. Resuming goes on from the last checkpoint on {remote.cluster.name}, if there is one."
         if any(self.checkpoints.glob("[!.]*")):
             return "Stopped. Resuming goes on from the last checkpoint."
         return "Stopped before anything was saved. Resuming starts from the first step."
 
     def remove_partial_files(self) -> None:
         """Removes what a killed run was writing."""
-        for name in _WEIGHTS_FOLDERS:
+        for name in WEIGHTS_FOLDERS:
             clear_partial(self.path / name)
         for draft in self.checkpoints.glob(".*.partial"):
             draft.unlink()

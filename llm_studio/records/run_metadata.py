@@ -1,9 +1,14 @@
 """The metadata of a run: what it was made from, and how it ran."""
 
-from typing import Any
+from typing import Any, Literal, Self
 
 from llm_studio.models.ref import ModelKind
 from llm_studio.records.record import FrozenStruct, Record
+
+_WORKSPACE_FIELDS = (
+    *("rate_is_default", "sweep", "pairs_job", "earlier_rounds", "next_stage", "sft_stage", "is_imported"),
+    *("lineage", "expected_work"),
+)
 
 
 class AncestorRun(FrozenStruct):
@@ -35,7 +40,9 @@ class RunMetadata(Record):
     earlier_rounds: list[int] = []  # The experiments, oldest first.
     next_stage: NextStage | None = None
     sft_stage: int | None = None  # The experiment whose next stage it is.
+    is_imported: bool = False
     data_hash: str | None = None  # None until the run has begun.
+    dataset_hash: str | None = None  # Of a studio's dataset, so that the run finds it again when it is imported.
     model_hash: str | None = None
     held_out_hash: str | None = None
     revision: str | None = None
@@ -55,7 +62,7 @@ class RunMetadata(Record):
     versions: dict[str, str] = {}
     notes: list[str] = []
     device: str | None = None
-    precision: str = "fp32"
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     layout: str | None = None
     attention: str | None = None  # The attention implementations that it used.
     processes: int = 1
@@ -66,3 +73,7 @@ class RunMetadata(Record):
     expected_seconds: int | None = None
     expected_work: float | None = None  # Of its training, as the time estimate counts it.
     trained_steps: int | None = None  # Of the saved weights.
+
+    def with_workspace_fields(self, own: "RunMetadata") -> Self:
+        """Returns the metadata of a run that was trained elsewhere, with what only this workspace can say of it."""
+        return self.with_changes(**{name: getattr(own, name) for name in _WORKSPACE_FIELDS})

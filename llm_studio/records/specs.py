@@ -1,6 +1,7 @@
 """What each kind of job is asked to do, and what the queue must know of it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -8,12 +9,15 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, TypeAdapter
 
+from llm_studio.errors import InputError
 from llm_studio.records.chat_folder import ChatFolder
+from llm_studio.records.clusters import RemoteJob
 from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.model_spec import LocalModel, ModelSpec
 from llm_studio.records.record import FrozenStruct, Record
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.settings.answers import JudgeSettings
+from llm_studio.settings.clusters import ClusterSettings
 from llm_studio.settings.config import HardwareSettings
 from llm_studio.utils.folders import clear_partial
 from llm_studio.utils.locations import WorkspacePath
@@ -21,18 +25,26 @@ from llm_studio.utils.locations import WorkspacePath
 
 @dataclass(frozen=True)
 class ResourceRequest:
-    device: str = "auto"  # `none` for a job that computes nothing.
+    device: str = "auto"  # `none` for a job that computes nothing on this machine.
     processes: int = 1
     gpus: Sequence[int] = ()
 
     @classmethod
     def from_hardware(cls, hardware: HardwareSettings) -> Self:
+        if hardware.cluster:
+            return cls("none")
         return cls(hardware.device, hardware.processes, hardware.gpus)
 
     @classmethod
     def for_models(cls, models: Sequence[ModelSpec], judge: JudgeSettings, device: str) -> Self:
         """A job whose models and judge are all at endpoints needs no device."""
         return cls(device if judge.is_local or any(isinstance(model, LocalModel) for model in models) else "none")
+
+
+def _load_remote_job(folder: JobFolder) -> RemoteJob | None:
+    with suppress(InputError):  # The worker reports a damaged one, which must not hold up the queue or Delete.
+        return RemoteJob.load(folder)
+    return None
 
 
 class BaseJobSpec(FrozenStruct):
@@ -52,6 +64,14 @@ class BaseJobSpec(FrozenStruct):
     def follow_up(self, job_id: int) -> "FollowUpSpec | None":
         """Returns the job to queue when this one has finished."""
         return FollowUpSpec(after=job_id) if self.has_sequel else None
+
+    def cleanup(self, folder: JobFolder) -> "ClusterCleanupSpec | None":
+        """Returns the job to queue when this one is deleted."""
+        return ClusterCleanupSpec(remote=remote) if (remote := _load_remote_job(folder)) else None
+
+    def runs_elsewhere(self, folder: JobFolder) -> bool:
+        """Returns whether the work goes on without its worker. Then only a worker can end it, or say how it ended."""
+        return (remote := _load_remote_job(folder)) is not None and remote.state == "submitted"
 
     def saves_on_stop(self, folder: JobFolder) -> bool:
         """Returns whether Stop lets the job save its work, rather than killing it."""
@@ -77,13 +97,39 @@ class TrainSpec(BaseJobSpec):
         return "Train"
 
     def saves_on_stop(self, folder: JobFolder) -> bool:
-        return folder.progress().phase not in ("", "loading")  # A download does not check for Stop.
+        return folder.progress().phase not in ("", "loading", "copying", "fetching")  # These do not check for Stop.
 
     def stopped_message(self, folder: JobFolder) -> str:
         return RunFolder(folder.path).describe_resume_point()
 
     def remove_partial_files(self, folder: JobFolder) -> None:
         RunFolder(folder.path).remove_partial_files()
+
+
+class ClusterTestSpec(BaseJobSpec):
+    priority = 1
+
+    kind: Literal["cluster_test"] = "cluster_test"
+    needs: ResourceRequest = ResourceRequest("none")
+    cluster: ClusterSettings
+
+    @property
+    def title(self) -> str:
+        return f"Test the cluster {self.cluster.name}"
+
+
+class ClusterCleanupSpec(BaseJobSpec):
+    """A job that cancels a deleted job on its cluster and removes its folder there, as soon as that can be reached."""
+
+    priority = 1
+
+    kind: Literal["cluster_cleanup"] = "cluster_cleanup"
+    needs: ResourceRequest = ResourceRequest("none")
+    remote: RemoteJob
+
+    @property
+    def title(self) -> str:
+        return f"Delete {self.remote.name} on {self.remote.cluster.name}"
 
 
 class ExportSpec(BaseJobSpec):
@@ -238,6 +284,8 @@ class ChatSpec(BaseJobSpec):
 
 AnySpec = (
     TrainSpec
+    | ClusterTestSpec
+    | ClusterCleanupSpec
     | ExportSpec
     | PushSpec
     | EvaluateSpec

@@ -4,12 +4,13 @@ from typing import Self
 
 from llm_studio.records.provenance import LabelSources
 from llm_studio.records.record import FrozenStruct, Record
+from llm_studio.utils.locations import WorkspacePath
 
 
 class FirstModel(FrozenStruct):
     """The model that a lineage began with."""
 
-    base: str
+    base: WorkspacePath  # In a bundle, a folder's path is relative.
     revision: str | None = None
 
 

@@ -61,6 +61,7 @@ class Verification(Record):
     faults: list[str] = []  # Any besides the token ids and the scores.
     unit: Literal["token", "answer"] = "token"  # What `score_difference` is a mean over.
     gguf: GgufVerification | None = None
+    sha256: dict[str, str] = {}  # Of each file of weights that was checked, by its name.
 
 
 def load_verification(folder: Path) -> Verification | None:

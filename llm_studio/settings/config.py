@@ -1,6 +1,7 @@
 """Typed settings: the one source of the form, its help text, the config file and the settings reference."""
 
 import copy
+import math
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -223,6 +224,9 @@ class TrainingSettings(ConfigSection):
             raise ValueError("A constant rate does not fall. Set final_rate_fraction to 0, or choose another schedule")
         return self
 
+    def count_steps(self, num_examples: int) -> int:
+        return self.max_steps or max(1, round(self.epochs * math.ceil(num_examples / self.batch_size)))
+
 
 class EvaluationSettings(AnswerSettings):
     every: int | None = setting(None, "Steps between evaluations", "Blank: three times a run.", ge=1)
@@ -255,7 +259,9 @@ class DeviceSettings(ConfigSection):
 
 
 class HardwareSettings(DeviceSettings):
-    processes: int = setting(1, "GPUs", "How many GPUs (on a CPU: processes) train together.", ge=1, le=64)
+    cluster: str | None = setting(None, "Run on", "The name of a cluster in Settings. Blank: this machine.")
+    nodes: int = setting(1, "Nodes", "How many of a cluster's machines train together.", ge=1, le=1024)
+    processes: int = setting(1, "GPUs", "How many GPUs (on a CPU: processes) train on each machine.", ge=1, le=64)
     gpus: list[Annotated[int, Field(ge=0)]] = setting(
         [], "Particular GPUs", "Their numbers, as Settings shows them. Blank: any free ones."
     )
@@ -294,7 +300,13 @@ class HardwareSettings(DeviceSettings):
             raise ValueError(f"gpus cannot be used with device {self.device}. Clear gpus, or set device to cuda")
         if self.gpus and not len(set(self.gpus)) == len(self.gpus) == self.processes:
             raise ValueError(f"gpus must name {self.processes} different GPUs, one for each of the processes")
+        if self.gpus and self.cluster:
+            raise ValueError("Slurm chooses the GPUs on a cluster. Clear gpus, and give their number as processes")
         return self
+
+    @property
+    def world_size(self) -> int:
+        return self.nodes * self.processes
 
 
 class TrackingSettings(ConfigSection):

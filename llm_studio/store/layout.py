@@ -13,6 +13,7 @@ from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.record import Record
 from llm_studio.records.run_folder import ENTRY_FILE, RunFolder
 from llm_studio.records.specs import JOB_FILE, SPECS, AnySpec, JobEntry
+from llm_studio.settings.config import Config
 from llm_studio.store.tables import BaseRow, DatasetRow, ExperimentRow, JobRow, utc_now
 from llm_studio.utils.files import read_json, write_json
 
@@ -105,6 +106,12 @@ class WorkspaceLayout:
         )
         session.add(job)
         return job
+
+    def add_experiment(self, session: Session, row_id: int, config: Config, dataset_id: int, job: JobRow) -> None:
+        names = {"name": config.name, "model": config.model.name, "objective": config.objective.name}
+        session.add(row := ExperimentRow(id=row_id, dataset_id=dataset_id, job=job, **names))
+        session.flush()
+        self.save_entry(row)
 
     def entry_file(self, row: BaseRow) -> Path:
         if isinstance(row, JobRow):

@@ -12,7 +12,9 @@ from llm_studio.models.hardware import Gpu, find_gpus
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.api_keys import ApiKeys
 from llm_studio.studio.attribution import Attribution
+from llm_studio.studio.bundles import Bundles
 from llm_studio.studio.chat_sessions import ChatSessions
+from llm_studio.studio.clusters import Clusters
 from llm_studio.studio.datasets import Datasets
 from llm_studio.studio.disk import Disk
 from llm_studio.studio.drafts import Drafts
@@ -65,6 +67,8 @@ class Studio:
         self.attribution = Attribution(*shared)
         self.prompts = Prompts(*shared)
         self.endpoints = Endpoints(*shared)
+        self.clusters = Clusters(*shared)
+        self.bundles = Bundles(*shared)
         self.exports = Exports(*shared)
         self.jobs = Jobs(*shared)
         self.disk = Disk(*shared)

@@ -13,6 +13,7 @@ from llm_studio.errors import InputError, MissingFilesError
 from llm_studio.export.card import refresh_cards
 from llm_studio.judges.votes import current_votes
 from llm_studio.records.results_folder import ResultsFolder
+from llm_studio.records.specs import TrainSpec
 from llm_studio.records.votes import Vote
 from llm_studio.settings import sweeps
 from llm_studio.settings.config import DATASET_KEYS, with_overrides
@@ -168,6 +169,7 @@ class Experiments(StudioResource):
 
         self._workspace.write_with_reserve(delete)
         self._studio.chat_sessions.delete(experiment_id)
+        self._supervisor.ensure_running()  # Its files on a cluster are deleted by a job.
 
     def describe_dependents(self, experiment_id: int) -> builtins.list[str]:
         """Returns what is deleted with an experiment, besides its own weights and results, as in "2 evaluations"."""
@@ -187,12 +189,18 @@ class Experiments(StudioResource):
             "blind vote": sum(_count_votes(folder.blind_votes) for folder in folders),
             "shared link": sum((link.subject.kind, link.subject.id) in targets for link in self._studio.links.all()),
         }
-        return [pluralize(count, noun) for noun, count in counts.items() if count]
+        cleanup = TrainSpec().cleanup(run)
+        remote = [f"its checkpoints on {cleanup.remote.cluster.name}"] if cleanup else []
+        return [*(pluralize(count, noun) for noun, count in counts.items() if count), *remote]
 
     def _requeue(self, session: Session, row: ExperimentRow) -> None:
         if row.job.status not in ("stopped", "failed"):
             raise InputError(f"Experiment {row.id} is {row.job.status}. Only a stopped or failed one resumes.")
-        self._workspace.existing_run(row.id).require_config()
+        (run := self._workspace.existing_run(row.id)).require_config()
+        if run.metadata().is_imported:
+            raise InputError(
+                "An imported run has no checkpoints here. Resume it where it was trained, and import that."
+            )
         if problem := self._workspace.dataset_folder(row.dataset_id).describe_missing_file():
             raise MissingFilesError(problem)
         for job in _other_jobs(session, row):

@@ -62,7 +62,7 @@ class Exports(StudioResource):
 
     def stream(self, experiment_id: int, format: str = "adapter") -> Iterator[bytes]:
         """Yields the chunks of a zip."""
-        return archive.zip_stream(self._folder(experiment_id, format))
+        return archive.zip_stream(archive.list_files(self._folder(experiment_id, format)))
 
     def save(self, experiment_id: int, path: str | Path, format: str = "adapter") -> Path:
         """Write a zip if `path` ends in .zip, and otherwise a folder. Makes the format first if need be."""

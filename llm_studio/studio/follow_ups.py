@@ -52,7 +52,7 @@ class FollowUps(StudioResource):
         settings = {
             "judge": config.judge.model_dump(),
             "evaluation": config.evaluation.model_dump(include={"prompts", "length_is_wanted"}),
-            "hardware": config.hardware.model_dump(include={"device", "precision"}),
+            "hardware": self._workspace.run(experiment_id).local_device().model_dump(),
         }
         planned = self._studio.evaluations.plan_group([entry.experiment_id for entry in rounds], settings)
         missing = [(entry, pending) for entry, pending in zip(rounds, planned, strict=True) if not entry.evaluation_id]

@@ -44,7 +44,7 @@ class Jobs(StudioResource):
         return self.describe(job)
 
     def cancel(self, job_id: int, *, now: bool = False) -> None:
-        """Cancels a job. Training saves a checkpoint and its weights first, unless `now`. Others end at once."""
+        """Cancels a job. Training saves a checkpoint and its weights first, unless `now`. Most others end at once."""
 
         def cancel(session: Session) -> None:
             if (job := get_row(session, JobRow, job_id)).status not in ACTIVE_STATUSES:
@@ -64,6 +64,7 @@ class Jobs(StudioResource):
             self._queue.remove(session, job)
 
         self._workspace.write_with_reserve(delete)
+        self._supervisor.ensure_running()
 
     def describe(self, job: JobRow, place: int | None = None) -> Job:
         spec, progress = self._workspace.spec(job), get_progress(self._workspace, job)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from llm_studio.data import dataset_queries
 from llm_studio.data.examples import Example
-from llm_studio.errors import InputError, NotFoundError
+from llm_studio.errors import InputError, MissingFilesError, NotFoundError
 from llm_studio.export.report_page import render_report_page
 from llm_studio.migrations.model_hash import migrate_model_hash
 from llm_studio.records.results import HeldOutResult, Report
@@ -107,7 +107,9 @@ class Results(StudioResource):
 
     def held_out_examples(self, experiment_id: int) -> list[tuple[HeldOutResult, Example]]:
         results = sorted(self._workspace.run(experiment_id).held_out(), key=lambda result: result.margin)
-        dataset = self._workspace.dataset_folder(self._studio.experiments.get(experiment_id).dataset_id)
+        if not (dataset_id := self._studio.experiments.get(experiment_id).dataset_id):
+            raise MissingFilesError("This run's examples are not here. To see them, import it with its whole bundle.")
+        dataset = self._workspace.dataset_folder(dataset_id)
         found = dataset_queries.get_examples(dataset, {result.key for result in results})
         return [(result, found[result.key].example) for result in results]
 
@@ -148,7 +150,7 @@ class Results(StudioResource):
 
     def judging(self, experiment_id: int) -> AnswerJudging:
         run = self._workspace.run(experiment_id)
-        return AnswerJudging(self._workspace, self._dispatcher, run, experiment_id, run.config().hardware.device)
+        return AnswerJudging(self._workspace, self._dispatcher, run, experiment_id, run.local_device().device)
 
     def _dataset_title(self, dataset_id: int) -> str:
         try:

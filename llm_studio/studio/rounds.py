@@ -137,8 +137,8 @@ class Rounds(StudioResource):
 
     def _inherited_settings(self, experiment_id: int) -> dict[str, Any]:
         """Returns the generation settings that made the experiment's pairs, or else its own `max_tokens`."""
-        config = self._workspace.run(experiment_id).config()
-        hardware = {"hardware": config.hardware.model_dump(include={"device", "precision"})}
+        run = self._workspace.run(experiment_id)
+        config, hardware = run.config(), {"hardware": run.local_device().model_dump()}
         if (plan := self.pairs_plan(self._studio.experiments.get(experiment_id).dataset_id)) is None:
             return hardware | {"generation.max_tokens": config.generation.max_tokens}
         generation = plan.config.generation.model_dump(exclude={"answers"})

@@ -41,7 +41,7 @@ class ServingClient(StudioResource):
             raise InputError(NOT_ENDED)
         run = self._workspace.run(experiment_id)
         run.require_generative()
-        weights, hardware = run.require_weights(), run.config().hardware
+        weights, hardware = run.require_weights(), run.local_device()
         return ServedModel(
             ref=run.starting_model() if start else run.tuned_model(),
             device=hardware.device,

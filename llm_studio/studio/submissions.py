@@ -1,7 +1,6 @@
 """Checks experiments' settings against their data, model and hardware, and queues each with its run folder."""
 
-import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from llm_studio.bundles.contents import check_portable, is_hub_judge
 from llm_studio.data import dataset_files
 from llm_studio.data.contamination import decontaminate_split
 from llm_studio.data.examples import Example
@@ -20,10 +20,11 @@ from llm_studio.data.versions import DatasetVersion
 from llm_studio.errors import InputError
 from llm_studio.jobs import processes
 from llm_studio.judges.checks import check_judge, check_rules
+from llm_studio.models.hardware import Machine
 from llm_studio.models.model_config import fetch_model_config
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.lineage import trace_lineage
-from llm_studio.records.run_folder import STARTING_WEIGHTS, RunFolder
+from llm_studio.records.run_folder import STARTING_WEIGHTS
 from llm_studio.records.run_metadata import NextStage
 from llm_studio.records.specs import ResourceRequest, TrainSpec
 from llm_studio.records.survey import ModelSurvey
@@ -37,10 +38,10 @@ from llm_studio.studio.descriptions import Dataset
 from llm_studio.studio.resource import StudioResource
 from llm_studio.training import preflight, work_estimate
 from llm_studio.training.survey import survey_model
-from llm_studio.utils.files import link_or_copy
 from llm_studio.utils.wording import comma_list
 
 DatasetChoice = Dataset | int | None
+FindMachine = Callable[[Config], Machine | None]
 _LEARNING_RATE = "training.learning_rate"
 
 
@@ -86,28 +87,40 @@ class PlannedStage:
 class Submissions(StudioResource):
     """Queues experiments. `plan` stores nothing, so a front end can show its warnings before `submit`."""
 
-    def plan(self, source: ConfigSource, dataset: DatasetChoice, grid: sweeps.SweepGrid) -> PlannedExperiments:
+    def plan(
+        self,
+        source: ConfigSource,
+        dataset: DatasetChoice,
+        grid: sweeps.SweepGrid,
+        find_machine: FindMachine | None = None,
+    ) -> PlannedExperiments:
         values = read_config_values(source)
         given = _data_settings(values)
         if dataset is not None and (clashes := [f"data.{key}" for key in DATASET_KEYS if given.get(key)]):
             raise InputError(f"The dataset already decides {comma_list(clashes)}. Leave that out, or give no dataset.")
         _check_grid(grid := sweeps.with_full_keys(grid))
-        return self.plan_on(
-            values, self._read(values) if dataset is None else self.stored(get_dataset_id(dataset)), grid
-        )
+        data = self._read(values) if dataset is None else self.stored(get_dataset_id(dataset))
+        return self.plan_on(values, data, grid, find_machine)
 
-    def plan_on(self, settings: dict[str, Any], data: TrainingData, grid: sweeps.SweepGrid) -> PlannedExperiments:
+    def plan_on(
+        self,
+        settings: dict[str, Any],
+        data: TrainingData,
+        grid: sweeps.SweepGrid,
+        find_machine: FindMachine | None = None,
+    ) -> PlannedExperiments:
+        """`find_machine` gives the hardware of a run that will not be queued, or None if that is not known."""
         # `submit` adds the folder.
         files = {"train": dataset_files.TRAIN_FILE, "validation": data.validation and dataset_files.VALIDATION_FILE}
         values = settings | {"data": without_dataset_keys(settings) | files}
-        gpus, title, token = self._supervisor.gpus(), data.title[:120], self._hub_token()
+        find_machine, title, token = find_machine or self._studio.clusters.machine, data.title[:120], self._hub_token()
         home, environment = self._workspace.home, processes.build_environment(self._workspace)
         images = any(example.images for example in data.examples)
         configs, expected_work, warnings, model_configs, surveys, splits = [], [], [], {}, {}, {}
         for run_values, label in sweeps.expand_grid(values, grid):
             config = preflight.with_adapter_settings(load_config(run_values))
-            preflight.check_extras(config)
-            preflight.check_devices(config, gpus)
+            if machine := find_machine(config):
+                preflight.check_machine(config, machine)
             if (model := ModelRef.from_settings(config.model)) not in model_configs:
                 model_configs[model] = fetch_model_config(model, token)[0]
             split = config.data.model_dump_json(), model, config.evaluation.skip_trained, config.objective.name == "sft"
@@ -119,11 +132,15 @@ class Submissions(StudioResource):
             data_warnings = preflight.check_data(config, splits[split], model_configs[model])
             if model not in surveys:
                 surveys[model] = survey_model(model, images=images, home=home, environment=environment)
-            warnings += preflight.check_model(config, model_configs[model], surveys[model], gpus) + data_warnings
+            warnings += preflight.check_model(config, model_configs[model], surveys[model], machine) + data_warnings
             warnings += splits[split].notes()
             if config.reference:
                 preflight.resolve_ref_model(config, home, token)
             warnings += check_judge(config.judge, token, home) + check_rules(config.rules, config.judge)
+            if not (machine and machine.is_local):
+                check_portable(config, home, token)
+            if config.hardware.cluster and config.judge.is_local and not is_hub_judge(config.judge):
+                warnings.append(f"{config.judge.title} is on this machine, so it judges here, on the CPU, at the end.")
             config = preflight.with_learning_rate(config, surveys[model].parameters)
             name = config.name or f"{config.objective.label} on {title}"
             if not config.name and "objective.name" in grid:
@@ -137,8 +154,10 @@ class Submissions(StudioResource):
 
     def submit(self, submission: PlannedExperiments) -> list[int]:
         """Queues all of the experiments or none, and returns their ids."""
-        source, stage = self._save(submission.data), submission.next_stage
-        next_stage = stage and NextStage(settings=stage.settings, grid=stage.grid, dataset_id=self._save(stage.data))
+        source, stage = self.save_data(submission.data), submission.next_stage
+        next_stage = stage and NextStage(
+            settings=stage.settings, grid=stage.grid, dataset_id=self.save_data(stage.data)
+        )
         with self._workspace.write_with_folders() as (session, created):
             get_row(session, DatasetRow, source)
             has_follow_up = bool(submission.earlier_rounds or next_stage)
@@ -157,7 +176,7 @@ class Submissions(StudioResource):
         self._supervisor.ensure_running()
         return ids
 
-    def _save(self, data: TrainingData) -> int:
+    def save_data(self, data: TrainingData) -> int:
         return data.source if isinstance(data.source, int) else self._store.save(data.source, data.title, reuse=True).id
 
     def _read(self, values: dict[str, Any]) -> TrainingData:
@@ -183,32 +202,16 @@ class Submissions(StudioResource):
         created.append(run.path)
         validation = dataset.validation_file()
         files = {"train": str(dataset.train_file()), "validation": validation and str(validation)}
-        weights = {key: self._link_weights(config, key, run) for key in STARTING_WEIGHTS}
+        weights = {key: run.link_weights(key, getattr(config.model, key)) for key in STARTING_WEIGHTS}
         own = {"data": config.data.model_copy(update=files), "model": config.model.model_copy(update=weights)}
         run.write_config(config.model_copy(update=own), self._workspace.home)
         run.update_metadata(lineage=trace_lineage(config.model, run))
         model_history(ModelRef.from_settings(config.model)).write(run.start_history_file)
         spec = TrainSpec(needs=ResourceRequest.from_hardware(config.hardware), has_sequel=has_follow_up)
         job_id = self._workspace.new_id(session, JobRow)
-        row = ExperimentRow(
-            id=experiment_id,
-            name=config.name,
-            model=config.model.name,
-            objective=config.objective.name,
-            dataset_id=dataset_id,
-            job=self._queue.add(session, job_id, spec, run.path, experiment_id),
-        )
-        session.add(row)
-        session.flush()
-        self._workspace.save_entry(row)
+        job = self._queue.add(session, job_id, spec, run.path, experiment_id)
+        self._workspace.add_experiment(session, experiment_id, config, dataset_id, job)
         return experiment_id
-
-    def _link_weights(self, config: Config, key: str, run: RunFolder) -> str | None:
-        """Links in weights from another experiment, which can then be resumed or deleted, and returns their path."""
-        source = getattr(config.model, key)
-        if not source or not Path(source).is_relative_to(run.path.parent):
-            return source
-        return str(shutil.copytree(source, run.path / STARTING_WEIGHTS[key], copy_function=link_or_copy))
 
 
 def _data_settings(values: Mapping[str, Any]) -> dict[str, Any]:

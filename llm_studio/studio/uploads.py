@@ -49,6 +49,11 @@ class Uploads(StudioResource):
     def name(self, upload_id: str) -> str:
         return self._info(upload_id).name
 
+    def file(self, upload_id: str) -> Path:
+        if self.is_on_the_hub(upload_id):
+            raise NotFoundError(_GONE)
+        return self._folder(upload_id) / self._info(upload_id).source
+
     def exists(self, upload_id: str) -> bool:
         try:
             self._info(upload_id)

@@ -51,4 +51,5 @@ def _train_and_save(
         save_weights(logger.run, data.loader, scorer.model, data.encoder.chat, steps, probes)
     elif trainer.runner.has_sharded_weights:
         join_weight_gather(scorer.model)
+    runtime.all_gather_object(None)  # After SIGTERM, a node that ended now would have the one that saves killed.
     return outcome, True

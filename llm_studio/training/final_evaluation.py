@@ -14,7 +14,7 @@ import torch
 from llm_studio.data.run_history import run_history
 from llm_studio.errors import InputError, ProcessKilledError, RunError
 from llm_studio.evaluation.baseline import baseline_prompts
-from llm_studio.evaluation.conclusion import judge_and_conclude, save_conclusion
+from llm_studio.evaluation.conclusion import STOPPED_AFTER_TRAINING, conclude_run
 from llm_studio.evaluation.first_model import find_first_model
 from llm_studio.evaluation.generations import ComparedModels, NothingToAnswerError, generate_and_check
 from llm_studio.export.verify import load_and_check_export, verify_export
@@ -37,7 +37,6 @@ from llm_studio.training.prepared_data import PreparedData
 from llm_studio.training.sharded_inference import load_on_all_ranks
 from llm_studio.utils.subprocesses import call_in_subprocess
 
-_STOPPED = Outcome(status="stopped", message="Stopped after the last step. Resuming goes on with the answers.")
 _LoadModel = Callable[[ModelLoader], AbstractContextManager[Any]]
 
 
@@ -61,7 +60,7 @@ def verify_and_evaluate(
     request = _AnswerRequest(run=str(run.path), device=device, prompts=prompts, cautions=data.cautions)
     outcome = _answer(request, partial(load_on_all_ranks, runtime=runtime)) if is_sharded else _call_handle(request)
     if outcome.status == "finished" and not outcome.message:
-        outcome = _conclude(config, run)
+        outcome = conclude_run(run, config, config.hardware)
     is_stopped = outcome.status == "stopped"
     return outcome if is_stopped else trained.with_changes(message=f"{trained.message} {outcome.message}".strip())
 
@@ -112,21 +111,5 @@ def _answer(request: _AnswerRequest, load: _LoadModel) -> Outcome:
     except NothingToAnswerError as error:
         return Outcome(status="finished", message=str(error))
     except StopRequested:
-        return _STOPPED
-    return Outcome(status="finished")
-
-
-def _conclude(config: Config, run: RunFolder) -> Outcome:
-    if config.evaluation.length_is_wanted:
-        run.set_length_is_wanted(True)
-    run.set_rules(run.latest_rules())
-    save_conclusion(run, run.report())
-    try:
-        if config.judge.kind != "none":
-            judge_and_conclude(run, config.judge, config.hardware, ProgressReporter(run))
-    except StopRequested:
-        return _STOPPED
-    except (InputError, RunError) as error:
-        warning = f"The judge could not finish. {error} What it has judged is kept, so ask it again."
-        return Outcome(status="finished", message=warning)
+        return STOPPED_AFTER_TRAINING
     return Outcome(status="finished")

@@ -1,12 +1,10 @@
 """Whether a model fits the device, and with which settings, sharding among them. Nothing here imports torch."""
 
 import bisect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import psutil
-
-from llm_studio.models.hardware import GIB, Gpu
+from llm_studio.models.hardware import GIB, Machine
 from llm_studio.models.memory import ActivationMemory, MicroBatchTokens
 from llm_studio.models.model_config import ConfigJson
 from llm_studio.models.quantization import checkpoint_quantization, loaded_quantization
@@ -14,6 +12,7 @@ from llm_studio.models.ref import ModelRef
 from llm_studio.records.survey import ModelSurvey
 from llm_studio.settings.config import Config, LoraSettings
 from llm_studio.settings.section import ConfigSection
+from llm_studio.utils.wording import pluralize
 
 _QUANTIZED_BYTES = {"nf4": 0.5, "int8": 1.0}  # Per weight.
 _NF4_SCALE_BYTES = 0.02  # Per weight. Sharding leaves the scales whole.
@@ -21,6 +20,7 @@ _TRAINABLE_BYTES = 16  # Per weight, in fp32: itself, its gradient and two momen
 OVERHEAD_BYTES = GIB  # The CUDA context, and what the allocator cannot use.
 _MEMORY_UTILIZATION = 0.9
 _HOST_SHARE = 0.7  # Of the host's memory, the most that offloaded checkpoints may pin.
+_MAX_ADVISED_NODES = 16
 _MIN_LENGTH, _MAX_LENGTH, _LENGTH_STEP = 1024, 2**20, 256  # Of the limit that a blank max_length comes to.
 
 
@@ -30,19 +30,19 @@ class MemoryEstimate(NamedTuple):
     needed_bytes: float
 
 
-def uses_gpu(config: Config, gpus: Sequence[Gpu]) -> bool:
-    return bool(gpus) and config.hardware.device != "cpu"
+def uses_gpu(config: Config, machine: Machine) -> bool:
+    return bool(machine.gpus) and config.hardware.device != "cpu"
 
 
 def estimate_memory(
-    config: Config, survey: ModelSurvey, hf_config: ConfigJson, gpus: Sequence[Gpu], longest: int = _MIN_LENGTH
+    config: Config, survey: ModelSurvey, hf_config: ConfigJson, machine: Machine, longest: int = _MIN_LENGTH
 ) -> MemoryEstimate:
     """Returns what the run needs. If that is too much, the message names the least changes with which it would fit.
 
     `longest` is the number of tokens in the data's longest example.
     """
-    on_gpu, memory = uses_gpu(config, gpus), _device_memory(config, gpus)
-    limit = config.data.max_length or fit_max_length(config, survey, hf_config, gpus)
+    on_gpu, memory = uses_gpu(config, machine), _device_memory(config, machine)
+    limit = config.data.max_length or fit_max_length(config, survey, hf_config, machine)
     tokens = config.data.max_length or min(longest, limit)
 
     def get_quantization(settings: Config) -> str:
@@ -54,14 +54,17 @@ def estimate_memory(
         if not on_gpu or setting != "auto" or settings.hardware.activation_checkpointing is False:
             return on_gpu and setting is True
         without = estimate_min_bytes(settings, survey, get_quantization(settings), tokens, on_gpu=on_gpu)
-        return without > _MEMORY_UTILIZATION * memory and host_bytes < _HOST_SHARE * psutil.virtual_memory().total
+        return without > _MEMORY_UTILIZATION * memory and host_bytes < _HOST_SHARE * machine.memory
 
     def estimate(settings: Config) -> float:
         quantization, offloading = get_quantization(settings), offloads(settings)
         return estimate_min_bytes(settings, survey, quantization, tokens, on_gpu=on_gpu, offloading=offloading)
 
     needed, processes = estimate(config), config.hardware.processes
-    scope = "" if processes == 1 else " on each GPU" if on_gpu else f" for its {processes} processes"
+    if on_gpu:
+        scope = " on each GPU" if config.hardware.world_size > 1 else ""
+    else:
+        scope = f" for its {processes} processes" if processes > 1 else ""
     sizes = f"it needs about {needed / GIB:.1f} GiB{scope}, and the device has {memory / GIB:.0f} GiB"
     if needed <= _MEMORY_UTILIZATION * memory:
         length = "" if config.data.max_length else f" Examples of up to {limit:,} tokens stay whole."
@@ -69,7 +72,7 @@ def estimate_memory(
         offloaded = f" Checkpoints are offloaded to {host} of the host's memory." if offloads(config) else ""
         return MemoryEstimate(True, f"It fits: {sizes}.{offloaded}{length}", needed)
     can_shard = on_gpu and not find_sharding_obstacle(config, survey, get_quantization(config))
-    sharded = _iter_sharded_configs(config, len(gpus) if can_shard else 0)
+    sharded = _iter_sharded_configs(config, machine) if can_shard else iter(())
     smaller = list(_iter_smaller_configs(config, on_gpu, can_quantize=not checkpoint_quantization(hf_config)))
 
     def first_to_fit(alternatives: Iterable[tuple[str, Config]]) -> list[str]:
@@ -83,13 +86,13 @@ def estimate_memory(
         changes, smallest = smaller[-1]
         if not find_sharding_obstacle(smallest, survey, get_quantization(smallest)):
             ways = first_to_fit(
-                (f"{changes} and {more}", both) for more, both in _iter_sharded_configs(smallest, len(gpus))
+                (f"{changes} and {more}", both) for more, both in _iter_sharded_configs(smallest, machine)
             )
     advice = f"It would {', or '.join(ways)}." if ways else "No other setting is enough, so choose a smaller model."
     return MemoryEstimate(False, f"It does not fit: {sizes}. {advice}", needed)
 
 
-def fit_max_length(config: Config, survey: ModelSurvey, hf_config: ConfigJson, gpus: Sequence[Gpu]) -> int:
+def fit_max_length(config: Config, survey: ModelSurvey, hf_config: ConfigJson, machine: Machine) -> int:
     """Returns the most tokens of an example that the model's positions and the device's memory allow."""
     quantization = loaded_quantization(ModelRef.from_settings(config.model), hf_config)
     is_padded = bool(survey.sharing_obstacle) or config.hardware.layout == "padded"
@@ -97,8 +100,8 @@ def fit_max_length(config: Config, survey: ModelSurvey, hf_config: ConfigJson, g
     def is_too_long(tokens: int) -> bool:
         """Counts the length twice, since no one chose it and it must be safe, and a padded batch's attention scores."""
         scores = 2 * 4 * tokens**2 * (survey.shape.queries / 32) if is_padded else 0
-        needed = estimate_min_bytes(config, survey, quantization, 2 * tokens, on_gpu=uses_gpu(config, gpus)) + scores
-        return needed > _MEMORY_UTILIZATION * _device_memory(config, gpus)
+        needed = estimate_min_bytes(config, survey, quantization, 2 * tokens, on_gpu=uses_gpu(config, machine)) + scores
+        return needed > _MEMORY_UTILIZATION * _device_memory(config, machine)
 
     lengths = range(_MIN_LENGTH, _MAX_LENGTH, _LENGTH_STEP)
     fitting = lengths[max(0, bisect.bisect_left(lengths, True, key=is_too_long) - 1)]
@@ -118,7 +121,7 @@ def estimate_min_bytes(
 ) -> float:
     """Returns a device's bytes for one pair of this length, with checkpointing. A run takes more if more is free."""
     hardware, memory = config.hardware, _activation_memory(config, survey, on_gpu=on_gpu)
-    itemsize, shards = memory.itemsize, hardware.processes if hardware.sharding == "fsdp" else 1
+    itemsize, shards = memory.itemsize, hardware.world_size if hardware.sharding == "fsdp" else 1
     quantized = survey.quantizable if quantization in _QUANTIZED_BYTES else 0
     saved = quantized * (itemsize - _QUANTIZED_BYTES.get(quantization, itemsize))
     layer_bytes = max(0, survey.in_layers * itemsize - saved)
@@ -168,14 +171,19 @@ def find_sharding_obstacle(config: Config, survey: ModelSurvey, quantization: st
     return None
 
 
-def _device_memory(config: Config, gpus: Sequence[Gpu]) -> int:
-    return min(gpu.memory for gpu in gpus) if uses_gpu(config, gpus) else psutil.virtual_memory().total
+def _device_memory(config: Config, machine: Machine) -> int:
+    return min(gpu.memory for gpu in machine.gpus) if uses_gpu(config, machine) else machine.memory
 
 
-def _iter_sharded_configs(config: Config, num_gpus: int) -> Iterator[tuple[str, Config]]:
-    for processes in range(2, num_gpus + 1):
-        hardware = config.hardware.model_copy(update={"sharding": "fsdp", "processes": processes})
-        yield f"hardware.sharding fsdp on {processes} GPUs", config.model_copy(update={"hardware": hardware})
+def _iter_sharded_configs(config: Config, machine: Machine) -> Iterator[tuple[str, Config]]:
+    """Yields the config sharded over ever more GPUs: those of each machine, and then a cluster's further nodes."""
+    nodes, num_gpus = config.hardware.nodes, len(machine.gpus)
+    sizes = [(nodes, processes) for processes in range(2 if nodes == 1 else 1, num_gpus + 1)]
+    sizes += [] if machine.is_local else [(more, num_gpus) for more in range(nodes + 1, _MAX_ADVISED_NODES + 1)]
+    for nodes, processes in sizes:
+        hardware = config.hardware.model_copy(update={"sharding": "fsdp", "nodes": nodes, "processes": processes})
+        gpus = pluralize(processes, "GPU") if nodes == 1 else f"{nodes} nodes of {pluralize(processes, 'GPU')}"
+        yield f"hardware.sharding fsdp on {gpus}", config.model_copy(update={"hardware": hardware})
 
 
 def _iter_smaller_configs(config: Config, on_gpu: bool, *, can_quantize: bool) -> Iterator[tuple[str, Config]]:

@@ -21,7 +21,7 @@ class StepPlan(ABC):
         groups = group_by_prompt(prompt_keys) if settings.group_by_prompt else [[n] for n in range(num_examples)]
         self._groups = [group[start : start + size] for group in groups for start in range(0, len(group), size)]
         self.steps_per_epoch = math.ceil(num_examples / size)
-        self.steps = settings.max_steps or max(1, round(settings.epochs * self.steps_per_epoch))
+        self.steps = settings.count_steps(num_examples)
 
     @abstractmethod
     def iter_steps(self, steps_done: int = 0) -> Iterator[tuple[int, list[EncodedExample]]]:

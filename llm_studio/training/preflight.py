@@ -1,8 +1,10 @@
 """The checks of an experiment before it is queued, which load neither a model nor torch."""
 
 import importlib.util
+import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from llm_studio.data.examples import KIND_NAMES, ONLY_PROMPTS, Example, example_kind
 from llm_studio.data.metadata import check_group_by
@@ -11,7 +13,7 @@ from llm_studio.data.split import MIN_PROMPTS, DataSplit
 from llm_studio.errors import InputError
 from llm_studio.evaluation.harness import check_tasks
 from llm_studio.inference.model_names import resolve_model
-from llm_studio.models.hardware import Gpu, has_mps, has_rocm
+from llm_studio.models.hardware import Machine
 from llm_studio.models.model_config import ConfigJson, get_id2label, is_classifier
 from llm_studio.models.quantization import loaded_quantization, require_trainable
 from llm_studio.models.ref import ModelRef
@@ -27,6 +29,7 @@ from llm_studio.settings.config import (
     DataSettings,
     LoraSettings,
     flatten_config,
+    with_overrides,
 )
 from llm_studio.settings.evaluation import PlainModelSettings
 from llm_studio.settings.objectives import DPO, KTO, OBJECTIVES, objectives_for
@@ -75,6 +78,16 @@ def with_learning_rate(config: Config, size: float) -> Config:
     return config.model_copy(update={"training": config.training.model_copy(update={"learning_rate": rate})})
 
 
+def with_torchrun_size(config: Config) -> Config:
+    """Returns the config with the numbers of nodes and processes that torchrun has started, if it has."""
+    if "RANK" not in os.environ:
+        return config
+    world_size = int(os.environ.get("WORLD_SIZE", "1"))
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", world_size))
+    hardware = config.hardware.model_copy(update={"nodes": world_size // processes, "processes": processes})
+    return config.model_copy(update={"hardware": hardware})
+
+
 def check_extras(config: Config) -> None:
     check_tasks(config.evaluation)
     for name in config.tracking.report_to:
@@ -82,22 +95,48 @@ def check_extras(config: Config) -> None:
             raise InputError(f"Reporting to {name} needs its extra: run pip install '.[{name}]' in the project folder.")
 
 
-def check_devices(config: Config, gpus: Sequence[Gpu]) -> None:
-    hardware = config.hardware
-    if not gpus and (hardware.gpus or (hardware.device == "cuda" and not has_rocm())):
-        raise InputError("No NVIDIA GPU was found. Set hardware.device to auto or cpu, and clear hardware.gpus.")
-    if hardware.sharding == "fsdp" and hardware.processes == 1:
-        raise InputError(SHARDING_NEEDS_GPUS)
-    if hardware.activation_offloading is True and not (uses_gpu(config, gpus) or has_rocm()):
-        raise InputError(OFFLOADING_NEEDS_GPU)
-    if hardware.device == "mps" and not has_mps():
-        raise InputError("MPS needs a Mac with Apple silicon. Set hardware.device to auto.")
-    if hardware.device != "cpu" and has_mps() and hardware.processes > 1:
-        raise InputError("MPS is one device. Set hardware.processes to 1.")
-    if uses_gpu(config, gpus) and max([hardware.processes - 1, *hardware.gpus]) >= len(gpus):
+def with_all_cards(values: dict[str, Any], machine: Machine) -> dict[str, Any]:
+    """Returns the settings with a process for each of the machine's cards, unless they give the number themselves."""
+    given = flatten_config(values)
+    if given.get("hardware.processes") or given.get("hardware.gpus") or given.get("hardware.device") == "cpu":
+        return values
+    return with_overrides(values, {"hardware.processes": len(machine.gpus)})
+
+
+def check_machine(config: Config, machine: Machine) -> None:
+    """Refuses what the machine's devices or packages cannot do. A cluster's packages are checked on its login node."""
+    check_devices(config, machine)
+    if machine.is_local:
+        check_extras(config)
+    elif machine.cluster and config.evaluation.tasks:
         raise InputError(
-            f"This machine has {pluralize(len(gpus), 'GPU')}, numbered from 0. "
-            "Lower hardware.processes, or correct hardware.gpus."
+            "Harness tasks download their data, and a cluster's nodes may have no network. Clear evaluation.tasks, "
+            "and run them afterwards in an evaluation."
+        )
+
+
+def check_devices(config: Config, machine: Machine) -> None:
+    hardware, gpus = config.hardware, machine.gpus
+    if machine.is_local and hardware.nodes > 1:
+        raise InputError("Several nodes need a cluster, or torchrun on each. Set hardware.nodes to 1.")
+    if not gpus and (hardware.gpus or (hardware.device == "cuda" and not machine.has_rocm)):
+        if not machine.is_local:
+            raise InputError(f"{machine.title} has no cards. Give them in Settings, or set hardware.device to auto.")
+        raise InputError(
+            "No NVIDIA GPU was found. Run on a cluster, or set hardware.device to auto or cpu and clear hardware.gpus."
+        )
+    if hardware.sharding == "fsdp" and hardware.world_size == 1:
+        raise InputError(SHARDING_NEEDS_GPUS)
+    if hardware.activation_offloading is True and not (uses_gpu(config, machine) or machine.has_rocm):
+        raise InputError(OFFLOADING_NEEDS_GPU)
+    if hardware.device == "mps" and not machine.has_mps:
+        raise InputError("MPS needs a Mac with Apple silicon. Set hardware.device to auto.")
+    if hardware.device != "cpu" and machine.has_mps and hardware.processes > 1:
+        raise InputError("MPS is one device. Set hardware.processes to 1.")
+    if uses_gpu(config, machine) and max([hardware.processes - 1, *hardware.gpus]) >= len(gpus):
+        remedy = "or correct hardware.gpus" if machine.is_local else "and raise hardware.nodes for more"
+        raise InputError(
+            f"{machine.title} has {pluralize(len(gpus), 'GPU')}, numbered from 0. Lower hardware.processes, {remedy}."
         )
 
 
@@ -117,8 +156,8 @@ def check_hf_config(config: Config, hf_config: ConfigJson) -> None:
     require_trainable(ModelRef.from_settings(config.model), hf_config, lora=config.lora is not None)
 
 
-def check_model(config: Config, hf_config: ConfigJson, survey: ModelSurvey, gpus: Sequence[Gpu]) -> list[str]:
-    """Refuses settings that cannot work with this model, and returns warnings."""
+def check_model(config: Config, hf_config: ConfigJson, survey: ModelSurvey, machine: Machine | None) -> list[str]:
+    """Refuses settings that cannot work with this model, and returns warnings. Without a machine, none is of memory."""
     name, warnings = config.model.name, []
     if not config.objective.generates:
         if not survey.has_reward_head:
@@ -138,7 +177,7 @@ def check_model(config: Config, hf_config: ConfigJson, survey: ModelSurvey, gpus
         warnings.append(f"{name} ships code of its own, which is off. The code of transformers is used instead.")
     if config.model.quantization != "none" and survey.in_experts > survey.quantizable:
         warnings.append(f"bitsandbytes does not quantize the experts of {name}, so quantization saves little memory.")
-    if not (memory := estimate_memory(config, survey, hf_config, gpus)).fits:
+    if machine and not (memory := estimate_memory(config, survey, hf_config, machine)).fits:
         warnings.append(memory.message)
     return warnings
 

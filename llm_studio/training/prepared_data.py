@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from llm_studio import __version__
+from llm_studio.data.dataset_files import hash_stored_examples
 from llm_studio.data.examples import Example, example_kind, message_text, shared_system_text
 from llm_studio.data.experiment_data import hash_examples, load_experiment_data
 from llm_studio.data.run_history import start_history
@@ -18,7 +19,7 @@ from llm_studio.errors import InputError
 from llm_studio.inference.prompts import unique_prompts
 from llm_studio.migrations.checkpoints import migrate_run
 from llm_studio.migrations.model_hash import migrate_model_hash
-from llm_studio.models.hardware import find_gpus
+from llm_studio.models.hardware import Machine, find_gpus
 from llm_studio.models.loader import ModelLoader
 from llm_studio.models.model_config import ConfigJson, fetch_model_config
 from llm_studio.models.model_hash import compute_model_hash
@@ -33,7 +34,7 @@ from llm_studio.training.examples import LazyExamples, build_encoded_examples
 from llm_studio.training.memory_estimate import fit_max_length
 from llm_studio.training.metric_logger import MetricLogger
 from llm_studio.training.plan import EpochPlan, PartialEpochPlan, StepPlan
-from llm_studio.training.preflight import check_data
+from llm_studio.training.preflight import check_data, with_torchrun_size
 from llm_studio.training.survey import survey_model
 from llm_studio.utils.files import fingerprint, write_json
 
@@ -80,7 +81,7 @@ def prepare_data(config: Config, runtime: DistributedRuntime, logger: MetricLogg
 
     started = time.perf_counter()
     encoding, max_length = LazyEncoder(encoder, split.train), encoder.limits.max_length
-    plan = _build_plan(config, split.train, encoding, max_length)
+    plan = build_plan(config, split.train, encoding, max_length)
     train, (validation, held_out_findings) = encoding.usable_examples(), encoder.encode(held_out)
     hashed = encoder.encode(data.with_trained)[0] if split.trained_prompts else validation
     hashes = {
@@ -105,6 +106,7 @@ def prepare_data(config: Config, runtime: DistributedRuntime, logger: MetricLogg
     is_partial = plan.steps < plan.steps_per_epoch
     logger.update_metadata(
         **hashes | {"held_out_hash": hash_examples(held_out)},  # Runs are comparable if they score the same examples.
+        dataset_hash=hash_stored_examples(Path(config.data.train)),
         revision=model.revision,
         date=encoder.chat.today.isoformat(),
         model_kind=loader.kind,
@@ -149,13 +151,12 @@ def _get_memory_limit(
     config: Config, model: ModelRef, hf_config: ConfigJson, stored: RunMetadata, runtime: DistributedRuntime
 ) -> int:
     """Returns what a blank max_length comes to: the same for all ranks, and on whichever device the run resumes."""
-    hardware = config.hardware.model_copy(update={"processes": runtime.world_size})  # torchrun may have decided it.
-    config = config.model_copy(update={"hardware": hardware})
-    limit = stored.memory_limit or fit_max_length(config, survey_model(model), hf_config, find_gpus())
+    config, machine = with_torchrun_size(config), Machine.local(find_gpus())
+    limit = stored.memory_limit or fit_max_length(config, survey_model(model), hf_config, machine)
     return min(runtime.all_gather_object(limit))
 
 
-def _build_plan(config: Config, examples: list[Example], encoding: LazyEncoder, max_length: int) -> StepPlan:
+def build_plan(config: Config, examples: list[Example], encoding: LazyEncoder, max_length: int) -> StepPlan:
     objective, settings = config.objective, config.training
     lazy_examples = LazyExamples(examples, encoding.get, objective, max_length, settings.seed)
     if plan := PartialEpochPlan.try_build(lazy_examples, settings, encoding.encode):

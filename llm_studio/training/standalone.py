@@ -8,7 +8,7 @@ from llm_studio.errors import InputError
 from llm_studio.export.formats import FORMATS
 from llm_studio.inference.model_names import has_changed
 from llm_studio.judges.checks import check_judge, check_rules
-from llm_studio.models.hardware import find_gpus
+from llm_studio.models.hardware import Machine, find_gpus
 from llm_studio.models.model_config import fetch_model_config
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.job_log import job_log, log
@@ -41,6 +41,7 @@ _RUN_ENTRIES = (
         "training_keys.json",
     ),
 )
+_WRITTEN_BEFORE_TRAINING = ("config.yaml", "run.json", "rules.json", "outcome.json", "progress.json", "stop")
 
 
 def train(config: ConfigSource, folder: str | Path, *, resume: bool = False) -> dict[str, Any] | None:
@@ -50,28 +51,35 @@ def train(config: ConfigSource, folder: str | Path, *, resume: bool = False) -> 
     """
     run = RunFolder(Path(folder).expanduser().resolve())
     settings = preflight.with_adapter_settings(load_config(_with_stored_defaults(config, run) if resume else config))
+    if cluster := settings.hardware.cluster:
+        raise InputError(f"This trains here. To run on {cluster}, use submit; or else clear hardware.cluster.")
     preflight.check_extras(settings)
     hf_config, _ = fetch_model_config(model := ModelRef.from_settings(settings.model))
     preflight.check_hf_config(settings, hf_config)
     survey = survey_model(model)
     settings = preflight.with_learning_rate(settings, survey.parameters)
-    in_torchrun = "RANK" in os.environ
-    allowed_processes = ("1", os.environ.get("WORLD_SIZE"), os.environ.get("LOCAL_WORLD_SIZE"))
-    if in_torchrun and (settings.hardware.gpus or str(settings.hardware.processes) not in allowed_processes):
-        raise InputError("torchrun decides the processes and their GPUs. Remove hardware.processes and hardware.gpus.")
+    if in_torchrun := "RANK" in os.environ:
+        _check_torchrun(settings)
     if in_torchrun and os.environ["RANK"] != "0":
         run_rank(settings, run)
     else:
-        gpus = find_gpus()
+        machine = Machine.local(gpus := find_gpus())
         if not in_torchrun:
-            preflight.check_devices(settings, gpus)
-        warnings = preflight.check_model(settings, hf_config, survey, gpus) + check_judge(settings.judge)
-        warnings += check_rules(settings.rules, settings.judge)
+            preflight.check_devices(settings, machine)
+        warnings = preflight.check_model(preflight.with_torchrun_size(settings), hf_config, survey, machine)
+        warnings += check_judge(settings.judge) + check_rules(settings.rules, settings.judge)
         _check_folder(settings, run, resume)
         chosen = ",".join(gpus[index].uuid for index in settings.hardware.gpus) if gpus else ""
         _run_main_process(settings, run, warnings, {"CUDA_VISIBLE_DEVICES": chosen} if chosen else {})
     report = run.report()
     return report.to_dict() if report else None
+
+
+def _check_torchrun(config: Config) -> None:
+    asked, started = config.hardware, preflight.with_torchrun_size(config).hardware
+    processes_agree = asked.processes in (1, started.processes) or asked.world_size == started.world_size
+    if asked.gpus or not processes_agree or asked.nodes not in (1, started.nodes):
+        raise InputError("torchrun decides the processes and their GPUs. Remove hardware.processes, gpus and nodes.")
 
 
 def _run_main_process(config: Config, run: RunFolder, warnings: list[str], environment: dict[str, str]) -> None:
@@ -115,7 +123,7 @@ def _check_folder(config: Config, run: RunFolder, resume: bool) -> None:
             )
         return
     # An attempt that failed before it began has left its lock and its config, and nothing of worth.
-    leftovers = ("config.yaml", "run.json", "outcome.json", "progress.json", "stop") if run.has_lock_file() else ()
+    leftovers = _WRITTEN_BEFORE_TRAINING if run.has_lock_file() else ()
     if taken := [name for name in _RUN_ENTRIES if name not in leftovers and (run.path / name).exists()]:
         raise InputError(
             f"{run.path} holds files that a run would replace: {comma_list(taken)}. Choose an empty folder."

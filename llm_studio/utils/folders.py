@@ -3,6 +3,8 @@
 import fcntl
 import os
 import shutil
+import stat
+import tempfile
 import time
 import uuid
 from collections.abc import Iterator
@@ -61,6 +63,16 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def private_temp_folder() -> Path:
+    """Returns a folder for sockets that only this user can enter. Raises OSError if there can be none."""
+    folder = Path(tempfile.gettempdir(), f"llm-studio-{os.geteuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise PermissionError(f"Other users can reach {folder}.")
+    return folder
 
 
 def find_leftovers(parent: Path) -> list[Path]:

@@ -4,10 +4,8 @@ import fcntl
 import json
 import os
 import socket
-import stat
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -18,6 +16,7 @@ import psutil
 
 from llm_studio.utils import fork_server
 from llm_studio.utils.files import fingerprint
+from llm_studio.utils.folders import private_temp_folder
 from llm_studio.utils.fork_server import IDLE_SECONDS, ForkRequest
 
 # A process's descendants try the server that it came from, whatever libraries and torchrun add to their environment.
@@ -62,11 +61,7 @@ def get_address(environment: Mapping[str, str]) -> Path:
     """Returns the socket of the server whose forks are what this process would spawn with the environment."""
     if sys.platform != "linux":
         raise OSError("macOS's system libraries do not survive a fork.")
-    folder = Path(tempfile.gettempdir(), f"llm-studio-{os.geteuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    status = folder.lstat()
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
-        raise PermissionError(f"Other users can reach {folder}.")
+    folder = private_temp_folder()
     python_path = [str(Path(entry).absolute()) for entry in environment.get("PYTHONPATH", "").split(":") if entry]
     key = [sys.executable, __file__, python_path, _get_shared_variables(environment), _get_inherited_state()]
     address = folder / fingerprint(key)

@@ -44,7 +44,9 @@ def test_the_cards_snippet_answers_as_the_studios_chat_does(config, tmp_path, mo
     # With AVX512-BF16, bitsandbytes answers through a bf16 kernel, whose rounding sends a random model another way.
     monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: False)
     run = train(config(changes, family), tmp_path / "run")
-    zipfile.ZipFile(io.BytesIO(b"".join(archive.zip_stream(run.weights_folder())))).extractall(tmp_path / "out")
+    zipfile.ZipFile(io.BytesIO(b"".join(archive.zip_stream(archive.list_files(run.weights_folder()))))).extractall(
+        tmp_path / "out"
+    )
     (tmp_path / "out" / Path(base := run.config().model.name).name).symlink_to(base)  # The card has its name alone.
     capsys.readouterr()
     run_snippet(tmp_path / "out", monkeypatch)

@@ -59,14 +59,16 @@ def test_a_tracker_and_a_card_get_no_path_no_name_from_the_data_and_no_judge(tra
         train_config(data | {"name": "Try secret.csv", "tracking.report_to": ["tensorboard"]}), tmp_path / "run"
     )
     assert sent["lora.rank"] == "4" and not [key for key in sent if key.startswith("judge")]
-    shared = json.dumps(sent).encode() + b"".join(zipped(archive.zip_stream(run.weights_folder())).values())
+    shared = json.dumps(sent).encode() + b"".join(
+        zipped(archive.zip_stream(archive.list_files(run.weights_folder()))).values()
+    )
     assert b"secret" not in shared and str(tmp_path.parent).encode() not in shared
 
 
 def test_an_earlier_releases_merged_model_leaves_with_its_rope_theta(home):
     unpack("workspace-format-3", home)
     merged = next(home.glob("experiments/*/merged"))
-    config = json.loads(zipped(archive.zip_stream(merged))["config.json"])
+    config = json.loads(zipped(archive.zip_stream(archive.list_files(merged)))["config.json"])
     assert config["rope_theta"] == read_json(merged / "config.json")["rope_parameters"]["rope_theta"]
 
 

@@ -10,7 +10,7 @@ import torch
 import transformers as tf
 
 from llm_studio.encoding.tokens import TokenSequence, as_token_ids
-from llm_studio.models.hardware import Gpu
+from llm_studio.models.hardware import Gpu, Machine
 from llm_studio.models.loader import ModelLoader
 from llm_studio.models.rank_sync import RankSync
 from llm_studio.models.ref import ModelRef
@@ -194,7 +194,10 @@ def test_qlora_on_a_pair_of_16384_tokens_offloads_by_itself_and_stays_within_24_
     runner = build_runner(tmp_path, pair, "model.quantization=nf4", "data.max_length=16384", add_note=notes.append)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=32 * GB))
     plan = estimate_memory(
-        runner.config, survey_model(ModelRef(base=str(tmp_path))), {}, [Gpu(0, "GPU-0", "A card", 24 * GB)]
+        runner.config,
+        survey_model(ModelRef(base=str(tmp_path))),
+        {},
+        Machine.local([Gpu(0, "GPU-0", "A card", 24 * GB)]),
     )
     monkeypatch.setattr(DistributedRuntime, "free_memory", lambda self: 24 * GB - OVERHEAD_BYTES - loaded_bytes(runner))
     _, tracked = expected_and_tracked(runner, pair)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from llm_studio import InputError
-from llm_studio.models.hardware import Gpu, parse_visible_devices
+from llm_studio.models.hardware import Gpu, Machine, parse_visible_devices
 from llm_studio.settings.config import SECTIONS, with_overrides
 from llm_studio.settings.loading import load_config
 from llm_studio.settings.objectives import OBJECTIVES
@@ -84,7 +84,9 @@ def test_visible_devices_are_read_as_cuda_reads_them(selection, places):
 
 def test_too_few_gpus_are_refused():
     with pytest.raises(InputError, match="has 1 GPU"):
-        check_devices(load_config(LEAST, ["hardware.processes=2"]), [Gpu(0, "GPU-a", "card", 12 * 2**30)])
+        check_devices(
+            load_config(LEAST, ["hardware.processes=2"]), Machine.local([Gpu(0, "GPU-a", "card", 12 * 2**30)])
+        )
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from llm_studio.models.hardware import Machine
 from llm_studio.models.ref import ModelRef
 from llm_studio.settings.loading import load_config
 
@@ -12,7 +13,9 @@ def test_the_expected_time_follows_the_settings_and_the_pace_of_earlier_runs(tra
     survey = trained.models.survey(ModelRef.from_settings(load_config(config()).model), 1).survey
 
     def forecast(changes):
-        return trained.time_estimator(1).estimate(load_config(config({"evaluation.prompts": 0} | changes)), survey, [])
+        return trained.time_estimator(1).estimate(
+            load_config(config({"evaluation.prompts": 0} | changes)), survey, Machine.local([])
+        )
 
     assert forecast({}).earlier_runs == 0  # Three steps of a tiny model tell nothing of the pace.
     metrics = trained.run_folder(1).metrics_file

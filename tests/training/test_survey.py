@@ -7,7 +7,7 @@ import pytest
 import transformers as tf
 
 from llm_studio.errors import InputError
-from llm_studio.models.hardware import GIB, Gpu, suggested_models
+from llm_studio.models.hardware import GIB, Gpu, Machine, suggested_models
 from llm_studio.models.model_config import fetch_model_config
 from llm_studio.models.ref import ModelRef
 from llm_studio.models.trainable_model import trainable_parameters
@@ -25,7 +25,10 @@ def estimate_on(gib, folder, *changes, cards=1):
     config = load_config({"model": {"name": folder}, "data": {"train": "any"}}, changes)
     model = ModelRef.from_settings(config.model)
     return estimate_memory(
-        config, survey_model(model), fetch_model_config(model)[0], [Gpu(0, "GPU-a", "card", gib * GIB)] * cards
+        config,
+        survey_model(model),
+        fetch_model_config(model)[0],
+        Machine.local([Gpu(0, "GPU-a", "card", gib * GIB)] * cards),
     )
 
 
@@ -97,7 +100,7 @@ def test_what_cannot_be_sharded_is_refused_by_name(config, family, changes, mess
     settings = load_config(config({"hardware.sharding": "fsdp", "hardware.processes": 2, **changes}, family))
     model = ModelRef.from_settings(settings.model)
     with pytest.raises(InputError, match=f"fsdp does not take {message}.*or set hardware.sharding to none"):
-        check_model(settings, fetch_model_config(model)[0], survey_model(model), [])
+        check_model(settings, fetch_model_config(model)[0], survey_model(model), None)
 
 
 def test_one_process_cannot_shard(config, studio):
@@ -109,7 +112,7 @@ def test_quantization_is_not_counted_on_to_shrink_experts(tmp_path):
     tf.MixtralConfig().save_pretrained(tmp_path)
     config = load_config({"model": {"name": tmp_path, "quantization": "nf4"}, "data": {"train": "any"}})
     survey, card = survey_model(ModelRef.from_settings(config.model)), Gpu(0, "a", "card", 40 * GIB)
-    experts, memory = check_model(config, {}, survey, [card])
+    experts, memory = check_model(config, {}, survey, Machine.local([card]))
     assert "does not quantize the experts" in experts and "about 87" in memory
 
 
