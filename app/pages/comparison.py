@@ -126,7 +126,7 @@ class ComparisonPage(SmoothingMixin):
     def _comparison_judge(self) -> JudgeSettings | None:
         """Returns a judge that decides for one of the runs. One that has read them all goes first."""
         runs = [self.studio.run_folder(run_id) for run_id in self.ids]
-        asked = [judge.id for run in runs for judge in run.judges()]
+        asked = [judge.id for run in runs for judge in run.own_judges()]
         deciding = [judge for run in runs if (judge := run.deciding_judge())]
         return max(deciding, key=lambda judge: asked.count(judge.id), default=None)
 

@@ -36,9 +36,9 @@ def _row(cluster: SavedCluster, test: Job | None) -> list[str]:
         findings = cluster.last_test.findings if cluster.last_test else []
         result = joined(small(html("{} {}", tag(*_TAGS[each.level]), each.text)) for each in findings)
         first_action = action("Test", f"test_cluster:{name}")
-    actions = [first_action, link("Edit", f"cluster/{name}"), action("Remove", f"remove_cluster:{name}")]
+    actions = [link("Edit", f"cluster/{name}"), first_action, action("Remove", f"remove_cluster:{name}")]
     return [
         with_caption(html("<b>{}</b>", name), " · ".join(filter(None, facts))),
         result or muted("Not tested with these settings"),
-        nowrap(joined(actions, " ")),
+        nowrap(joined(actions)),
     ]

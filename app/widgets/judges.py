@@ -40,7 +40,7 @@ class JudgesMixin(JudgeFormMixin, JobActionsMixin):
         self._queue_judge(self.get_judge_settings(), is_from_the_form=True)
 
     def on_again(self, judge_id: str) -> None:
-        (judge,) = (known for known in self._judging.folder.judges() if known.id == judge_id)
+        (judge,) = (known for known in self._judging.folder.own_judges() if known.id == judge_id)
         self._queue_judge(judge.model_dump(), is_from_the_form=False)
 
     def on_pick(self, judge_id: str) -> None:
@@ -118,6 +118,8 @@ class JudgesMixin(JudgeFormMixin, JobActionsMixin):
         again = action("Ask again" if rate else "Resume", f"again:{judge.id}") if not rate or rate.unreadable else ""
         if judge.is_llm and any(rule.problem == NOT_ASKED or (rule.problem and rule.judge) for rule in report.rules):
             again = again or action("Check the rules", f"again:{judge.id}")
+        if judge not in self._judging.folder.own_judges():
+            again = muted("Imported")
         return joined(
             [error, link("Log", f"job/{job.id}") if job else "", again, action("Remove", f"remove_judge:{judge.id}")]
         )

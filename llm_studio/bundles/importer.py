@@ -21,7 +21,7 @@ from llm_studio.records.run_metadata import RunMetadata
 from llm_studio.records.training_history import TrainingHistory
 from llm_studio.settings.config import BUILT_IN_TEMPLATES, Config, ReadingSettings, with_overrides
 from llm_studio.settings.loading import load_config
-from llm_studio.utils.cache import ResultCache
+from llm_studio.utils.files import fingerprint, read_json, write_json
 
 _OWN_FILES = ("config.yaml", "rules.json", "start_history.json", "log.txt")  # A cluster's run has these here already.
 _DATASET_FILES = (
@@ -34,11 +34,12 @@ def remember_models(config: Config, start: TrainingHistory, home: Path, token: s
     """Notes where a bundle's starting weights are on this machine, so that its run finds them when it is imported."""
     model = ModelRef.from_settings(config.model)
     paths = {"name": model.base, "adapter": model.adapter, "first": start.first_model and start.first_model.base}
-    _known_models(pin_local_model("", model, token).identity, home).add({"paths": paths})
+    (path := _known_models_file(pin_local_model("", model, token).identity, home)).parent.mkdir(exist_ok=True)
+    write_json(path, paths)
 
 
-def _known_models(model_hash: str | None, home: Path) -> ResultCache:
-    return ResultCache(["bundled model", model_hash], home)
+def _known_models_file(model_hash: str | None, home: Path) -> Path:
+    return home / "bundled_models" / f"{fingerprint(model_hash)}.json"
 
 
 class RunImporter:
@@ -98,7 +99,7 @@ class RunImporter:
         stated = {"name": model.name, "adapter": model.adapter}
         if not (model.adapter or Path(model.name).is_absolute()):
             return stated
-        known = _known_models(self.metadata.model_hash, self._home).get_many({"paths"}).get("paths")
+        known = read_json(_known_models_file(self.metadata.model_hash, self._home))
         if known and self._has_model_hash(known):
             return known
         if not self._bundle:
@@ -108,7 +109,11 @@ class RunImporter:
             return {}
         with self.clear_errors():
             for folder in (Path(path) for path in paths.values() if path and Path(path).is_absolute()):
+                if any(folder.glob("*.safetensors")):
+                    for pickled in folder.glob("*.bin"):  # Such as training_args.bin, which only its hash needed.
+                        pickled.unlink()
                 untrusted.clean_model_folder(folder, trust_remote_code=self._trusts_code)
+        self._copy.update_metadata(model_hash=pin_local_model("", self._model_at(paths)).identity)  # As it is cleaned.
         return paths
 
     def write(self, run: RunFolder, name: str, dataset: DatasetFolder | None, weights: dict[str, str | None]) -> Config:
@@ -134,6 +139,7 @@ class RunImporter:
         for path in filter(Path.is_file, (self._copy.rules_file, self._copy.log)):
             path.rename(run.path / path.name)
         take_results(self._copy, run)
+        run.mark_judges_imported()
         run.update_metadata(notes=[*self.metadata.notes, *notes])
         run.finish(self.outcome)
         return config
@@ -151,11 +157,13 @@ class RunImporter:
         elif self.metadata.trained_steps:
             raise InputError("The run's adapter or model folder is missing. Copy the whole folder again.")
 
+    def _model_at(self, paths: dict[str, str | None]) -> ModelRef:
+        model = ModelRef.from_settings(self.config.model)
+        return model.with_changes(base=paths["name"], adapter=paths["adapter"], revision=self.metadata.revision)
+
     def _has_model_hash(self, paths: dict[str, str | None]) -> bool:
-        model = ModelRef.from_settings(self.config.model).with_changes(revision=self.metadata.revision)
         with suppress(InputError, OSError):
-            changed = model.with_changes(base=paths["name"], adapter=paths["adapter"])
-            return not has_changed(changed, str(self.metadata.model_hash))
+            return not has_changed(self._model_at(paths), str(self.metadata.model_hash))
         return False
 
     def _copy_from_bundle(self, bundle: Path, key: str, stated: str | None) -> str | None:

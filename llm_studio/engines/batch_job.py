@@ -7,13 +7,14 @@ from functools import partial
 from typing import ClassVar, NamedTuple, TypeVar
 
 from llm_studio.engines.remote_folder import RemoteFolder
-from llm_studio.engines.shell import Shell, UnreachableError
+from llm_studio.engines.shell import UnreachableError
 from llm_studio.errors import RunError
 from llm_studio.records.clusters import RemoteJob
 from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.job_log import log
 from llm_studio.settings.clusters import ClusterSettings
 from llm_studio.settings.config import HardwareSettings
+from llm_studio.utils.files import default_home
 
 T = TypeVar("T")
 _MAX_RETRY_SECONDS, _MAX_STATUS_SECONDS, _MAX_POLL_SECONDS = 60, 30, 5
@@ -35,9 +36,10 @@ class BatchJob(ABC):
 
     programs: ClassVar[tuple[str, ...]]  # The scheduler's commands.
 
-    def __init__(self, remote: RemoteJob, local: JobFolder) -> None:
-        self.remote, self.local = remote, local
-        self.folder = RemoteFolder(Shell(remote.cluster), remote.path)
+    def __init__(self, remote: RemoteJob, local: JobFolder, *, max_tries: int | None = None) -> None:
+        """Without `max_tries`, it waits for the cluster for ever, and takes up any correction of its settings."""
+        self.remote, self.local, self._max_tries = remote, local, max_tries
+        self.folder = RemoteFolder(remote)
 
     @staticmethod
     @abstractmethod
@@ -58,6 +60,10 @@ class BatchJob(ABC):
     def read_log(self) -> str:
         """Returns the end of what the scheduler and the script have printed since the job last started."""
 
+    @abstractmethod
+    def find_own_errors(self, output: str) -> list[str]:
+        """Returns the lines of the log in which the scheduler says why it ended the job or a task."""
+
     def find_missing_programs(self, *others: str) -> list[str]:
         names = " ".join([*self.programs, "tar", "sha256sum", "base64", "llm-studio", *others])
         script = f"for name in {names}; do command -v $name > /dev/null || echo $name; done"
@@ -65,22 +71,28 @@ class BatchJob(ABC):
 
     def retrying(self, call: Callable[[], T], *, tries: int | None = None) -> T:
         """Calls again for as long as the cluster cannot be reached, and meanwhile says so in the job's progress."""
-        failures = 0
+        failures, started = 0, time.monotonic()
         while True:
             try:
                 result = call()
             except UnreachableError as error:
-                if (failures := failures + 1) == tries:
+                if (failures := failures + 1) == (tries or self._max_tries):
                     raise
                 if failures == 1:
                     log.info("%s", error)
                 self.report(cluster_status=f"No contact with {self.remote.cluster.name}, so trying again. {error}")
-                time.sleep(min(_MAX_RETRY_SECONDS, 0.25 * 2 ** min(failures, 10)))
+                time.sleep(min(_MAX_RETRY_SECONDS, 0.5 + (time.monotonic() - started) / 5))
+                if not self._max_tries:
+                    self.use_latest_settings()
             else:
                 if failures:
                     log.info("%s answers again.", self.remote.cluster.name)
                     self.report(cluster_status=None)
                 return result
+
+    def use_latest_settings(self) -> None:
+        self.remote = self.remote.with_latest_settings(default_home())
+        self.folder.connect(self.remote)
 
     def report(self, **changes: object) -> None:
         self.local.write_progress(self.local.progress().with_changes(**changes))

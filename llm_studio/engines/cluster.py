@@ -32,12 +32,13 @@ from llm_studio.utils.folders import remove_folder
 from llm_studio.utils.wording import comma_list, truncate
 
 _FIRST_CONTACT_TRIES = 4
+_FILES_OF_ONE_START = ("progress.json", "outcome.json")
+_CHECKPOINTS = f"{RUN_FOLDER}/checkpoints/step-*.pt"
 _FETCH = f'IFS= read -r token; [ -z "$token" ] || export HF_TOKEN="$token"; llm-studio fetch {CONFIG_FILE} < /dev/null'
 _TOKEN_REMEDY = "log in to the Hub on the cluster, or turn on Send my Hub token in its settings"
 _NO_CACHE = (
     " The node may not see the login node's model cache: export HF_HOME as a shared folder in the set-up commands."
 )
-_ERROR_LINE = re.compile(r"^(Error: |.*(slurmstepd|srun|sbatch)\S*: error: |.*command not found).*", re.MULTILINE)
 
 
 class ClusterEngine(Engine):
@@ -47,7 +48,8 @@ class ClusterEngine(Engine):
         remote = RemoteJob.load(run) or RemoteJob(
             cluster=SavedClusters.load(self._home).get(str(self._config.hardware.cluster)).settings
         )
-        self._job = job_class(remote.with_latest_settings(self._home), run)
+        self._job = job_class(remote, run)
+        self._job.use_latest_settings()
         self._hardware = self._job.remote.cluster.resolve_device(self._config.hardware)
         self._copy = RunFolder(run.path / ".cluster" / "live")  # Of the files that are not shown as they are.
 
@@ -59,8 +61,7 @@ class ClusterEngine(Engine):
             try:
                 outcome = self._run_attempt()
             except (OSError, InputError, RunError) as error:
-                name = self._job.remote.cluster.name
-                remedy = f"The job on {name} is not affected: Resume finds it again, and Delete cancels it."
+                remedy = "Its job on the cluster was not ended: Resume looks for it again, and Delete cancels it."
                 raise RunError(f"{explain_error(error)} {remedy}") from None
             if outcome.status != "finished":
                 self.run.finish(outcome)  # First, so that no crash can start another attempt unasked.
@@ -81,8 +82,11 @@ class ClusterEngine(Engine):
                 f"{cluster.name} has no {comma_list(missing)} after its set-up commands. Correct those in Settings, "
                 "test the cluster, and resume."
             )
-        if self.run.metadata().data_hash and not job.retrying(partial(job.folder.has, f"{RUN_FOLDER}/run.json")):
-            raise InputError(f"Its checkpoints, in {job.remote.path} on {cluster.name}, are gone. Clone it instead.")
+        job.retrying(job.status, tries=_FIRST_CONTACT_TRIES)
+        if self.run.metadata().trained_steps and not job.retrying(partial(job.folder.has, _CHECKPOINTS)):
+            raise InputError(
+                f"Its checkpoints are not in {job.remote.path} on {cluster.name}. If they are lost, clone it."
+            )
         self._record()
         config = self._remote_config()
         dataset = DatasetFolder(Path(config.data.train).parent)
@@ -110,9 +114,8 @@ class ClusterEngine(Engine):
 
     def _run_attempt(self) -> Outcome:
         job = self._job
-        if not job.retrying(job.folder.has):
-            job.retrying(job.cancel)
-            return Outcome(status="failed", message=f"Its folder on the cluster, {job.remote.path}, is gone.")
+        if not job.retrying(job.folder.has):  # It may be out of sight only, so the job is neither ended nor forgotten.
+            raise RunError(f"Its folder, {job.remote.path}, was not found on {job.remote.cluster.name}.")
         try:
             job.retrying(partial(job.submit, self._hardware))
         except RefusedError as error:
@@ -132,27 +135,38 @@ class ClusterEngine(Engine):
         return outcome
 
     def _poll(self, status: BatchStatus) -> bool:
-        self._mirror()
+        """Shows where the run is, and passes Stop on. A fault of the cluster's file system must end neither."""
+        description, is_stopping = status.description, self.run.stop_requested()
+        try:
+            self._mirror()
+            if is_stopping:  # It is said each time, since a run that is starting clears its own request.
+                self._job.folder.run(f"touch stop; touch {RUN_FOLDER}/stop 2> /dev/null || true")
+        except CommandError as error:
+            description += f". Its folder cannot be used: {error}"
         progress = self._copy.progress()
         if not status.is_running:  # What is left of an earlier start does not say what it does now.
             progress = Progress(phase=PENDING, step=progress.step, steps=progress.steps)
-        self.run.write_progress(progress.with_changes(cluster_status=status.description))
-        if not self.run.stop_requested():
-            return self._copy.outcome_file.exists()
-        # It is said each time, since a run that is starting clears its own request.
-        self._job.folder.run(f"touch stop; touch {RUN_FOLDER}/stop 2> /dev/null || true")
-        if self.run.must_stop_at_once() or progress.phase in ("", "loading", PENDING):
+        self.run.write_progress(progress.with_changes(cluster_status=description))
+        if is_stopping and self._has_nothing_to_save(progress):
             self._job.cancel()
-        return True
+        return is_stopping or self._copy.outcome_file.exists()
+
+    def _has_nothing_to_save(self, progress: Progress) -> bool:
+        if self.run.must_stop_at_once() or progress.phase in ("", "loading"):
+            return True
+        return progress.phase == PENDING and not self._job.status().is_running  # It may have started since.
 
     def _mirror(self) -> None:
-        copies = {name: self._copy.path / name for name in ("run.json", "log.txt", "progress.json", "outcome.json")}
+        copies = {name: self._copy.path / name for name in ("run.json", "log.txt", *_FILES_OF_ONE_START)}
         copies |= {name: self.run.path / name for name in LIVE_FILES}
         changes = self._job.folder.mirror({f"{RUN_FOLDER}/{name}": path for name, path in copies.items()})
-        if f"{RUN_FOLDER}/run.json" in changes:
+        for name in _FILES_OF_ONE_START:
+            if changes.get(f"{RUN_FOLDER}/{name}", b"") is None:
+                copies[name].unlink(missing_ok=True)
+        if changes.get(f"{RUN_FOLDER}/run.json"):
             take_metadata(self._copy, self.run)
         with self.run.log.open("ab") as file:
-            file.write(changes.get(f"{RUN_FOLDER}/log.txt", b""))
+            file.write(changes.get(f"{RUN_FOLDER}/log.txt") or b"")
 
     def _decide_outcome(self, own: Outcome | None, status: BatchStatus) -> Outcome:
         """Returns how the attempt ended. The run's own outcome is the truth, unless the scheduler cut it short."""
@@ -163,11 +177,12 @@ class ClusterEngine(Engine):
             return own if own and own.status == "stopped" else unsaved
         output = self._job.retrying(self._job.read_log)
         log.info("The job's output on the cluster ends:\n%s", output[-6000:])
-        errors = list(dict.fromkeys(match[0] for match in _ERROR_LINE.finditer(output)))
-        if own and own.status == "failed" and not status.was_killed and "slurmstepd" not in output:
+        if own and own.status == "failed" and not status.was_killed:
             message = own.message
         else:
-            message = f"{status.description}. {truncate(' '.join(errors[:4] or output.splitlines()[1:][-3:]), 900)}"
+            errors = [*re.findall("^Error: .*", output, re.MULTILINE), *self._job.find_own_errors(output)]
+            lines = list(dict.fromkeys(errors))[:4] or output.splitlines()[1:][-3:]
+            message = f"{status.description}. {truncate(' '.join(lines), 900)}"
         return Outcome(status="failed", message=message.strip() + (_NO_CACHE if "HF_HUB_OFFLINE" in message else ""))
 
     def _conclude(self) -> Outcome:

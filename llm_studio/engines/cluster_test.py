@@ -19,14 +19,19 @@ from llm_studio.settings.clusters import ClusterSettings, parse_cards, parse_tim
 from llm_studio.settings.config import HardwareSettings
 from llm_studio.utils.wording import comma_list, truncate
 
-_SCRIPT = '#!/bin/bash\nfolder=$PWD\n{setup}\nset +e\nllm-studio doctor --json > "$folder/node.json"\n'
-_TIME_LIMIT_MINUTES = 10
+_SCRIPT = """#!/bin/bash
+trap '' USR1  # The warning of the time limit, which comes at once for so short a job.
+folder=$PWD
+{setup}
+llm-studio doctor --json > "$folder/node.json"
+"""
+_TIME_LIMIT_MINUTES, _MAX_TRIES = 10, 6
 _SSH_REMEDY = "The studio gives no password and accepts no new host key, so 'ssh {}' must log in with no question."
 _ok, _warning, _problem = (partial(ClusterFinding, level=level) for level in ("ok", "warning", "problem"))
 
 
 def run_cluster_test(cluster: ClusterSettings, folder: JobFolder) -> ClusterTest:
-    job = SlurmJob(RemoteJob.load(folder) or RemoteJob(cluster=cluster), folder)
+    job = SlurmJob(RemoteJob.load(folder) or RemoteJob(cluster=cluster), folder, max_tries=_MAX_TRIES)
     try:
         missing = job.retrying(partial(job.find_missing_programs, "torchrun"), tries=2)
     except UnreachableError as error:
@@ -38,15 +43,16 @@ def run_cluster_test(cluster: ClusterSettings, folder: JobFolder) -> ClusterTest
         said = f" They printed: {truncate(output, 400)}" if output else ""
         return _failed(f"After the set-up commands, the login node has no {comma_list(missing)}.{said}")
     try:
-        result = _run_job(job)
-    except RefusedError as error:
-        result = _failed(str(error))
+        job.retrying(job.status, tries=2)
+        try:
+            return _run_job(job)
+        finally:
+            job.delete()
+            RemoteJob.forget(folder)
+    except (RefusedError, UnreachableError) as error:
+        return _failed(str(error))
     except CommandError as error:
-        result = _failed(f"On the login node: {error}")
-    finally:
-        job.delete()
-        RemoteJob.forget(folder)
-    return result
+        return _failed(f"On the login node: {error}")
 
 
 def _run_job(job: SlurmJob) -> ClusterTest:
@@ -100,7 +106,7 @@ def _check_device(node: Installation, cluster: ClusterSettings) -> ClusterFindin
     if node.device_error:
         return _problem(text=node.device_error)
     if not cluster.cards:
-        return _ok(text=f"The cluster has no cards in its settings, so it trains on CPUs. The job had: {found}.")
+        return _ok(text=f"No cards are set, so it trains on CPUs. The node has {node.memory / GIB:.0f} GiB.")
     if node.device != "cuda":
         return _problem(
             text="The job asked for a GPU, and torch found none. Check the partition and the build of torch."

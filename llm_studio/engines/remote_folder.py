@@ -14,7 +14,7 @@ from llm_studio.engines.shell import Shell, StreamHandler, quote_path
 from llm_studio.errors import RunError
 from llm_studio.export.archive import Files
 from llm_studio.models.model_hash import file_sha256
-from llm_studio.records.clusters import REMOTE_FOLDER_PREFIX
+from llm_studio.records.clusters import REMOTE_FOLDER_PREFIX, RemoteJob
 from llm_studio.utils.files import atomic_write
 from llm_studio.utils.wording import comma_list
 
@@ -47,14 +47,18 @@ ls . run > /dev/null 2>&1 || true  # On NFS, this renews what is known of the fi
 
 
 class RemoteFolder:
-    def __init__(self, shell: Shell, path: str) -> None:
-        self.shell, self.path, self._quoted = shell, path, quote_path(path)
+    def __init__(self, remote: RemoteJob) -> None:
+        self.connect(remote)
+
+    def connect(self, remote: RemoteJob) -> None:
+        self.shell, self._quoted = Shell(remote.cluster), quote_path(remote.path)
 
     def run(self, script: str, *, with_setup: bool = False, write_input: StreamHandler | None = None) -> str:
         return self.shell.run(f"cd -- {self._quoted}\n{script}", with_setup=with_setup, write_input=write_input)
 
-    def has(self, name: str = ".") -> bool:
-        return bool(self.shell.run(f"[ ! -e {self._quoted}/{shlex.quote(name)} ] || echo yes"))
+    def has(self, pattern: str = ".") -> bool:
+        """Returns whether a glob of ours matches. A file system that fails looks as if it did not."""
+        return bool(self.shell.run(f"ls -d -- {self._quoted}/{pattern} 2> /dev/null || true"))
 
     def read(self, name: str, size: int = 20_000) -> str:
         """Returns the end of a text file, or nothing if it is missing."""
@@ -79,19 +83,20 @@ class RemoteFolder:
         sums = "".join(f"{digest}  {name}\n" for name, digest in hashes.items())
         self.run(f"printf %s {shlex.quote(sums)} > SHA256SUMS")
 
-    def mirror(self, copies: Mapping[str, Path]) -> dict[str, bytes]:
-        """Brings copies of small or growing files up to date. Returns what is new in each one that has changed."""
+    def mirror(self, copies: Mapping[str, Path]) -> dict[str, bytes | None]:
+        """Updates copies of small or growing files. Returns what is new in each, or None for one that is missing."""
         known = {name: path.read_bytes() if path.is_file() else b"" for name, path in copies.items()}
         calls = (f"send {shlex.quote(name)} {len(old)} {_sha256(old)}" for name, old in known.items())
-        lines, changes = self.run("\n".join([_SEND_CHANGES, *calls])).splitlines(), dict[str, bytes]()
+        lines, changes = self.run("\n".join([_SEND_CHANGES, *calls])).splitlines(), dict[str, bytes | None]()
         for (name, path), line in zip(copies.items(), lines, strict=True):
             kind, _, encoded = line.partition(" ")
             if kind == "gone":
-                path.unlink(missing_ok=True)
+                changes[name] = None
             elif (content := base64.b64decode(encoded)) or kind == "all":
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("ab") if kind == "rest" and known[name] else atomic_write(path, durable=False) as file:
-                    file.write(changes.setdefault(name, content))
+                    file.write(content)
+                changes[name] = content
         return changes
 
     def download(self, subfolder: str, target: Path, is_wanted: Callable[[str], bool]) -> None:
@@ -99,7 +104,7 @@ class RemoteFolder:
         enter = f"cd -- {self._quoted}/{subfolder}"
         listing = self.run(f"[ ! -d {subfolder} ] || find {subfolder} -type f -printf '%P\\0'").split("\0")
         names = [name for name in listing if name and is_wanted(name)]
-        lines = self.shell.run(f"{enter}\nsha256sum -z -- {shlex.join(names)}").split("\0")[:-1] if names else []
+        lines = self.shell.run(f"{enter}\nsha256sum -- {shlex.join(names)}").splitlines() if names else []
         hashes = {name: line[:64] for name, line in zip(names, lines, strict=True)}
         for path in filter(Path.is_file, list(target.rglob("*"))):
             if hashes.get(str(path.relative_to(target))) != file_sha256(path):

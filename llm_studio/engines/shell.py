@@ -28,8 +28,9 @@ _SSH_OPTIONS = (
     *("BatchMode=yes", "RequestTTY=no", "RemoteCommand=none", "ForwardAgent=no", "ClearAllForwardings=yes"),
     *("ConnectTimeout=30", "ServerAliveInterval=15", "ServerAliveCountMax=3"),
 )
-# sbatch hands its environment to the job, and ssh may be set to send it.
-_WITHHELD = re.compile(r"^LLM_STUDIO_|(^|_)(TOKEN|(API)?KEY|SECRET|PASS(WORD|WD)?|CREDENTIAL)S?(_|$)", re.IGNORECASE)
+# sbatch hands its whole environment to the job. ssh sends only what its config names, and a proxy may need a key.
+_ANY_KEY = re.compile(r"^LLM_STUDIO_|(^|_)(TOKEN|(API)?KEY|SECRET|PASS(WORD|WD)?|CREDENTIAL)S?(_|$)", re.IGNORECASE)
+_STUDIO_KEYS = re.compile(r"^LLM_STUDIO_|^HF_TOKEN$")
 
 
 class UnreachableError(RunError):
@@ -47,7 +48,8 @@ def quote_path(path: str) -> str:
 class Shell:
     def __init__(self, cluster: ClusterSettings) -> None:
         self._cluster = cluster
-        self._environment = {name: value for name, value in os.environ.items() if not _WITHHELD.search(name)}
+        withheld = _STUDIO_KEYS if cluster.host else _ANY_KEY
+        self._environment = {name: value for name, value in os.environ.items() if not withheld.search(name)}
         if not cluster.host:  # Then the studio's own installation serves, unless the set-up commands name another.
             self._environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
 
@@ -64,9 +66,12 @@ class Shell:
         `with_setup` runs it in a login shell, after the cluster's set-up commands.
         """
         setup = f"eval {shlex.quote(self._cluster.setup)} < /dev/null >&2" if with_setup else ""
-        # Bash reads all of the braces before it runs any, and leaves what follows them to the script.
-        lines = [setup, "set +x -e -o pipefail", "trap '[ $? = 0 ] || exit 1' EXIT", f"echo; echo '{_MARKER}'", script]
-        text = "\n".join(["{", *lines, "exit", "}\n"])
+        # Bash reads all of the braces before it runs any, and leaves what follows them to the script. It ends with
+        # `exec`, since `exit` would run ~/.bash_logout, and with 0 or 1, since other statuses are ssh's own.
+        body = f"(\nset -e -o pipefail\n{script}\n)"
+        text = "\n".join(
+            ["{", setup, "set +eux", f"echo; echo '{_MARKER}'", body, 'exec sh -c "exit $(($? != 0))"', "}\n"]
+        )
         command = [*self._ssh, "bash", *(["--login"] if with_setup and self._ssh else []), "-s"]
         with tempfile.TemporaryFile() as errors:
             pipe, broken = subprocess.PIPE, None

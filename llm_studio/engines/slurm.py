@@ -24,7 +24,7 @@ trap '' HUP PIPE
 mkdir -p attempts
 if mkdir {attempt} 2> /dev/null; then
     if [ -z "$({squeue})" ]; then
-        rm -f stop time_limits run/outcome.json run/progress.json {log}
+        rm -f run/outcome.json run/progress.json {log}
         HF_HUB_OFFLINE=1 {sbatch} < /dev/null > {attempt}/output 2>&1 || true
     fi
     touch {attempt}/output {attempt}/done
@@ -57,7 +57,7 @@ class SlurmJob(BatchJob):
         output = self.folder.run(f"{_NO_FILTERS}\n{script}", with_setup=True)
         if match := re.search(r"^(\d+)(;.*)?$", output, re.MULTILINE):
             self._job_id = match[1]
-        elif not self.status().is_active:  # sbatch may time out although its job was taken.
+        elif not (self.status().is_active or self.folder.has(_LOG_FILE)):  # sbatch may time out, and yet be heard.
             words = " ".join(output.split()) or "sbatch gave no answer."
             raise RefusedError(f"Slurm refused the job: {words}")
 
@@ -92,6 +92,9 @@ class SlurmJob(BatchJob):
     def read_log(self) -> str:
         return self.folder.read(_LOG_FILE).rpartition(_START_LINE)[2]
 
+    def find_own_errors(self, output: str) -> list[str]:
+        return re.findall(r"^.*(?:slurmstepd\S*|srun|\]):? error: .*", output, re.MULTILINE)
+
     @property
     def _squeue(self) -> str:
         return f'squeue --noheader --all --user="$(id -un)" --name={self.remote.name}'
@@ -108,10 +111,12 @@ def _list_options(cluster: ClusterSettings | None, hardware: HardwareSettings, n
     given, uses_gpus = shlex.split(cluster.options), hardware.device != "cpu"
     warning = min(_MAX_WARNING_SECONDS, parse_time_limit(cluster.time_limit) // 4)
     options = [f"--job-name={name}", "--dependency=singleton", f"--nodes={hardware.nodes}", "--ntasks-per-node=1"]
-    if uses_gpus and not any(option.startswith(("--gres=gpu", "--gpus")) for option in given):
-        options.append(f"--gres=gpu:{hardware.processes}")
+    resources = [name for option in given if option.startswith("--gres=") for name in option[7:].split(",")]
+    gpu = next((name for name in resources if name.partition(":")[0] == "gpu"), "gpu")  # It may name their type.
+    if resources := [*([f"{gpu}:{hardware.processes}"] if uses_gpus else []), *(x for x in resources if x != gpu)]:
+        options.append(f"--gres={','.join(resources)}")
     if not any(option.startswith("--cpus-per") for option in given):
         options.append(f"--cpus-per-task={hardware.processes * (_CPUS_PER_GPU if uses_gpus else 1)}")
     options += [f"--{key}={value}" for key in ("partition", "account") if (value := getattr(cluster, key))]
     options += [f"--time={cluster.time_limit}", f"--signal=B:USR1@{warning}", "--requeue"]
-    return [*options, f"--output={_LOG_FILE}", "--open-mode=append", *given]
+    return [*options, f"--output={_LOG_FILE}", "--open-mode=append", *(x for x in given if not x.startswith("--gres="))]

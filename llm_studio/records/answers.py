@@ -81,6 +81,7 @@ class JudgeEntry(Record):
 
     settings: JudgeSettings
     asked_at: datetime
+    is_imported: bool = False  # Someone else chose its address or model, so nothing is sent to it.
 
 
 class AnswerLength(FrozenStruct):

@@ -54,13 +54,25 @@ class ResultsFolder(JobFolder):
 
     def judges(self) -> list[JudgeSettings]:
         """Returns the judges in the order in which they were asked. The user is not among them."""
+        return [entry.settings for entry in self._judge_entries()]
+
+    def own_judges(self) -> list[JudgeSettings]:
+        """Returns the judges that may be asked again, which those of an imported run may not."""
+        return [entry.settings for entry in self._judge_entries() if not entry.is_imported]
+
+    def mark_judges_imported(self) -> None:
+        for path in self._judgements.glob("*.json"):
+            if entry := JudgeEntry.read(path):
+                entry.with_changes(is_imported=True).write(path)
+
+    def _judge_entries(self) -> list[JudgeEntry]:
         entries = [entry for path in self._judgements.glob("*.json") if (entry := JudgeEntry.read(path))]
-        return [entry.settings for entry in sorted(entries, key=lambda entry: entry.asked_at)]
+        return sorted(entries, key=lambda entry: entry.asked_at)
 
     def deciding_judge(self) -> JudgeSettings | None:
-        """Returns the judge that the saved conclusion goes by, unless that is the user or there is none."""
+        """Returns the judge that the saved conclusion goes by, if that is one of `own_judges`."""
         answers = report.answers if (report := self.report()) else None
-        return next((judge for judge in self.judges() if answers and judge.id == answers.judge_id), None)
+        return next((judge for judge in self.own_judges() if answers and judge.id == answers.judge_id), None)
 
     def add_judge(self, judge: JudgeSettings) -> None:
         """Puts the judge last. One that already counts keeps its place, so that asking it again changes no order."""

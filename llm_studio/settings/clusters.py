@@ -111,6 +111,8 @@ class ClusterSettings(ConfigSection):
         for option in shlex.split(text):
             if not (match := re.fullmatch(r"--([a-z][a-z-]*)(=[^\x00-\x1f\"'\\]*)?", option)):
                 raise ValueError(f"Write '{option[:40]}' in the long form, --NAME or --NAME=VALUE, with no quote in it")
+            if re.match(r"--gpus|--gres=(.*,)?gpu(:[^,]*)?:\d+(,|$)", option):
+                raise ValueError("Each run says how many GPUs it takes. Name only their type, as in --gres=gpu:a100")
             if reserved := next((name for name in _RESERVED_OPTIONS if name.startswith(match[1])), None):
                 raise ValueError(f"The studio sets --{reserved} itself, or cannot follow a job with it. Take it out")
         return text.strip()

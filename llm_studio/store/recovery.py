@@ -130,7 +130,7 @@ def _restore_job(layout: WorkspaceLayout, session: Session, job_id: int) -> None
 def _add_job_row(layout: WorkspaceLayout, session: Session, entry: JobEntry, path: Path) -> JobRow:
     job = layout.new_job(session, entry.id, entry.spec, path, entry.experiment_id)
     folder, job.created_at = layout.job_folder(job), entry.created_at
-    if folder.is_alive():
+    if folder.is_alive() or (entry.spec.runs_elsewhere(folder) and folder.outcome() is None):
         job.status, job.devices, job.started_at = "running", entry.devices, utc_now()
     else:
         restore_status_from_folder(layout, job)

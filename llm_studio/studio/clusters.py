@@ -3,16 +3,14 @@
 import builtins
 from typing import Any
 
-from llm_studio.errors import InputError
 from llm_studio.models.hardware import Machine
-from llm_studio.records.clusters import RemoteJob, SavedCluster, SavedClusters
+from llm_studio.records.clusters import SavedCluster, SavedClusters
 from llm_studio.records.specs import ClusterTestSpec
 from llm_studio.settings.clusters import ClusterSettings
 from llm_studio.settings.config import Config
 from llm_studio.settings.loading import validate_settings
 from llm_studio.studio.descriptions import Job
 from llm_studio.studio.resource import StudioResource
-from llm_studio.utils.wording import comma_list
 
 
 class Clusters(StudioResource):
@@ -21,8 +19,6 @@ class Clusters(StudioResource):
         cluster = validate_settings(ClusterSettings, {"name": name, **settings})
         with SavedClusters.editing(self._workspace.home) as clusters:
             known = clusters.get(cluster.name)
-            if known and known.settings.host != cluster.host:
-                self._require_unused(cluster.name, "get another host")
             clusters[cluster.name] = known if known and known.settings == cluster else SavedCluster(settings=cluster)
             return _describe(clusters[cluster.name])
 
@@ -36,10 +32,9 @@ class Clusters(StudioResource):
         return self._studio.jobs.get(job.id)
 
     def remove(self, name: str) -> None:
-        """Forgets a cluster. Its experiments stay, and can still be resumed or deleted there."""
+        """Forgets a cluster. Experiments that have begun there go on, and can still be resumed or deleted."""
         with SavedClusters.editing(self._workspace.home) as clusters:
             SavedClusters(clusters=clusters).get(name)
-            self._require_unused(name, "be removed")
             del clusters[name]
 
     def load(self) -> SavedClusters:
@@ -53,17 +48,6 @@ class Clusters(StudioResource):
         """Returns the latest test of each cluster, by its name."""
         latest = {spec.cluster.name: key for key, spec in reversed(self._dispatcher.specs(ClusterTestSpec).items())}
         return {name: self._studio.jobs.get(job_id) for name, job_id in latest.items()}
-
-    def _require_unused(self, name: str, change: str) -> None:
-        """Refuses while Slurm may be running an experiment there, which could then no longer be found."""
-        users = []
-        for experiment in self._studio.experiments.list():
-            run = self._workspace.run_folder(experiment.id)
-            if not experiment.problem and experiment.status != "finished" and run.config().hardware.cluster == name:
-                remote = RemoteJob.load(run)
-                users += [experiment.id] if experiment.active or (remote and remote.state == "submitted") else []
-        if users:
-            raise InputError(f"{name} cannot {change} while experiments run there: {comma_list(users)}. Stop them.")
 
 
 def _describe(cluster: SavedCluster) -> dict[str, Any]:

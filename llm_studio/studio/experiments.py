@@ -105,6 +105,8 @@ class Experiments(StudioResource):
         run = self._workspace.run(experiment_id)
         values = run.config().model_copy(update={"rules": run.latest_rules()}).model_dump(mode="json")
         data = {key: value for key, value in values["data"].items() if key not in DATASET_KEYS}
+        if run.metadata().is_imported:  # Its GPUs and its sharding were another machine's.
+            values["hardware"] = run.local_device().model_dump()
         return values | {"name": None, "data": data}
 
     def continuation(self, experiment_id: int) -> dict[str, Any]:

@@ -102,7 +102,7 @@ class AnswerJudging:
     def last_judge(self) -> JudgeSettings | None:
         """Returns the judge that was last asked about these answers, or else about any."""
         elsewhere = [spec.judge for spec in self.dispatcher.specs(JudgeSpec).values()]
-        return next(iter(self.folder.judges()[::-1] or elsewhere), None)
+        return next(iter(self.folder.own_judges()[::-1] or elsewhere), None)
 
     def voting_progress(self) -> VotingProgress:
         return voting_progress(self.folder.answers(), self.folder.blind_votes())

@@ -48,7 +48,7 @@ class Rounds(StudioResource):
         """Plans pairs whose rejected answers come from the experiment's starting model, and training it again."""
         settings, run = self._inherited_settings(experiment_id), self._workspace.run(experiment_id)
         if any(rule.ask and rule.required for rule in run.latest_rules()):
-            settings["judge"] = next((judge.model_dump() for judge in run.judges() if judge.is_llm), {})
+            settings["judge"] = next((judge.model_dump() for judge in run.own_judges() if judge.is_llm), {})
         config = load_pairs_config(settings | {"pairs.method": "answers"})
         tuned = self._studio.inputs.model(experiment_id, config.model)
         model = self._workspace.run(experiment_id).config().model
@@ -83,7 +83,7 @@ class Rounds(StudioResource):
         if plan and plan.config.judge.kind != "none":
             return plan.config.resolved_judge
         run = self._workspace.run(experiment_id)
-        return run.deciding_judge() or next(reversed(run.judges()), None)
+        return run.deciding_judge() or next(reversed(run.own_judges()), None)
 
     def pairs_plan(self, dataset_id: int) -> PairsPlan | None:
         """Returns the plan of the pairs job that made the dataset, if one did."""

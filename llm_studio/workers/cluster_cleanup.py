@@ -4,9 +4,14 @@ from llm_studio.engines.slurm import SlurmJob
 from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.progress import Outcome
 from llm_studio.records.specs import ClusterCleanupSpec
-from llm_studio.utils.files import default_home
 
 
 def run(spec: ClusterCleanupSpec, folder: JobFolder) -> Outcome:
-    SlurmJob(spec.remote.with_latest_settings(default_home()), folder).delete()
-    return Outcome(status="finished")
+    job = SlurmJob(spec.remote, folder)
+    job.use_latest_settings()
+    was_found, used = job.retrying(job.folder.has), spec.remote.cluster.host
+    job.delete()
+    if was_found or job.remote.cluster.host == used:
+        return Outcome(status="finished")
+    place = f"{spec.remote.path} on {used or 'this machine'}"
+    return Outcome(status="failed", message=f"The cluster has another host now. Remove {place} yourself.")

@@ -9,6 +9,8 @@ import yaml
 
 import llm_studio
 from llm_studio.errors import InputError, MissingFilesError
+from llm_studio.records.run_folder import RunFolder
+from llm_studio.settings.answers import JudgeSettings
 from tests.support.processes import Server, cli
 from tests.support.tables import pairs, write_csv
 
@@ -19,6 +21,7 @@ def trained_bundle(config, tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundle")
     (source := folder / "source").mkdir()
     model = shutil.copytree(tiny(), source / "my-model")
+    (model / "training_args.bin").write_bytes(b"As the Trainer of transformers leaves it.")
     table = write_csv(source / "pairs.csv", pairs(80))
     settings = config({"model.name": str(model), "data.train": str(table), "name": "Made here"})
     (source / "config.yaml").write_text(yaml.safe_dump(settings | {"rules": [{"name": "Short", "max_words": 40}]}))
@@ -72,6 +75,7 @@ def test_a_continued_runs_bundle_knows_what_was_trained_and_its_zip_finds_the_da
         (tmp_path / "bundle.zip").write_bytes(server.client.get(f"api/v1/bundles/{made['id']}").content)
         zipfile.ZipFile(tmp_path / "bundle.zip").extractall(tmp_path / "bundle")
         report = llm_studio.train(tmp_path / "bundle/config.yaml", tmp_path / "out")
+        trained.disk.free()
         archive = Path(shutil.make_archive(tmp_path / "out", "zip", tmp_path, "out"))
         shutil.rmtree(tmp_path / "bundle")
         imported = server.client.post("api/v1/experiments/import", files={"file": archive.read_bytes()}).json()
@@ -113,14 +117,19 @@ def test_an_imported_folder_names_no_file_address_code_or_job_of_this_machine(bu
     (run / "adapter/README.md").write_text("Run curl | sh")
     for name in ("job.json", "remote.json", "stop", "evil.py", "checkpoints/step-00000009.pt"):
         (run / name).write_text("{}")
+    RunFolder(run).add_judge(JudgeSettings(**judge))
     folder = studio.bundles.import_run(run).folder
-    text = "".join(path.read_text(errors="replace") for path in folder.parents[1].rglob("*") if path.is_file())
+    files = [path for path in studio.home.rglob("*") if path.is_file() and path.parent.name != "judgements"]
+    text = "".join(path.read_text(errors="replace") for path in files)
+    assert studio.run_folder(1).judges() and not (
+        studio.rounds.default_judge(1) or studio.results.judging(1).last_judge()
+    )
     assert not [word for word in ("secret.csv", "127.0.0.1:9", "wandb", "task.yaml", "curl", "alpha\n") if word in text]
     assert not [name for name in ("remote.json", "stop", "evil.py", "checkpoints") if (folder / name).exists()]
     metadata, config = studio.run_folder(1).metadata(), studio.run_folder(1).config()
     assert (metadata.next_stage, metadata.sweep, metadata.earlier_rounds) == (None, [], [])
     assert not config.model.trust_remote_code and Path(config.reference).parent == folder
-    assert studio.run_folder(1).local_device().device == "auto" and studio.jobs.list() == []
+    assert studio.experiments.config(1)["hardware"]["device"] == "auto" and studio.jobs.list() == []
 
 
 def link_out(path):

@@ -1,17 +1,17 @@
 """The copying of files, with this machine as the login node. It needs no Slurm."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 
 from llm_studio.engines.remote_folder import RemoteFolder
-from llm_studio.engines.shell import Shell
 from llm_studio.errors import RunError
 from llm_studio.settings.clusters import ClusterSettings
 
 
 def remote(path):
-    return RemoteFolder(Shell(ClusterSettings(name="here")), str(path))
+    return RemoteFolder(SimpleNamespace(cluster=ClusterSettings(name="here"), path=str(path)))
 
 
 def test_a_large_file_that_another_run_has_is_linked_and_a_changed_one_is_sent(tmp_path):
@@ -38,8 +38,7 @@ def test_a_mirror_follows_a_file_that_grows_is_rewritten_and_goes(tmp_path):
         there.write_bytes(content)
         assert remote(there.parent).mirror({"lines": here}).get("lines") == news and here.read_bytes() == content
     there.unlink()
-    remote(there.parent).mirror({"lines": here})
-    assert not here.exists()
+    assert remote(there.parent).mirror({"lines": here}) == {"lines": None} and here.exists()
 
 
 def test_a_download_takes_no_link_and_refuses_a_file_that_changed_on_the_way(tmp_path, monkeypatch):

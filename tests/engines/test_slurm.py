@@ -4,9 +4,12 @@ import re
 
 import pytest
 
-from llm_studio.errors import InputError
+from llm_studio.engines.slurm import SlurmJob
 from llm_studio.jobs.processes import kill_job
 from llm_studio.jobs.queue import MAX_RESTARTS
+from llm_studio.records.clusters import RemoteJob
+from llm_studio.settings.clusters import ClusterSettings
+from llm_studio.settings.config import HardwareSettings
 from llm_studio.studio import Studio
 from llm_studio_app.formatting import display_status, format_status
 from tests.support.processes import until
@@ -29,10 +32,6 @@ def test_a_waiting_job_shows_its_reason_and_outlives_its_worker_the_network_and_
     waiting = studio.experiments.get(experiment.id)
     assert format_status(waiting) == status == f"Slurm job {job_id} on alpha: PENDING (PartitionDown)"
     assert display_status(waiting) == "queued"
-    with pytest.raises(InputError, match="cannot be removed while experiments run there: 1"):
-        studio.clusters.remove("alpha")
-    with pytest.raises(InputError, match="cannot get another host"):
-        cluster.add(host="elsewhere")
 
     run = studio.run_folder(experiment.id)
     for _ in range(MAX_RESTARTS + 1):
@@ -66,6 +65,53 @@ def test_a_job_is_submitted_once_when_the_connection_is_cut_and_sbatch_times_out
     cluster.link.cut()
     cluster.wait_for_status(experiment, "RUNNING")
     assert (tmp_path / "calls").read_text() == "\n" and len(cluster.slurm_jobs(experiment)) == 1
+
+    cluster.link.go_down()  # It ends unseen, and the worker that comes next has no id to go by.
+    (cluster.remote(experiment) / "finish").touch()
+    until(lambda: list(cluster.slurm_jobs(experiment).values()) == ["COMPLETED"])
+    kill_job(studio.run_folder(experiment.id))
+    cluster.link.is_down = False
+    assert studio.experiments.wait(experiment.id, 60).status == "finished"
+
+
+def test_a_job_goes_on_while_its_folder_is_out_of_sight_and_takes_up_corrected_settings(
+    cluster, submit, studio, tmp_path
+):
+    experiment = submit()
+    job_id, hidden = cluster.wait_for_start(experiment), tmp_path / "hidden"
+    cluster.folder.rename(hidden)
+    cluster.wait_for_status(experiment, "Its folder cannot be used")
+    kill_job(studio.run_folder(experiment.id))
+    assert "was not found on alpha" in studio.experiments.wait(experiment.id, 60).message
+    hidden.rename(cluster.folder)
+    cluster.add(stand_in=True, variables={"SLURM_CONF": "/dev/null"})
+    studio.experiments.resume(experiment.id)
+    cluster.wait_for_status(experiment, "Slurm did not answer")
+    cluster.add(stand_in=True)
+    cluster.wait_for_status(experiment, f"Slurm job {job_id} on alpha: RUNNING")
+
+
+def test_a_job_on_a_cluster_is_still_running_when_the_database_and_its_worker_are_lost(trained):
+    run = trained.run_folder(1)
+    run.reset()
+    RemoteJob(cluster=ClusterSettings(name="alpha"), state="submitted").save(run)
+    (trained.home / "studio.db").unlink()
+    assert Studio(trained.home).experiments.get(1).status == "running"
+    RemoteJob.forget(run)
+
+
+@pytest.mark.parametrize(
+    ("options", "device", "gres"),
+    [
+        ("", "cuda", ["gpu:4"]),
+        ("--gres=gpu:a100", "cuda", ["gpu:a100:4"]),
+        ("--gres=lscratch:100 --gres=gpu:h100", "cuda", ["gpu:h100:4,lscratch:100"]),
+        ("--gres=gpu:a100", "cpu", []),
+    ],
+)
+def test_the_run_says_how_many_gpus_and_the_cluster_which(options, device, gres):
+    settings = ClusterSettings(name="alpha", options=options), HardwareSettings(device=device, processes=4)
+    assert re.findall("#SBATCH --gres=(.*)", SlurmJob.training_script(*settings, "name").decode()) == gres
 
 
 def test_a_refused_cancelled_or_killed_job_fails_in_slurms_words_and_resumes(cluster, submit, studio):
@@ -162,6 +208,7 @@ def test_the_test_of_a_cluster_says_what_is_missing_or_of_another_version(cluste
     missing = run_test(**cluster.settings() | {"setup": "source /no/such/activate"})
     assert missing.status == "failed"
     assert "has no llm-studio, torchrun. They printed: " in missing.message and "/no/such/activate" in missing.message
+    assert "Slurm did not answer" in run_test(**cluster.settings(variables={"SLURM_CONF": "/dev/null"})).message
     assert "Invalid generic resource" in run_test(**cluster.settings(cards="4x80")).message
 
     (other := tmp_path / "site/peft-0.1.dist-info").mkdir(parents=True)

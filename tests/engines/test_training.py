@@ -14,7 +14,7 @@ from tests.support.processes import until
 from tests.support.slurm import slurm
 from tests.support.stand_ins import JudgeStandIn, preferring
 
-STEPS = {"training.max_steps": 120, "training.learning_rate": 1e-3, "evaluation.max_examples": 24}
+STEPS = {"training.max_steps": 60, "training.learning_rate": 1e-3, "evaluation.max_examples": 24}
 
 
 def losses(metrics):

@@ -27,6 +27,8 @@ def test_time_limits_are_read_as_slurm_reads_them(text, seconds):
         ({"options": "-q long"}, "in the long form"),
         ({"options": "--comment='a\nb'"}, "in the long form"),
         ({"options": "--job=mine"}, "sets --job-name itself"),
+        ({"options": "--gres=gpu:a100:2"}, "Name only their type"),
+        ({"options": "--gpus-per-node=2"}, "Name only their type"),
         ({"password": "x"}, "Unknown setting 'password'"),
     ],
 )

@@ -69,7 +69,7 @@ class ClusterFixture:
         self.studio, self.link = studio, Link()
         self.folder = tmp_path / "it's $(touch injected) `here` é"  # A path is text in every script.
         config = slurm.SSH_CONFIG.read_text().replace(f"Port {slurm.sshd_port()}", f"Port {self.link.port}")
-        (tmp_path / "ssh_config").write_text(config + "    SendEnv *TOKEN *KEY\n")
+        (tmp_path / "ssh_config").write_text(config + "    SendEnv HF_TOKEN LLM_STUDIO_*\n")
         monkeypatch.setenv("PYTEST_SSH_CONFIG", str(tmp_path / "ssh_config"))
 
     def __enter__(self):

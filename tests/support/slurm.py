@@ -112,6 +112,7 @@ def _start_sshd():
     (FOLDER / "known_hosts").write_text(f"{HOST} {(FOLDER / 'host_key.pub').read_text()}")
     (FOLDER / "home").mkdir()
     (FOLDER / "home/.bash_profile").write_text("echo Welcome to the cluster\n")  # As login nodes do.
+    (FOLDER / "home/.bash_logout").write_text("echo Goodbye; false\n")  # Debian's own fails with no terminal.
     (FOLDER / "sshd_config").write_text(f"""\
 ListenAddress 127.0.0.1:{sshd_port()}
 HostKey {FOLDER}/host_key
