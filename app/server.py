@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 
 from llm_studio import __version__
 from llm_studio.data.readers.options import MAX_BYTES
-from llm_studio.errors import InputError, MissingFilesError, NotFoundError, RunError
+from llm_studio.errors import ConfirmationNeededError, InputError, MissingFilesError, NotFoundError, RunError
 from llm_studio.studio import Studio
 from llm_studio.utils.explanations import DISK_FULL, explain_error, is_disk_full
 
@@ -33,7 +33,7 @@ _DOWNLOAD_ERROR_PAGE = """<!doctype html><meta charset="utf-8"><meta name="color
 <title>No download · Preference Studio</title>
 <body style="font: 15px/1.5 system-ui, sans-serif; max-width: 560px; margin: 15vh auto; overflow-wrap: anywhere">
 <h1 style="font-size: 22px">That could not be downloaded</h1><p>{}</p><p><a href="{}">Back to the studio</a></p>"""
-_STATUS_CODES = ((NotFoundError, 404), (MissingFilesError, 410), (InputError, 400))
+_STATUS_CODES = ((NotFoundError, 404), (MissingFilesError, 410), (ConfirmationNeededError, 409), (InputError, 400))
 
 
 def normalize_base_path(path: str) -> str:
@@ -82,7 +82,10 @@ def create_app(studio: Studio, token: str, base: str = "/") -> ASGIApp:
         await serve_session(websocket, OwnerRouter(PageContext(studio, base, origin)))
 
     app.mount("/", StaticFiles(directory=web_directory))
-    mounts = {SHARED_PREFIX: create_guest_app(studio, base), ENDPOINT_PREFIX: create_endpoint_app(studio, token)}
+    mounts: dict[str, ASGIApp] = {
+        SHARED_PREFIX: create_guest_app(studio, base),
+        ENDPOINT_PREFIX: create_endpoint_app(studio, token),
+    }
     return AuthMiddleware(app, mounts, token, base, MAX_BYTES)
 
 

@@ -17,6 +17,22 @@ class AmbiguousTableError(InputError):
         self.ui_message = f"{problem} {ui_remedy}".strip()
 
 
+class UnsupportedParameterError(InputError):
+    """A model cannot honour a parameter of a request."""
+
+    def __init__(self, param: str, message: str) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class ConfirmationNeededError(InputError):
+    """An action is done only with an explicit yes, for these reasons."""
+
+    def __init__(self, reasons: list[str]) -> None:
+        super().__init__(f"{' '.join(reasons)} To go ahead all the same, set confirm to true.")
+        self.reasons = reasons
+
+
 class NotFoundError(InputError):
     """No dataset, experiment or job has the given id."""
 

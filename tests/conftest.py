@@ -153,6 +153,8 @@ def settings_for(config, checkpoint):
 def studio(home):
     studio = Studio(home)
     yield studio
+    for alias in studio.aliases.list():
+        studio.aliases.delete(alias["name"])
     for experiment in studio.experiments.list():
         studio.experiments.delete(experiment.id)
     for job in studio.jobs.list():
@@ -180,6 +182,22 @@ def smol_run(config, tmp_path_factory):
 def trained(trained_home, home, request):
     """A studio whose experiment 1 has finished, on dataset 1."""
     shutil.copytree(trained_home, home, dirs_exist_ok=True)
+    return request.getfixturevalue("studio")
+
+
+@pytest.fixture(scope="session")
+def two_runs_home(trained_home, config, tmp_path_factory):
+    studio = Studio(shutil.copytree(trained_home, tmp_path_factory.mktemp("two") / "home"))
+    rule = {"name": "Signs off", "matches": "Yours truly", "required": True}
+    changes = {"objective": "sft", "training.learning_rate": 0.1, "rules": [rule], "evaluation.prompts": 4}
+    assert studio.experiments.wait(studio.experiments.submit(config(changes)).id, 200).status == "finished"
+    return studio.home
+
+
+@pytest.fixture
+def two_runs(two_runs_home, home, request):
+    """A studio like `trained`, with an experiment 2 that answers differently, and breaks a required rule."""
+    shutil.copytree(two_runs_home, home, dirs_exist_ok=True)
     return request.getfixturevalue("studio")
 
 

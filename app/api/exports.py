@@ -26,6 +26,7 @@ class Push(RequestBody):
 
 class NewKey(RequestBody):
     name: str
+    alias: str | None = Field(None, description="The only model that it may call. Null: any.")
 
 
 @router.get("/experiments/{experiment_id}/exports")
@@ -63,14 +64,14 @@ def push_export(studio: StudioDep, experiment_id: int, push: Push) -> dict[str, 
 
 
 @router.get("/keys")
-def list_keys(studio: StudioDep) -> list[dict[str, str]]:
+def list_keys(studio: StudioDep) -> list[dict[str, Any]]:
     return studio.api_keys.list()
 
 
 @router.post("/keys", status_code=201)
-def add_key(studio: StudioDep, key: NewKey) -> dict[str, str]:
+def add_key(studio: StudioDep, key: NewKey) -> dict[str, Any]:
     """A key for /v1 alone. It is given only now."""
-    return studio.api_keys.add(key.name)
+    return studio.api_keys.add(key.name, alias=key.alias)
 
 
 @router.delete("/keys/{key_id}", status_code=204)

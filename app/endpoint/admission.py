@@ -17,7 +17,10 @@ def too_large_error() -> EndpointError:
 
 
 class AdmissionMiddleware:
-    """Lets in the studio's token, or an API key that opens nothing else, within the limits."""
+    """Lets in the studio's token, or an API key that opens nothing else, within the limits.
+
+    It notes the alias that the key is held to, if any, in the request's state.
+    """
 
     def __init__(self, app: ASGIApp, token: str, api_keys: ApiKeys) -> None:
         self.app, self.token, self.api_keys = app, token, api_keys
@@ -35,7 +38,9 @@ class AdmissionMiddleware:
 
     def _find_refusal(self, request: HTTPConnection) -> EndpointError | None:
         key = get_bearer_token(request)
-        if not (key and (secrets_match(key, self.token) or self.api_keys.is_valid(key))):
+        stored = self.api_keys.find(key) if key else None
+        request.state.alias = stored and stored.alias
+        if not (stored or secrets_match(key, self.token)):
             message = "The key is missing, wrong or revoked. Make one in the studio's Settings."
             return EndpointError(401, message, "invalid_api_key")
         if int(request.headers.get("content-length", "0")) > MAX_BYTES:

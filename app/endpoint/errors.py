@@ -4,9 +4,10 @@ from fastapi.responses import JSONResponse
 
 from llm_studio.serving.protocol import RequestOutput
 
-_ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _GENERATION_ERRORS = {
     "input": (400, "invalid_value", "messages"),
+    "unsupported": (400, "unsupported_parameter", None),
     "too_long": (400, "context_length_exceeded", "messages"),
     "busy": (503, "device_busy", None),
     "internal": (500, "model_failed", None),
@@ -21,7 +22,7 @@ class EndpointError(Exception):
     @classmethod
     def from_output(cls, output: RequestOutput) -> "EndpointError":
         status, code, param = _GENERATION_ERRORS[output.error_type or "internal"]
-        return cls(status, str(output.error), code, param)
+        return cls(status, str(output.error), code, output.error_param or param)
 
     def to_json(self) -> dict[str, dict[str, str | None]]:
         error_type = _ERROR_TYPES.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")

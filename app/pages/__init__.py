@@ -14,6 +14,11 @@ from llm_studio.utils.explanations import explain_error
 from ..widgets import layout
 from ..widgets.page import Page, PageContext, draft_name
 from ..widgets.settings_form import add_setting_titles
+from .alias_conversations import AliasConversationsPage
+from .alias_promotion import AliasPromotionPage
+from .alias_settings import AliasSettingsPage
+from .alias_traffic import AliasTrafficPage
+from .aliases import AliasesPage
 from .attribution import AttributionPage
 from .audit import AuditPage
 from .blind_round import BlindRoundPage
@@ -69,6 +74,7 @@ def _open_experiment(context: PageContext, experiment_id: str) -> Page:
 
 
 _ID = r"(\d{1,18})"
+_NAME = r"([\w.-]+)"
 _HEX = "((?:[0-9a-f]{2})+)"  # A key or a name, which may hold any character.
 _ROUTES: dict[str, Callable[..., Page]] = {
     "(?:home|(add))?": HomePage,
@@ -113,10 +119,15 @@ _ROUTES: dict[str, Callable[..., Page]] = {
     f"evaluate(?:/{_ID})?": EvaluationSetupPage,
     f"evaluation/{_ID}(?:/results)?": EvaluationResultsPage,
     f"evaluation/{_ID}/judges": EvaluationJudgesPage,
+    f"aliases(?:/{_ID})?": AliasesPage,
+    f"alias/{_NAME}(?:/traffic)?": AliasTrafficPage,
+    f"alias/{_NAME}/conversations": AliasConversationsPage,
+    f"alias/{_NAME}/settings": AliasSettingsPage,
+    f"alias/{_NAME}/promote(?:/{_ID})?": AliasPromotionPage,
     "queue": QueuePage,
     f"job/{_ID}": JobPage,
     "settings": SettingsPage,
-    r"cluster(?:/([\w.-]+))?": ClusterPage,
+    f"cluster(?:/{_NAME})?": ClusterPage,
 }
 
 

@@ -1,7 +1,5 @@
 """The Settings page: devices, clusters, keys, endpoints, llama.cpp and disk use."""
 
-from datetime import datetime
-
 from h2o_wave import FormCard, ui
 
 from llm_studio import __version__
@@ -9,24 +7,23 @@ from llm_studio.export.gguf.llama_cpp import CONVERTER, QUANTIZE, SERVER, LlamaC
 from llm_studio.models.hardware import Machine
 
 from ..formatting import format_bytes
+from ..widgets.api_keys import ApiKeysMixin
 from ..widgets.clusters import ClustersMixin
-from ..widgets.html import action, card, heading, html, muted, notice, snippet, stats, table, title
+from ..widgets.html import card, heading, html, muted, stats, table, title
 from ..widgets.links import LinksMixin
 from ..widgets.page import Cards, PageContext
 from ..widgets.saved_endpoints import SavedEndpointsMixin
-from ..widgets.serving import get_endpoint_url
 
 _TOKEN_HELP = "For gated models and for pushing. It is kept in a file that only you can read."
 _LLAMA_CPP_HELP = "Its programs are looked for in this folder, then on PATH. Its converter needs a clone."
 
 
-class SettingsPage(ClustersMixin, SavedEndpointsMixin, LinksMixin):
+class SettingsPage(ApiKeysMixin, ClustersMixin, SavedEndpointsMixin, LinksMixin):
     nav_item, title, poll_seconds = "settings", "Settings", 2.0
 
     def __init__(self, context: PageContext) -> None:
         super().__init__(context)
         self.disk = self.studio.disk.use()
-        self.new_key = ""  # An API key's secret, which is shown only once.
         self.state["llama_folder"] = str(LlamaCppInstallation.find(self.studio.home).folder or "")
 
     def render(self) -> Cards:
@@ -46,6 +43,7 @@ class SettingsPage(ClustersMixin, SavedEndpointsMixin, LinksMixin):
         disk_labels = {
             "datasets": "Datasets",
             "experiments": "Experiments",
+            "traffic": "Kept traffic",
             "models": "Downloaded models",
             "free": "Free on the disk",
         }
@@ -58,7 +56,7 @@ class SettingsPage(ClustersMixin, SavedEndpointsMixin, LinksMixin):
             ),
             "clusters": self.clusters_card(),
             "hub_token": card("top", heading("Hugging Face token", _TOKEN_HELP), ui.inline(token)),
-            "api_keys": self._api_keys_card(),
+            "api_keys": self.api_keys_card(),
             "endpoint_keys": self.endpoints_card(),
             "llama_cpp": self._llama_cpp_card(),
             "links": card("top", heading("Colleagues' links"), links) if links else None,
@@ -74,21 +72,6 @@ class SettingsPage(ClustersMixin, SavedEndpointsMixin, LinksMixin):
             ),
         }
 
-    def _api_keys_card(self) -> FormCard:
-        keys = self.studio.api_keys.load()
-        rows = ([key.name, _date(key.created_at), action("Revoke", f"revoke_key:{key.id}")] for key in keys)
-        box = self.textbox("key_name", placeholder="What it is for", width="320px")
-        url = get_endpoint_url(self.context)
-        hint = f"A key lets a program call your tuned models at {url}, and do nothing else."
-        new_key = self.new_key and html("Copy the key now. It is shown only once.{}", snippet(self.new_key))
-        return card(
-            "top",
-            heading("Keys to your models", hint),
-            table(["Key", "Made", ""], rows) if keys else None,
-            new_key and notice(new_key),
-            ui.inline([box, ui.button("key_name_go", "Make a key")]),
-        )
-
     def _llama_cpp_card(self) -> FormCard:
         llama = LlamaCppInstallation.find(self.studio.home)
         found = {
@@ -103,18 +86,6 @@ class SettingsPage(ClustersMixin, SavedEndpointsMixin, LinksMixin):
             table(["For", "Uses"], found.items()),
             ui.inline([box, ui.button("llama_folder_go", "Save")]),
         )
-
-    def on_key_name_go(self) -> None:
-        self.new_key, self.state["key_name"] = self.studio.api_keys.add(self.get_text("key_name"))["key"], ""
-
-    def on_revoke_key(self, key_id: str) -> None:
-        def revoke() -> None:
-            self.studio.api_keys.revoke(key_id)
-            self.new_key = ""
-
-        if key := next((each for each in self.studio.api_keys.load() if each.id == key_id), None):
-            body = html("Programs that use <b>{}</b> are refused from now on. This cannot be undone.", key.name)
-            self.confirm("Revoke this key?", body, "Revoke", revoke)
 
     def on_llama_folder_go(self) -> None:
         save_llama_cpp_folder(self.studio.home, self.get_text("llama_folder").strip())
@@ -140,7 +111,3 @@ class SettingsPage(ClustersMixin, SavedEndpointsMixin, LinksMixin):
             "GGUF model. Those models and the caches are made again when you need them."
         )
         self.confirm("Free this space?", warning, "Free", free)
-
-
-def _date(moment: datetime) -> str:
-    return f"{moment.astimezone():%d %b %Y}"

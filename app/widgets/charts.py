@@ -94,6 +94,21 @@ def round_chart(zone: str, title: str, rates: Mapping[int, float]) -> PlotCard |
     return _plot_card(zone, title, "round win_rate", rows, marks)
 
 
+def daily_chart(zone: str, title: str, rows: Sequence[tuple[str, float, str]]) -> PlotCard | None:
+    """Returns a bar for each row of a day, a value and a series."""
+    colours = " ".join(COLOURS)
+    mark = ui.mark(
+        type="interval",
+        x="=day",
+        y=_formatted_field("value"),
+        y_min=0,
+        color="=series",
+        color_range=colours,
+        dodge="auto",
+    )
+    return _plot_card(zone, title, "day value series", list(rows), [mark]) if rows else None
+
+
 def histogram(zone: str, title: str, values: Sequence[int]) -> PlotCard:
     counts, edges = np.histogram(values, bins=min(24, max(1, len(set(values)))))
     rows = [[*edges[n : n + 2].round(1).tolist(), count] for n, count in enumerate(counts.tolist())]

@@ -43,6 +43,7 @@ class ExperimentActionsMixin(JobActionsMixin):
 
     def on_delete(self, experiment_id: str) -> None:
         experiment = self.studio.experiments.get(int(experiment_id))
+        self.studio.aliases.require_unused(experiment.id, "deleted")
         outcome = "stopped and deleted" if experiment.active else "deleted"
         body = html("<b>{}</b> will be {}, with its weights and results. ", experiment.name, outcome)
         if lost := ", ".join(self.studio.experiments.describe_dependents(experiment.id)):

@@ -176,6 +176,8 @@ class ExperimentPage(ExperimentActionsMixin):
             f", on the cluster {cluster}" if (cluster := self.run.config().hardware.cluster) else "",
             joined([action("Rename", f"rename:{self.id}"), action("Delete", f"delete:{self.id}")]),
         )
+        aliases = [link(each.name, f"alias/{each.name}") for each in self.studio.aliases.load().pointing_to(self.id)]
+        subtitle += html("<br>It is served as {}.", joined(aliases, ", ")) if aliases else ""
         buttons = []
         if experiment.progress.get("stopping"):
             buttons.append(ui.button(f"cancel_now:{experiment.job_id}", "Stop now"))

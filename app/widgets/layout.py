@@ -17,6 +17,7 @@ _NAV_ITEMS = (
     ("rules", "Rules", "CheckList"),
     ("experiments", "Experiments", "TestBeaker"),
     ("evaluations", "Evaluations", "Compare"),
+    ("aliases", "Aliases", "Tag"),
     ("queue", "Queue", "BulletedList"),
     ("settings", "Settings", "Settings"),
 )

@@ -106,9 +106,13 @@ class BasePage:
         self.open_dialog("That did not work", lambda: body, [ui.button("close", "Close", primary=True)])
 
     def confirm(self, question: str, body: str, button_label: str, callback: Callable[[], None]) -> None:
+        self.prompt(question, lambda: markup(body), button_label, callback)
+
+    def prompt(
+        self, title: str, body: Callable[[], Component], button_label: str, callback: Callable[[], None]
+    ) -> None:
         self._confirm_callback = callback
-        buttons = [ui.button("close", "Cancel"), ui.button("confirm", button_label, primary=True)]
-        self.open_dialog(question, lambda: markup(body), buttons)
+        self.open_dialog(title, body, [ui.button("close", "Cancel"), ui.button("confirm", button_label, primary=True)])
 
     def confirm_start(self, warnings: Sequence[str], start: Callable[[], None], note: str = "") -> None:
         """Calls `start` at once, or after a confirmation if there are warnings or a note."""

@@ -16,7 +16,7 @@ _CARDS_HELP = "The number of one machine's cards, and the GB of each."
 
 class RunOnPicker:
     def __init__(self, studio: Studio, form: SettingsForm) -> None:
-        self._studio, self._form, self._gpus = studio, form, list(studio.gpus())
+        self._studio, self._form = studio, form
         form.state[_CARDS] = _DEFAULT_CARDS
 
     @property
@@ -29,7 +29,7 @@ class RunOnPicker:
         if (cards := self.cards) is not None:
             return Machine.with_cards(cards)
         name = self._form.state[CLUSTER] if self._form.runs_elsewhere else None
-        return self._studio.clusters.load().find_machine(name, self._gpus)
+        return self._studio.clusters.find_machine(name)
 
     def controls(self) -> list[Component]:
         form, chosen = self._form, self._form.state[CLUSTER] or THIS_MACHINE

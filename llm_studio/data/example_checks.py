@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from llm_studio.data.examples import Example, Message, example_kind, message_text
 from llm_studio.data.findings import Finding, RowIssue
+from llm_studio.data.personal_data import find_personal_data
 from llm_studio.data.progress import track_progress
 from llm_studio.data.reasoning import REASONING_FIELDS
 from llm_studio.data.tools import find_undefined_tools
@@ -39,6 +40,7 @@ def check_examples(examples: Sequence[Example], sides_may_differ: bool) -> Itera
     yield _find_model_labelled(examples)
     yield _find_template_tokens(examples)
     yield _find_undefined_tools(examples)
+    yield find_personal_data(examples)
     if not sides_may_differ:
         yield Finding.from_examples("different_prompts", (example for example in examples if example.rejected_prompt))
 

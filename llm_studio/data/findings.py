@@ -61,6 +61,11 @@ FINDING_KINDS = {
         "A chat template's marks in the text",
         "The model's own template would be put around them. Give the plain text, or messages.",
     ),
+    "personal_data": FindingKind(
+        "Personal data",
+        "A model can repeat what it was trained on. Earlier versions and the table as imported keep the originals.",
+        "Replace them with placeholders",
+    ),
     "duplicate": FindingKind("Duplicates", "A repeated example counts more than once.", "Keep the first of each"),
     "contradictory": FindingKind(
         "Contradictions", "The same answers are also judged the other way, which cancels out."

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 
 from llm_studio.data.audit import Audit
 from llm_studio.data.example_checks import dedup_hash
 from llm_studio.data.examples import Example
 from llm_studio.data.renumbering import renumber
+from llm_studio.data.split_history import SplitHistory
 from llm_studio.data.versions import DatasetVersion
 from llm_studio.errors import InputError
 from llm_studio.utils.files import fingerprint
@@ -46,8 +46,32 @@ def mix_counts(sizes: Sequence[int], shares: Sequence[float]) -> list[int]:
     return counts
 
 
-def mix_versions(versions: Sequence[DatasetVersion], counts: Sequence[int], names: Sequence[str]) -> DatasetVersion:
-    return reduce(_concat, map(_sample, versions, counts, names))
+def as_labelled(pairs: DatasetVersion) -> DatasetVersion:
+    """Returns each pair as a good and a bad answer, which keep its side of the split."""
+
+    def unpair(examples: list[Example]) -> list[Example]:
+        return [
+            replace(side, key=f"{pair.key}.{suffix}", rejected=None, rejected_prompt=None, label=label, provenance=None)
+            for pair in examples
+            for side, suffix, label in ((pair, "good", True), (pair.flipped(), "bad", False))
+        ]
+
+    groups = pairs.get_split_history().groups
+    groups = [
+        replace(group, keys=[f"{key}.{end}" for key in group.keys for end in ("good", "bad")]) for group in groups
+    ]
+    audit = replace(pairs.audit, examples=unpair(pairs.audit.examples), validation=unpair(pairs.audit.validation or []))
+    return replace(pairs, audit=audit, split_history=SplitHistory(groups))
+
+
+def mix_versions(
+    versions: Sequence[DatasetVersion], counts: Sequence[int], names: Sequence[str], is_used: Sequence[bool]
+) -> DatasetVersion:
+    """`is_used` says which were trained on. In any other, a prompt that one of those has takes the side it had."""
+    mixed, *others = map(_sample, versions, counts, names)
+    for index, sample in enumerate(others, 1):
+        mixed = _concat(mixed, sample, (any(is_used[:index]), is_used[index]))
+    return mixed
 
 
 def _sample(version: DatasetVersion, count: int, name: str) -> DatasetVersion:
@@ -61,12 +85,12 @@ def _sample(version: DatasetVersion, count: int, name: str) -> DatasetVersion:
     return DatasetVersion(sample, {}, version.get_split_history(), retired=version.retired)
 
 
-def _concat(first: DatasetVersion, second: DatasetVersion) -> DatasetVersion:
+def _concat(first: DatasetVersion, second: DatasetVersion, is_used: tuple[bool, bool]) -> DatasetVersion:
     first.check_kind(second, "A dataset to mix in")
     before, prefix = first.audit, f"{len(first.audit.parts) + 1}:"
     new = renumber(second.audit, first.last_row(), prefix)
     validation = [*(before.validation or []), *(new.validation or [])]
     theirs = new.examples + (new.validation or [])
-    history = first.get_split_history().concat(second.get_split_history(), prefix, first.all_examples, theirs)
+    history = first.get_split_history().concat(second.get_split_history(), prefix, first.all_examples, theirs, is_used)
     after = Audit((*before.parts, *new.parts), before.examples + new.examples, validation or None, [], ())
     return DatasetVersion(after, {}, history, retired=first.retired | second.retired)

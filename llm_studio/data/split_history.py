@@ -79,18 +79,26 @@ class SplitHistory:
         new_train = [example for example in ungrouped if example.key not in validation_keys]
         return SplitHistory(groups + _new_groups(groups, new_train, new_validation))
 
-    def concat(self, other: Self, prefix: str, ours: Sequence[Example], theirs: Sequence[Example]) -> "SplitHistory":
-        """Returns a mix's history. `theirs` have the `prefix` on their keys. Examples join related groups of both."""
+    def concat(
+        self, other: Self, prefix: str, ours: Sequence[Example], theirs: Sequence[Example], is_used: tuple[bool, bool]
+    ) -> "SplitHistory":
+        """Returns a mix's history. `theirs` have the `prefix` on their keys. Examples join related groups of both.
+
+        If only one of the two `is_used` by a run, the other's examples leave their own group for such a one.
+        """
         lines = max(group.line for group in self.groups) + 1
         first = [replace(group) for group in self.groups]
         second = [replace(g, line=g.line + lines, keys=[prefix + key for key in g.keys]) for g in other.groups]
-        for groups, others in ((first, theirs), (second, ours)):
+        sides = [(first, second, theirs), (second, first, ours)]
+        for groups, own_groups, others in sides if is_used[0] == is_used[1] else [sides[is_used.index(True)]]:
             lookup, members = _GroupIndex(groups), defaultdict(list)
             for example in others:
                 for index in lookup.find_related(example):
                     members[index].append(example)
             for index, joining in members.items():
-                groups[index].add(joining, with_prompts=False)
+                groups[index].add(joining, with_prompts=is_used[0] != is_used[1])
+            if is_used[0] != is_used[1]:
+                _leave_groups(own_groups, [example for joining in members.values() for example in joining])
         return SplitHistory(first + second)
 
     def always_held_out(self) -> set[str]:
@@ -138,6 +146,14 @@ class _GroupIndex:
         sides = prompt_hashes(example)
         earlier = (self.ends.get(prefix_hash, set()) for side in sides for prefix_hash in side)
         return set().union(*earlier, *(self.stages.get(side[-1], set()) for side in sides))
+
+
+def _leave_groups(groups: list[PromptGroup], examples: Sequence[Example]) -> None:
+    """Empties the drawn groups that hold only these examples. Each keeps its size, so the others keep their sides."""
+    keys = {example.key for example in examples}
+    for group in groups:
+        if group.is_held_out is None and keys.issuperset(group.keys):
+            group.keys, group.ends, group.stages = [], [], []
 
 
 def _new_groups(groups: list[PromptGroup], examples: list[Example], validation: list[Example]) -> list[PromptGroup]:

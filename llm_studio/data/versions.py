@@ -12,6 +12,7 @@ from llm_studio.data.example_checks import dedup_hash
 from llm_studio.data.examples import KIND_NAMES, Example
 from llm_studio.data.findings import RowIssue
 from llm_studio.data.parts import TABLES, DatasetPart, find_part_by_key
+from llm_studio.data.personal_data import mask_example
 from llm_studio.data.renumbering import renumber
 from llm_studio.data.split_history import SplitHistory
 from llm_studio.data.stored_tables import read_tables
@@ -24,6 +25,10 @@ Tables = tuple[Table, Table | None]
 TableLoader = Callable[[DatasetPart], Tables]
 
 _ANSWER_ISSUES = ("equal_scores", "reversed_scores", "formatted_cells", "garbled_text")  # An edit resolves these.
+
+
+class NothingNewError(InputError):
+    """A table that was to be appended has no example that the dataset lacks."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,12 @@ class DatasetVersion:
             retired=self.retired | set(map(dedup_hash, touched)),
         )
 
+    def mask_personal_data(self, keys: Collection[str]) -> Self:
+        """Returns the version with these examples masked. A pair whose answers differed in nothing else is dropped."""
+        masked = {example.key: mask_example(example) for example in self.all_examples if example.key in keys}
+        same = {key for key, example in masked.items() if example.sides[1:] == example.sides[:1]}
+        return self.edit(same, changed=masked)
+
     def append(self, other: Self) -> Self:
         """Appends the examples that the dataset neither has nor had, so a file that has grown can be appended whole."""
         self.check_kind(other, "The file")
@@ -87,7 +98,9 @@ class DatasetVersion:
         known, number = self.retired.union(map(dedup_hash, self.all_examples)), len(self.audit.parts) + 1
         added = renumber(other.audit, self.last_row(), f"{number}:")
         if not (examples := [example for example in added.examples if dedup_hash(example) not in known]):
-            raise InputError("Nothing is new: the dataset has each example of this file, or has deleted or changed it.")
+            raise NothingNewError(
+                "Nothing is new: the dataset has each example of this file, or has deleted or changed it."
+            )
         before, file = self.audit, TABLES.replace(".", f"-{number}.", 1)
         after = Audit(
             parts=(*before.parts, added.parts[0].with_changes(tables=file)),
@@ -97,6 +110,26 @@ class DatasetVersion:
             notes=(*before.notes, *(f"{added.parts[0].name}: {note}" for note in added.notes)),
         )
         return replace(self._next_version(after), tables={**self.tables, file: other.tables[TABLES]})
+
+    def without_revised(self, addition: Self) -> Self:
+        """Returns the version without the earlier judgements of answers that `addition`, its last part, judges anew.
+
+        One that `addition` still has stays, as when two users gave the same answer different thumbs.
+        """
+
+        def judged_answer(example: Example) -> str:
+            answer = example.rejected or example.answer
+            return dedup_hash(mask_example(replace(example, answer=answer, rejected=None, label=None)))
+
+        prefix = self.audit.parts[-1].prefix
+        judged_anew = {judged_answer(example) for example in self.all_examples if example.key.startswith(prefix)}
+        in_force = {dedup_hash(mask_example(example)) for example in addition.all_examples}
+        revised = [
+            example.key
+            for example in self.all_examples
+            if judged_answer(example) in judged_anew and dedup_hash(mask_example(example)) not in in_force
+        ]
+        return replace(self.edit(revised), retired=self.retired) if revised else self
 
     def replace_part(
         self, part: DatasetPart, other: Self, load_tables: TableLoader, *, keeps_split: bool = True

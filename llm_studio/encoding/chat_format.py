@@ -152,7 +152,11 @@ class ChatFormat:
         """Returns what `decode_completion` does, but keeps trailing white space, since more tokens may follow."""
         if not self.thinking.delimiters:
             return self.tokenizer.decode(ids, skip_special_tokens=True).lstrip()
-        return self.special_token_pattern.sub("", self.thinking.to_think_tags(self.tokenizer.decode(ids))).lstrip()
+        return self.to_readable(self.tokenizer.decode(ids))
+
+    def to_readable(self, generated: str) -> str:
+        """Returns generated text without its special tokens, and with any reasoning in <think> tags."""
+        return self.special_token_pattern.sub("", self.thinking.to_think_tags(generated)).lstrip()
 
     @cached_property
     def special_token_pattern(self) -> re.Pattern[str]:

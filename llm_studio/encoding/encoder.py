@@ -80,14 +80,26 @@ class ExampleEncoder:
                     detail = f"Row {example.rows[0]}: {str(error)[:200]}."
                     yield EncodingResult(example, (), (), {"template_error": detail})
 
-    def encode_prompt(self, context: Conversation, tools: Tools = (), images: tuple[str, ...] = ()) -> TokenSequence:
-        """Returns the prompt ids that inference sends for a conversation, with no truncation."""
+    def encode_prompt(
+        self, context: Conversation, tools: Tools = (), images: tuple[str, ...] = (), begun: str = ""
+    ) -> TokenSequence:
+        """Returns the prompt ids that inference sends, with no truncation. `begun` is an answer to continue."""
         text = self.chat.render(context, tools, add_generation_prompt=True)
+        text += self.chat.thinking.empty_reasoning + begun if begun else ""
         prompt_images = PromptImages(text, images) if images else None
         ids = self.chat.image_prompt_ids(prompt_images) if prompt_images else self.chat.tokenize([text])[0]
         if not prompt_images:
             self.chat.require_embeddings(ids)
         return TokenSequence(ids, ids[:0], prompt_images)
+
+    def render_completion(self, context: Conversation, tools: Tools, answer: Message) -> str:
+        """Returns the text that training puts after the prompt for this answer, or nothing if that cannot be told."""
+        try:
+            prompt = self.chat.render(context, tools, add_generation_prompt=True)
+            full = self._render_answer(context, tools, prompt, answer).full
+        except TemplateError:
+            return ""
+        return full.removeprefix(prompt) if full.startswith(prompt) else ""
 
     def encode_for_inference(self, example: Example) -> tuple[Conversation, TokenIds]:
         """Returns the messages that another program would give the trained model, and their ids."""

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.tokens import TokenSequence, as_token_ids
 from llm_studio.inference import cuda_graphs
 from llm_studio.inference.continuous_batching import BatchLimits, generate_continuous
+from llm_studio.inference.fast_layers import fast_layers
 from llm_studio.inference.kv_cache import KVCache, count_pages, kv_cache_attention
 from llm_studio.inference.params import CompletionOutput, SamplingParams
 from llm_studio.inference.sequence import SequenceState, StepCallback
@@ -79,6 +81,10 @@ class GenerationEngine:
             poll = partial(next_sequence, partial(self._fits_running_batch, limits))
             self._generate_continuous([first], limits, on_step, poll)
 
+    def kept_ready(self) -> AbstractContextManager[None]:
+        """Keeps the packed weights between calls, for as long as the model and its active adapter stay as they are."""
+        return nullcontext() if self.fallback_reason else fast_layers(self._model)
+
     def new_sequence(self, prompt: TokenSequence, params: SamplingParams, index: int = 0) -> SequenceState:
         max_new_tokens = params.max_tokens
         if self._max_model_len:
@@ -94,11 +100,6 @@ class GenerationEngine:
         if self.fallback_reason:
             return f"transformers' generate, as {self.fallback_reason}"
         return "continuous batching" + (" with CUDA graphs" if self.uses_cuda_graphs else "")
-
-    def partial_text(self, seq: SequenceState) -> tuple[str, bool]:
-        """Returns the text so far, with trailing white space, and whether it will stay a prefix of the final text."""
-        is_stable = not self._chat.thinking.ends_in_partial_delimiter(self._chat.tokenizer.decode(seq.output_ids))
-        return self._chat.decode_partial(seq.output_ids), is_stable
 
     def output(self, seq: SequenceState) -> CompletionOutput:
         return CompletionOutput(self._chat.decode_completion(seq.output_ids), len(seq.output_ids), not seq.reached_eos)

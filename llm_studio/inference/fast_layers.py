@@ -17,19 +17,25 @@ _PACKED_SHARE = 0.25  # Of the free memory, at most, for the packed copy of the 
 _PACKING_NEEDS = {torch.float32: "avx2", torch.bfloat16: "avx512_bf16"}
 
 Forward = Callable[[Tensor], Tensor]
+_patched: set[nn.Module] = set()
 
 
 @contextmanager
 def fast_layers(model: nn.Module) -> Iterator[None]:
-    """Patches the model's plain layers, for the adapter that is active on entry."""
+    """Patches the model's plain layers, for the adapter that is active on entry. Inside itself, it does nothing."""
+    if model in _patched:
+        yield
+        return
     with disable_fused_layers(model):
         # A module with an instance-level `forward` has been patched by another library.
         forwards = _build_forwards([module for module in model.modules() if "forward" not in vars(module)])
         try:
             for module, forward in forwards.items():
                 vars(module)["forward"] = forward
+            _patched.add(model)
             yield
         finally:
+            _patched.discard(model)
             for module in forwards:
                 vars(module).pop("forward", None)
 

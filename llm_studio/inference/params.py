@@ -1,6 +1,6 @@
 """The sampling parameters and the outputs of generation, which are the same for local and remote models."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
@@ -16,6 +16,19 @@ class SamplingParams(FrozenStruct):
     top_p: float = Field(1.0, gt=0, le=1)
     seed: int = Field(0, ge=0)
     answers: int = Field(1, ge=1)  # Completions per prompt: OpenAI's `n`.
+
+
+class ChatOptions(FrozenStruct):
+    """What a client of the endpoint may ask for, besides its `SamplingParams`."""
+
+    tools: list[dict[str, Any]] = []
+    required_tools: list[str] = []  # The reply must call one of these.
+    strict_tools: list[str] = []  # Their arguments must follow their schemas.
+    parallel_tool_calls: bool = True
+    json_schema: dict[str, Any] | None = None  # That of the reply's text.
+    frequency_penalty: float = 0
+    presence_penalty: float = 0
+    index: int = 0  # Among the completions of its prompt.
 
 
 class CompletionOutput(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from llm_studio.errors import RunError
+from llm_studio.errors import InputError, RunError
 from llm_studio.inference.sequence import SequenceState
 from llm_studio.scoring.packing import to_device
 
@@ -16,9 +16,22 @@ _TOP_K = 512  # These nearly always hold the nucleus, and topk is far cheaper th
 
 def sample(logits: Tensor, sequences: Sequence[SequenceState]) -> list[int]:
     """Returns each sequence's next token, from its row of `logits`. Reading them is a step's only host sync."""
+    logits = _process_logits(logits, sequences)
     if min(token_ids := sample_on_device(logits, sequences).tolist()) < 0:
         raise RunError("The model's scores are not finite numbers, so it cannot answer. Use bf16 or fp32, not fp16.")
     return token_ids
+
+
+def _process_logits(logits: Tensor, sequences: Sequence[SequenceState]) -> Tensor:
+    if rows := [row for row, seq in enumerate(sequences) if seq.logits_processors and not seq.finished]:
+        logits = logits.to(torch.float32, copy=True)
+    for row in rows:
+        try:
+            for process in sequences[row].logits_processors:
+                process(logits[row], sequences[row].output_ids)
+        except InputError as error:
+            sequences[row].error = error
+    return logits
 
 
 def sample_on_device(logits: Tensor, sequences: Sequence[SequenceState]) -> Tensor:

@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from torch import Tensor
 
 from llm_studio.encoding.tokens import TokenSequence
 from llm_studio.inference.params import SamplingParams
 
 StepCallback = Callable[[], bool]  # Called after each decode step. Returning False ends generation.
+LogitsProcessor = Callable[[Tensor, Sequence[int]], None]  # Changes a row of logits in place, given the output so far.
 
 
 @dataclass(eq=False)
@@ -18,12 +20,14 @@ class SequenceState:
     max_new_tokens: int
     params: SamplingParams
     output_ids: list[int] = field(default_factory=list)
+    logits_processors: Sequence[LogitsProcessor] = ()
+    error: Exception | None = None  # That of a logits processor, which ends this sequence alone.
     reached_eos: bool = False
     aborted: bool = False
 
     @property
     def finished(self) -> bool:
-        return self.reached_eos or self.aborted or len(self.output_ids) >= self.max_new_tokens
+        return self.reached_eos or self.aborted or bool(self.error) or len(self.output_ids) >= self.max_new_tokens
 
     @property
     def max_length(self) -> int:

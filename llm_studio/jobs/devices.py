@@ -1,9 +1,9 @@
 """The assignment of devices to waiting jobs, which decides which of them start now."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from llm_studio.models.hardware import Gpu, has_rocm
+from llm_studio.models.hardware import MEMORY_UTILIZATION, Gpu, has_rocm
 from llm_studio.records.specs import ResourceRequest
 
 CPU = "cpu"  # One device: a job on the CPU, or on Apple's or AMD's GPUs, uses all of it.
@@ -17,25 +17,41 @@ class EligibleDevices(NamedTuple):
 
 
 def assign_devices(
-    waiting: Sequence[ResourceRequest], busy: Collection[str], gpus: Sequence[Gpu]
+    waiting: Sequence[ResourceRequest],
+    busy: Collection[str],
+    gpus: Sequence[Gpu],
+    reserved: Mapping[str, int] | None = None,
 ) -> dict[int, list[str] | None]:
     """Returns the devices of each job that starts now, by its index in `waiting`, and None for one that never can.
 
     A job that must wait holds back every device that it could use, so that later, smaller jobs cannot starve it.
+    `reserved` is the memory that live aliases keep on each GPU.
     """
     taken = set(busy)
     assigned: dict[int, list[str] | None] = {}
     for index, request in enumerate(waiting):
         eligible, count = find_eligible_devices(request, gpus)
+        eligible = _plan_around(reserved or {}, request, eligible, gpus)
         free = [device for device in eligible if device not in taken]
         if len(eligible) < count:
             assigned[index] = None
+        elif request.is_shared:
+            assigned[index] = (free or eligible)[:count]
         elif len(free) >= count:
             assigned[index] = free[:count]
             taken.update(free[:count])
         else:
             taken.update(eligible)
     return assigned
+
+
+def _plan_around(
+    reserved: Mapping[str, int], request: ResourceRequest, eligible: list[str], gpus: Sequence[Gpu]
+) -> list[str]:
+    """Returns the devices without those on which the job does not fit beside live aliases, unless too few are left."""
+    room = {gpu.uuid: MEMORY_UTILIZATION * gpu.memory - reserved[gpu.uuid] for gpu in gpus if gpu.uuid in reserved}
+    fitting = [device for device in eligible if request.memory <= room.get(device, request.memory)]
+    return sorted(fitting if len(fitting) >= request.processes else eligible, key=room.__contains__)
 
 
 def find_eligible_devices(request: ResourceRequest, gpus: Sequence[Gpu]) -> EligibleDevices:

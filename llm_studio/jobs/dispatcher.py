@@ -14,7 +14,7 @@ from llm_studio.errors import InputError
 from llm_studio.jobs.devices import assign_devices, find_eligible_devices
 from llm_studio.jobs.queue import list_jobs_in_order
 from llm_studio.jobs.supervisor import Supervisor
-from llm_studio.records.specs import AnySpec, BaseJobSpec
+from llm_studio.records.specs import AnySpec, BaseJobSpec, ResourceRequest
 from llm_studio.store.tables import ACTIVE_STATUSES, ExperimentRow, JobRow, get_row
 from llm_studio.store.workspace import Workspace
 
@@ -56,6 +56,8 @@ class Dispatcher:
 
     def describe_blocking_job(self, spec: AnySpec) -> str | None:
         """Returns the name of a job that has the spec's device or is next to get it, and will not release it."""
+        if spec.needs.is_shared:
+            return None
         self.queue.record_outcomes()
         with self._workspace.read() as session:
             jobs = [*list_jobs_in_order(session, "running"), *list_jobs_in_order(session, "queued")]
@@ -78,6 +80,14 @@ class Dispatcher:
         with self._workspace.read() as session:
             jobs = session.scalars(query.order_by(JobRow.id.desc()))
             return {job.id: kind.model_validate(job.spec, context=self._workspace.home) for job in jobs}
+
+    def active_training(self) -> dict[int, ResourceRequest]:
+        """Returns what each running or queued experiment needs of this machine, by its id."""
+        with self._workspace.read() as session:
+            runs = session.scalars(
+                select(ExperimentRow).where(ExperimentRow.job.has(JobRow.status.in_(ACTIVE_STATUSES)))
+            )
+            return {run.id: self._workspace.spec(run.job).needs for run in runs}
 
     def requeue(self, job_id: int) -> None:
         """Queues a job that has ended again, to go on from what its folder holds."""

@@ -12,6 +12,7 @@ from llm_studio.errors import DiskFullError, InputError
 from llm_studio.jobs import processes
 from llm_studio.jobs.devices import assign_devices, find_eligible_devices
 from llm_studio.models.hardware import Gpu
+from llm_studio.records.aliases import SavedAliases
 from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.progress import IDLE
 from llm_studio.records.specs import AnySpec
@@ -143,7 +144,11 @@ class JobQueue:
         running = list_jobs_in_order(session, "running")
         waiting = list_jobs_in_order(session, "queued", _MAX_CONSIDERED)
         requests = [self._workspace.spec(job).needs for job in waiting]
-        assigned = assign_devices(requests, [device for job in running for device in job.devices], gpus)
+        live = [job for job in running if self._workspace.spec(job).needs.is_shared]
+        running = [job for job in running if job not in live]
+        memory = SavedAliases.load(self._workspace.home).live_memory(on_gpu=True) if live and waiting else 0
+        reserved = {device: memory for job in live for device in job.devices}
+        assigned = assign_devices(requests, [device for job in running for device in job.devices], gpus, reserved)
         awaited_devices: set[str] = set()
         for index, job in enumerate(waiting):
             if index not in assigned:

@@ -14,6 +14,7 @@ import pynvml
 from llm_studio.settings.clusters import parse_cards
 
 GIB = 2**30
+MEMORY_UTILIZATION = 0.9  # The share of a device's memory that is planned with.
 _SMALLEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _MODELS_BY_MEMORY = {  # By the GiB that a GPU needs for them, with weights in 16 bits.
     70: ["Qwen/Qwen3-8B", "Qwen/Qwen3.5-27B", "openai/gpt-oss-20b", "google/gemma-4-E4B-it"],
@@ -43,6 +44,8 @@ class Machine:
     cores: int
     is_local: bool = False
     cluster: str | None = None
+    reserved_on_gpu: int = 0  # The bytes that live aliases keep on one of its GPUs, and
+    reserved_on_host: int = 0  # in its own memory.
 
     @classmethod
     def local(cls, gpus: Sequence[Gpu]) -> Self:

@@ -28,12 +28,14 @@ class ResourceRequest:
     device: str = "auto"  # `none` for a job that computes nothing on this machine.
     processes: int = 1
     gpus: Sequence[int] = ()
+    memory: int = 0  # The bytes that it needs on each device, if that is known.
+    is_shared: bool = False  # It runs beside whatever else has the device, and holds no job back.
 
     @classmethod
-    def from_hardware(cls, hardware: HardwareSettings) -> Self:
+    def from_hardware(cls, hardware: HardwareSettings, memory: int = 0) -> Self:
         if hardware.cluster:
             return cls("none")
-        return cls(hardware.device, hardware.processes, hardware.gpus)
+        return cls(hardware.device, hardware.processes, hardware.gpus, memory)
 
     @classmethod
     def for_models(cls, models: Sequence[ModelSpec], judge: JudgeSettings, device: str) -> Self:
@@ -267,16 +269,17 @@ class FollowUpSpec(BaseJobSpec):
 
 
 class ChatSpec(BaseJobSpec):
-    """The job that serves chats and the endpoint. Each request names its own model."""
+    """The job that serves chats and the endpoint. Each request names its own model. Live aliases have their own."""
 
     priority, preemptible = 2, True
 
     kind: Literal["chat"] = "chat"
     idle_seconds: float
+    hang_seconds: float = 60
 
     @property
     def title(self) -> str:
-        return "Answer chats and requests"
+        return "Answer for live aliases" if self.needs.is_shared else "Answer chats and requests"
 
     def remove_partial_files(self, folder: JobFolder) -> None:
         ChatFolder(folder.path).clear_socket()

@@ -1,15 +1,20 @@
 """The queue of requests, and the socket server that fills it. A thread each keeps a slow client from blocking."""
 
+import math
+import os
 import socketserver
 import tempfile
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from llm_studio.records.chat_folder import SOCKET, ChatFolder
-from llm_studio.serving.protocol import HEARTBEAT_SECONDS, GenerationRequest, RequestOutput
+from llm_studio.records.job_log import log
+from llm_studio.serving.protocol import HEARTBEAT_SECONDS, HUNG, GenerationRequest, RequestOutput
+from llm_studio.serving.watchdog import StepWatchdog
 from llm_studio.utils.files import json_line
 
 
@@ -25,17 +30,19 @@ class PendingRequest:
 
 
 class RequestQueue:
-    def __init__(self) -> None:
+    def __init__(self, hang_seconds: float = math.inf) -> None:
+        self.watchdog = StepWatchdog(hang_seconds)
+        self.connected: set[PendingRequest] = set()
         self.waiting: deque[PendingRequest] = deque()  # Only the scheduler takes from it.
         self._arrival = threading.Condition()
-        self._is_closed = False
+        self.is_closed = False
 
     def put(self, pending: PendingRequest) -> bool:
         with self._arrival:
-            if not self._is_closed:
+            if not self.is_closed:
                 self.waiting.append(pending)
                 self._arrival.notify()
-            return not self._is_closed
+            return not self.is_closed
 
     def peek(self, timeout: float = 0) -> PendingRequest | None:
         """Returns the first request that is not aborted, and leaves it in `waiting`."""
@@ -48,13 +55,24 @@ class RequestQueue:
     def close_if_idle(self) -> bool:
         """Closes the queue if it is empty. A later request gets no reply at all, and so is sent again."""
         with self._arrival:
-            self._is_closed = not self.waiting
-            return self._is_closed
+            self.is_closed = not self.waiting
+            return self.is_closed
 
 
 @contextmanager
-def listen(folder: ChatFolder) -> Iterator[RequestQueue]:
-    queue = RequestQueue()
+def listen(folder: ChatFolder, hang_seconds: float) -> Iterator[RequestQueue]:
+    queue = RequestQueue(hang_seconds)
+
+    def exit_as_hung() -> None:
+        """A thread cannot be ended. The job leaves no outcome, so the queue starts it again."""
+        log.info(HUNG)
+        folder.clear_socket()
+        for pending in list(queue.connected):
+            pending.update(RequestOutput(text=pending.output.text, error_type="internal", error=HUNG))
+        time.sleep(HEARTBEAT_SECONDS)
+        os._exit(1)
+
+    queue.watchdog.start(exit_as_hung)
 
     class RequestHandler(socketserver.StreamRequestHandler):
         timeout = 30
@@ -62,10 +80,12 @@ def listen(folder: ChatFolder) -> Iterator[RequestQueue]:
         def handle(self) -> None:
             with suppress(OSError, ValueError):  # The client has disconnected.
                 if queue.put(pending := PendingRequest(GenerationRequest.from_json_line(self.rfile.readline()))):
+                    queue.connected.add(pending)
                     try:
                         self._stream(pending)
                     finally:
                         pending.aborted = True
+                        queue.connected.discard(pending)
 
         def _stream(self, pending: PendingRequest) -> None:
             while True:

@@ -55,7 +55,8 @@ class DatasetStore:
         merged = {"columns": unset | part.mapping | given.columns, "values": values}
         return ReadingSettings(**inherited | given.model_dump(exclude_unset=True) | merged)
 
-    def append(self, dataset_id: int, addition: DatasetVersion) -> DatasetRow:
+    def append(self, dataset_id: int, addition: DatasetVersion, *, revises: bool = False) -> DatasetRow:
+        """With `revises`, a changed label or chosen answer replaces the earlier one."""
         before = self._workspace.dataset(dataset_id).version()
         after = before.append(addition)
         is_unsplit = not before.audit.validation and all(part.tables for part in before.audit.parts)
@@ -71,6 +72,10 @@ class DatasetStore:
             change += f"; {known_prompts:,} with a prompt that it had already"
         if moved := len(after.audit.validation or []) - len(before.audit.validation or []):
             change += f"; {moved:,} went to the validation examples"
+        if revises:
+            count, after = len(after.all_examples), after.without_revised(addition)
+            if revised := count - len(after.all_examples):
+                change += f"; {revised:,} replaced earlier feedback"
         with self._workspace.read() as session:
             name = get_row(session, DatasetRow, dataset_id).name
         return self.save(after, name, dataset_id, change)

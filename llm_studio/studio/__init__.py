@@ -6,10 +6,12 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from llm_studio.errors import InputError, RunError
 from llm_studio.jobs.dispatcher import Dispatcher
 from llm_studio.jobs.supervisor import Supervisor
 from llm_studio.models.hardware import Gpu, find_gpus
 from llm_studio.store.workspace import Workspace
+from llm_studio.studio.aliases import Aliases
 from llm_studio.studio.api_keys import ApiKeys
 from llm_studio.studio.attribution import Attribution
 from llm_studio.studio.bundles import Bundles
@@ -27,9 +29,11 @@ from llm_studio.studio.inputs import Inputs
 from llm_studio.studio.jobs import Jobs
 from llm_studio.studio.keys import Keys
 from llm_studio.studio.links import Links
+from llm_studio.studio.live_models import LiveModels
 from llm_studio.studio.models import Models
 from llm_studio.studio.pairs import Pairs
 from llm_studio.studio.preferences import Preferences
+from llm_studio.studio.promotions import Promotions
 from llm_studio.studio.prompts import Prompts
 from llm_studio.studio.results import Results
 from llm_studio.studio.rounds import Rounds
@@ -39,6 +43,8 @@ from llm_studio.studio.serving import ServingClient
 from llm_studio.studio.stages import Stages
 from llm_studio.studio.submissions import Submissions
 from llm_studio.studio.time_estimates import TimeEstimator
+from llm_studio.studio.traffic import Traffic
+from llm_studio.studio.traffic_datasets import TrafficDatasets
 from llm_studio.studio.uploads import Uploads
 from llm_studio.studio.votes import Votes
 from llm_studio.utils.files import default_home
@@ -80,6 +86,11 @@ class Studio:
         self.models = Models(*shared)
         self.uploads = Uploads(*shared)
         self.serving = ServingClient(*shared)
+        self.aliases = Aliases(*shared)
+        self.promotions = Promotions(*shared)
+        self.live = LiveModels(*shared)
+        self.traffic = Traffic(*shared)
+        self.traffic_datasets = TrafficDatasets(*shared)
         self.votes = Votes(*shared)
         self.keys = Keys(*shared)
         self.api_keys = ApiKeys(workspace)
@@ -96,7 +107,7 @@ class Studio:
     def supervising(self) -> Iterator[None]:
         """Runs the queue in this process. Afterwards running jobs go on, and queued ones wait."""
         done = threading.Event()
-        loops = (self._supervisor.run, self._clean_up)
+        loops = (self._supervisor.run, self._clean_up, self.live.keep_loaded)
         threads = [threading.Thread(target=loop, args=(done,), daemon=True) for loop in loops]
         for thread in threads:
             thread.start()
@@ -108,7 +119,11 @@ class Studio:
                 thread.join()
 
     def _clean_up(self, until: threading.Event) -> None:
-        while not until.wait(_CLEANUP_SECONDS):
+        while not until.is_set():
+            with suppress(OSError, InputError, RunError):
+                self.traffic.delete_expired()
+            if until.wait(_CLEANUP_SECONDS):
+                return
             with suppress(OSError):
                 self.uploads.clear_abandoned()
                 self.drafts.clear_old()

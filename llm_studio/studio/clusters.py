@@ -42,7 +42,10 @@ class Clusters(StudioResource):
 
     def machine(self, config: Config) -> Machine:
         """Returns the machine that the config would run on."""
-        return self.load().find_machine(config.hardware.cluster, self._supervisor.gpus())
+        return self.find_machine(config.hardware.cluster)
+
+    def find_machine(self, name: str | None) -> Machine:
+        return self._studio.aliases.load().reserve_memory(self.load().find_machine(name, self._supervisor.gpus()))
 
     def latest_tests(self) -> dict[str, Job]:
         """Returns the latest test of each cluster, by its name."""

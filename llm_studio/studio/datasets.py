@@ -14,7 +14,7 @@ from llm_studio.data.corrections import apply_corrections
 from llm_studio.data.dataset_files import DamagedDatasetError, read_split_history
 from llm_studio.data.dataset_queries import Side
 from llm_studio.data.findings import FINDING_KINDS, Finding
-from llm_studio.data.mixing import mix_counts, mix_versions, without_repeats
+from llm_studio.data.mixing import as_labelled, mix_counts, mix_versions, without_repeats
 from llm_studio.data.progress import report_stage
 from llm_studio.data.readers.sources import Source
 from llm_studio.data.split import split_examples
@@ -36,6 +36,15 @@ from llm_studio.utils.cache import ResultCache
 from llm_studio.utils.folders import remove_folder
 from llm_studio.utils.subprocesses import call_in_subprocess
 from llm_studio.utils.wording import comma_list, pluralize
+
+
+def _is_labelled_mix(datasets: Sequence[Dataset]) -> bool:
+    return {dataset.kind for dataset in datasets} == {"pairs", "labelled"}
+
+
+def count_in_mix(dataset: Dataset, datasets: Sequence[Dataset]) -> int:
+    """Returns a dataset's examples as a mix counts them. Beside labelled answers, a pair is two of those."""
+    return 2 * dataset.examples if dataset.kind == "pairs" and _is_labelled_mix(datasets) else dataset.examples
 
 
 class Datasets(StudioResource):
@@ -78,6 +87,8 @@ class Datasets(StudioResource):
             raise InputError(f"Dataset {dataset_id} has no finding of the kind '{kind}'{where} that can be fixed.")
         if kind == "unused_inner":
             version = folder.version().with_inner_rows(folder.tables)
+        elif kind == "personal_data":
+            version = folder.version().mask_personal_data({key for finding in found for key in finding.keys})
         else:
             version = folder.version().edit({key for finding in found for key in finding.keys})
         return self._derive(dataset_id, version, f"{FINDING_KINDS[kind].title}: {str(FINDING_KINDS[kind].fix).lower()}")
@@ -139,9 +150,10 @@ class Datasets(StudioResource):
         datasets = [self.get(dataset_id) for dataset_id in shares]
         versions = self.versions_to_mix(datasets)
         counts = mix_counts([len(version.audit.examples) for version in versions], builtins.list(shares.values()))
-        version = mix_versions(versions, counts, [dataset.title for dataset in datasets])
+        is_used = [self._store.is_used(dataset.id) for dataset in datasets]
+        version = mix_versions(versions, counts, [dataset.title for dataset in datasets], is_used)
         taken = (
-            f"{count / sum(counts):.0%} {dataset.title} ({count:,} of {dataset.examples:,})"
+            f"{count / sum(counts):.0%} {dataset.title} ({count:,} of {count_in_mix(dataset, datasets):,})"
             for dataset, count in zip(datasets, counts, strict=True)
         )
         first = datasets[0]
@@ -150,6 +162,8 @@ class Datasets(StudioResource):
     def versions_to_mix(self, datasets: Sequence[Dataset]) -> builtins.list[DatasetVersion]:
         """Returns the examples that each dataset can give to a mix of them all."""
         versions = [self._workspace.dataset(dataset.id).version() for dataset in datasets]
+        if _is_labelled_mix(datasets):
+            versions = [as_labelled(version) if version.audit.kind == "pairs" else version for version in versions]
         return without_repeats(versions, [dataset.title for dataset in datasets])
 
     def latest_versions(self, dataset_id: int) -> builtins.list[Dataset]:

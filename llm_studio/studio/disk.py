@@ -26,6 +26,7 @@ class Disk(StudioResource):
         return {
             "datasets": folder_size(home / "datasets"),
             "experiments": folder_size(home / "experiments"),
+            "traffic": sum(file.stat().st_size for file in home.glob("traffic.db")),
             "models": folder_size(Path(constants.HF_HUB_CACHE)),
             "spare": sum(map(folder_size, spare)),
             "free": shutil.disk_usage(home).free,

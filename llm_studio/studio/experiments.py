@@ -165,6 +165,7 @@ class Experiments(StudioResource):
 
         def delete(session: Session) -> None:
             row = get_row(session, ExperimentRow, experiment_id)
+            self._studio.aliases.require_unused(experiment_id, "deleted")
             for job in [*_other_jobs(session, row), row.job]:
                 self._queue.remove(session, job)
             session.delete(row)
@@ -193,11 +194,14 @@ class Experiments(StudioResource):
         }
         cleanup = TrainSpec().cleanup(run)
         remote = [f"its checkpoints on {cleanup.remote.cluster.name}"] if cleanup else []
-        return [*(pluralize(count, noun) for noun, count in counts.items() if count), *remote]
+        aliases = self._studio.aliases.load().aliases.values()
+        rollbacks = [f"the rollback of {each.name}" for each in aliases if each.previous_experiment_id == experiment_id]
+        return [*(pluralize(count, noun) for noun, count in counts.items() if count), *remote, *rollbacks]
 
     def _requeue(self, session: Session, row: ExperimentRow) -> None:
         if row.job.status not in ("stopped", "failed"):
             raise InputError(f"Experiment {row.id} is {row.job.status}. Only a stopped or failed one resumes.")
+        self._studio.aliases.require_unused(row.id, "resumed")
         (run := self._workspace.existing_run(row.id)).require_config()
         if run.metadata().is_imported:
             raise InputError(

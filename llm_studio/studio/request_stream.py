@@ -9,17 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from llm_studio.jobs.dispatcher import Dispatcher
+from llm_studio.jobs.processes import find_job_processes
 from llm_studio.records.chat_folder import ChatFolder
 from llm_studio.records.specs import ChatSpec
-from llm_studio.serving.protocol import LOADING, ErrorType, GenerationRequest, RequestOutput
+from llm_studio.serving.protocol import HUNG, LOADING, ErrorType, GenerationRequest, RequestOutput
 from llm_studio.store.tables import ACTIVE_STATUSES
 from llm_studio.store.workspace import Workspace
 from llm_studio.utils.explanations import explain_error
 from llm_studio.utils.files import json_line
 from llm_studio.utils.single_flight import SingleFlight
 
-TIMEOUT_SECONDS = 60.0
 _RETRY_SECONDS = 0.1
 
 
@@ -45,10 +47,15 @@ class RequestStream:
         self._cancelled = threading.Event()
         self.output = RequestOutput(waiting_for=LOADING)
         self.job_id: int | None = None
-        threading.Thread(target=self._run, daemon=True).start()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
 
     def cancel(self) -> None:
         self._cancelled.set()
+
+    def wait(self) -> RequestOutput:
+        self._thread.join()
+        return self.output
 
     def _run(self) -> None:
         try:
@@ -89,7 +96,7 @@ class RequestStream:
         """Returns False if the job did not accept the request."""
         was_accepted = False
         with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as lines:
-            connection.settimeout(TIMEOUT_SECONDS)
+            connection.settimeout(self.spec.hang_seconds)
             try:
                 with suppress(ConnectionError, FileNotFoundError, BlockingIOError):
                     connection.connect(address)
@@ -100,10 +107,21 @@ class RequestStream:
                         if self.output.finished or self._cancelled.is_set():
                             return True
             except TimeoutError:
-                return self._fail("internal", f"The model's process does not answer. Cancel job {self.job_id}.")
+                self._kill_silent_job(address)
+                return self._fail("internal", HUNG)
         return was_accepted and self._fail(
             "internal", "The model's process ended before it had answered. It was cancelled, or ran out of memory."
         )
+
+    def _kill_silent_job(self, address: str) -> None:
+        """Kills the job unless another request has. It leaves no outcome, so the queue starts it again."""
+        assert self.job_id is not None
+        folder = ChatFolder(self.workspace.job_folder(self.dispatcher.get(self.job_id)).path)
+        if str(folder.socket()) == address:
+            folder.clear_socket()
+            for process in find_job_processes(folder):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
 
     def _fail(self, error_type: ErrorType, error: str) -> bool:
         self._update(RequestOutput(text=self.output.text, error_type=error_type, error=error))

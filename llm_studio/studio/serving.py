@@ -1,9 +1,11 @@
-"""The client of the serving job. It goes through the queue, so serving never shares a device with other work."""
+"""The client of the serving job. It goes through the queue, so only live aliases share a device with other work."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from llm_studio.errors import ONLY_SCORES, InputError
+from llm_studio.inference.params import SamplingParams
 from llm_studio.jobs.devices import find_eligible_devices
 from llm_studio.jobs.dispatcher import NOT_ENDED, Dispatcher
 from llm_studio.models.model_config import fetch_model_config, is_classifier
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 
 class ServingClient(StudioResource):
     idle_seconds: float = 300
+    live_idle_seconds: float = 60  # A server asks for its live models more often than that.
+    hang_seconds: float = 60
 
     def __init__(self, studio: "Studio", workspace: Workspace, dispatcher: Dispatcher) -> None:
         super().__init__(studio, workspace, dispatcher)
@@ -60,13 +64,28 @@ class ServingClient(StudioResource):
         request: GenerationRequest,
         *,
         wait_for_device: bool = True,
+        live: bool = False,
         on_output: Callable[[], object] = lambda: None,
     ) -> RequestStream:
-        """Starts generating. One job serves every model that wants the same kind of device."""
-        spec = ChatSpec(needs=self._resources(request.model.device), idle_seconds=self.idle_seconds)
+        """Starts generating. One job serves every model that wants the same kind of device, and one the `live` ones."""
+        needs = replace(self._resources(request.model.device), is_shared=live)
+        idle_seconds = self.live_idle_seconds if live else self.idle_seconds
+        spec = ChatSpec(needs=needs, idle_seconds=idle_seconds, hang_seconds=self.hang_seconds)
         return RequestStream(
             self._workspace, self._dispatcher, self._lookups, spec, request, wait_for_device, on_output
         )
+
+    def load(self, model: ServedModel, *, live: bool) -> RequestStream:
+        return self.generate(
+            GenerationRequest(model=model, messages=[], params=SamplingParams(max_tokens=1)), live=live
+        )
+
+    def require_answering(self, model: ServedModel, *, live: bool) -> None:
+        """Loads the model and has it write a token. If other work has its device, no client is answered anyway."""
+        messages = [{"role": "user", "content": "Hello"}]
+        request = GenerationRequest(model=model, messages=messages, params=SamplingParams(max_tokens=1))
+        if (output := self.generate(request, wait_for_device=False, live=live).wait()).error_type not in (None, "busy"):
+            raise InputError(f"The model does not answer, so the alias stays as it was. {output.error}")
 
     def _resources(self, device: str) -> ResourceRequest:
         """Returns the default request for the default device, or its second job would wait for the first."""

@@ -37,6 +37,7 @@ from llm_studio.store.tables import DatasetRow, ExperimentRow, JobRow, get_row
 from llm_studio.studio.descriptions import Dataset
 from llm_studio.studio.resource import StudioResource
 from llm_studio.training import preflight, work_estimate
+from llm_studio.training.memory_estimate import estimate_memory
 from llm_studio.training.survey import survey_model
 from llm_studio.utils.wording import comma_list
 
@@ -69,6 +70,7 @@ class PlannedExperiments:
     rates_are_default: bool
     names_are_generated: bool
     expected_work: list[float]  # For each config, the work that its training is expected to be.
+    expected_memory: list[int]  # And the bytes that it needs on each device.
     pairs_job: int | None = None  # The job that it follows.
     earlier_rounds: Sequence[int] = ()
     sft_stage: int | None = None  # The experiment that they follow.
@@ -115,6 +117,7 @@ class Submissions(StudioResource):
         values = settings | {"data": without_dataset_keys(settings) | files}
         find_machine, title, token = find_machine or self._studio.clusters.machine, data.title[:120], self._hub_token()
         home, environment = self._workspace.home, processes.build_environment(self._workspace)
+        expected_memory = []
         images = any(example.images for example in data.examples)
         configs, expected_work, warnings, model_configs, surveys, splits = [], [], [], {}, {}, {}
         for run_values, label in sweeps.expand_grid(values, grid):
@@ -147,10 +150,14 @@ class Submissions(StudioResource):
                 label = ", ".join(choice for choice in label.split(", ") if choice != config.objective.label)
             name = validate_name((f"{name}: {label}" if label else name)[:MAX_NAME_LENGTH])
             configs.append(config.model_copy(update={"name": name}))
+            memory = machine and estimate_memory(config, surveys[model], model_configs[model], machine)
+            expected_memory.append(round(memory.needed_bytes) if memory else 0)
             expected_work.append(_training_work(config, surveys[model], splits[split]))
         is_default = _LEARNING_RATE not in grid and flatten_config(values).get(_LEARNING_RATE) is None
         warnings = list(dict.fromkeys(warnings))
-        return PlannedExperiments(data, configs, warnings, is_default, not values.get("name"), expected_work)
+        return PlannedExperiments(
+            data, configs, warnings, is_default, not values.get("name"), expected_work, expected_memory
+        )
 
     def submit(self, submission: PlannedExperiments) -> list[int]:
         """Queues all of the experiments or none, and returns their ids."""
@@ -162,7 +169,10 @@ class Submissions(StudioResource):
             get_row(session, DatasetRow, source)
             has_follow_up = bool(submission.earlier_rounds or next_stage)
             configs = _with_distinct_names(session, submission)
-            ids = [self._enqueue(session, created, source, config, has_follow_up) for config in configs]
+            ids = []
+            for config, memory in zip(configs, submission.expected_memory, strict=True):
+                spec = TrainSpec(needs=ResourceRequest.from_hardware(config.hardware, memory), has_sequel=has_follow_up)
+                ids.append(self._enqueue(session, created, source, config, spec))
             for run, work in zip(map(self._workspace.run_folder, ids), submission.expected_work, strict=True):
                 run.update_metadata(
                     expected_work=work,
@@ -193,9 +203,7 @@ class Submissions(StudioResource):
         examples, validation = folder.examples(), folder.validation()
         return TrainingData(dataset_id, title, examples, validation, dataset_files.read_split_history(folder.path))
 
-    def _enqueue(
-        self, session: Session, created: list[Path], dataset_id: int, config: Config, has_follow_up: bool
-    ) -> int:
+    def _enqueue(self, session: Session, created: list[Path], dataset_id: int, config: Config, spec: TrainSpec) -> int:
         experiment_id = self._workspace.new_id(session, ExperimentRow)
         run, dataset = self._workspace.run_folder(experiment_id), self._workspace.dataset_folder(dataset_id)
         run.path.mkdir()
@@ -207,7 +215,6 @@ class Submissions(StudioResource):
         run.write_config(config.model_copy(update=own), self._workspace.home)
         run.update_metadata(lineage=trace_lineage(config.model, run))
         model_history(ModelRef.from_settings(config.model)).write(run.start_history_file)
-        spec = TrainSpec(needs=ResourceRequest.from_hardware(config.hardware), has_sequel=has_follow_up)
         job_id = self._workspace.new_id(session, JobRow)
         job = self._queue.add(session, job_id, spec, run.path, experiment_id)
         self._workspace.add_experiment(session, experiment_id, config, dataset_id, job)

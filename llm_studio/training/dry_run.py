@@ -12,6 +12,7 @@ from llm_studio.models.loader import ModelLoader
 from llm_studio.models.lora_targets import build_lora_config
 from llm_studio.models.model_config import fetch_model_config
 from llm_studio.models.ref import ModelRef
+from llm_studio.records.aliases import SavedAliases
 from llm_studio.records.clusters import SavedClusters
 from llm_studio.records.record import FrozenStruct
 from llm_studio.settings.config import Config
@@ -48,6 +49,7 @@ def dry_run(config: ConfigSource, *, plan_for: str | None = None) -> dict[str, A
         load_config(preflight.with_all_cards(values, cards) if cards else values)
     )
     machine = cards or SavedClusters.load(default_home()).find_machine(settings.hardware.cluster, find_gpus())
+    machine = SavedAliases.load(default_home()).reserve_memory(machine)
     preflight.check_machine(settings, machine)
     hf_config, _ = fetch_model_config(model := ModelRef.from_config(settings))
     preflight.check_hf_config(settings, hf_config)

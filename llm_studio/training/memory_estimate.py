@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from llm_studio.models.hardware import GIB, Machine
+from llm_studio.models.hardware import GIB, MEMORY_UTILIZATION, Machine
 from llm_studio.models.memory import ActivationMemory, MicroBatchTokens
 from llm_studio.models.model_config import ConfigJson
 from llm_studio.models.quantization import checkpoint_quantization, loaded_quantization
@@ -18,7 +18,6 @@ _QUANTIZED_BYTES = {"nf4": 0.5, "int8": 1.0}  # Per weight.
 _NF4_SCALE_BYTES = 0.02  # Per weight. Sharding leaves the scales whole.
 _TRAINABLE_BYTES = 16  # Per weight, in fp32: itself, its gradient and two moments.
 OVERHEAD_BYTES = GIB  # The CUDA context, and what the allocator cannot use.
-_MEMORY_UTILIZATION = 0.9
 _HOST_SHARE = 0.7  # Of the host's memory, the most that offloaded checkpoints may pin.
 _MAX_ADVISED_NODES = 16
 _MIN_LENGTH, _MAX_LENGTH, _LENGTH_STEP = 1024, 2**20, 256  # Of the limit that a blank max_length comes to.
@@ -41,7 +40,8 @@ def estimate_memory(
 
     `longest` is the number of tokens in the data's longest example.
     """
-    on_gpu, memory = uses_gpu(config, machine), _device_memory(config, machine)
+    on_gpu, reserved = uses_gpu(config, machine), _reserved_memory(config, machine)
+    memory = max(0, _device_memory(config, machine) - reserved)
     limit = config.data.max_length or fit_max_length(config, survey, hf_config, machine)
     tokens = config.data.max_length or min(longest, limit)
 
@@ -54,7 +54,7 @@ def estimate_memory(
         if not on_gpu or setting != "auto" or settings.hardware.activation_checkpointing is False:
             return on_gpu and setting is True
         without = estimate_min_bytes(settings, survey, get_quantization(settings), tokens, on_gpu=on_gpu)
-        return without > _MEMORY_UTILIZATION * memory and host_bytes < _HOST_SHARE * machine.memory
+        return without > MEMORY_UTILIZATION * memory and host_bytes < _HOST_SHARE * machine.memory
 
     def estimate(settings: Config) -> float:
         quantization, offloading = get_quantization(settings), offloads(settings)
@@ -66,7 +66,8 @@ def estimate_memory(
     else:
         scope = f" for its {processes} processes" if processes > 1 else ""
     sizes = f"it needs about {needed / GIB:.1f} GiB{scope}, and the device has {memory / GIB:.0f} GiB"
-    if needed <= _MEMORY_UTILIZATION * memory:
+    sizes += f" beside the {reserved / GIB:.1f} GiB that live aliases keep" if reserved else ""
+    if needed <= MEMORY_UTILIZATION * memory:
         length = "" if config.data.max_length else f" Examples of up to {limit:,} tokens stay whole."
         host = f"{estimate_offloaded_bytes(config, survey, tokens) / GIB:.1f} GiB"
         offloaded = f" Checkpoints are offloaded to {host} of the host's memory." if offloads(config) else ""
@@ -78,7 +79,7 @@ def estimate_memory(
     def first_to_fit(alternatives: Iterable[tuple[str, Config]]) -> list[str]:
         sizes = ((changes, estimate(alternative)) for changes, alternative in alternatives)
         return [
-            f"in {size / GIB:.1f} GiB with {changes}" for changes, size in sizes if size <= _MEMORY_UTILIZATION * memory
+            f"in {size / GIB:.1f} GiB with {changes}" for changes, size in sizes if size <= MEMORY_UTILIZATION * memory
         ][:1]
 
     ways = first_to_fit(sharded) + first_to_fit(smaller)
@@ -101,7 +102,7 @@ def fit_max_length(config: Config, survey: ModelSurvey, hf_config: ConfigJson, m
         """Counts the length twice, since no one chose it and it must be safe, and a padded batch's attention scores."""
         scores = 2 * 4 * tokens**2 * (survey.shape.queries / 32) if is_padded else 0
         needed = estimate_min_bytes(config, survey, quantization, 2 * tokens, on_gpu=uses_gpu(config, machine)) + scores
-        return needed > _MEMORY_UTILIZATION * _device_memory(config, machine)
+        return needed > MEMORY_UTILIZATION * _device_memory(config, machine)
 
     lengths = range(_MIN_LENGTH, _MAX_LENGTH, _LENGTH_STEP)
     fitting = lengths[max(0, bisect.bisect_left(lengths, True, key=is_too_long) - 1)]
@@ -123,7 +124,7 @@ def estimate_min_bytes(
     hardware, memory = config.hardware, _activation_memory(config, survey, on_gpu=on_gpu)
     itemsize, shards = memory.itemsize, hardware.world_size if hardware.sharding == "fsdp" else 1
     quantized = survey.quantizable if quantization in _QUANTIZED_BYTES else 0
-    saved = quantized * (itemsize - _QUANTIZED_BYTES.get(quantization, itemsize))
+    saved = survey.parameters * itemsize - estimate_weight_bytes(survey, quantization, itemsize)
     layer_bytes = max(0, survey.in_layers * itemsize - saved)
     if config.lora:
         weights = survey.parameters * itemsize - saved - layer_bytes * (1 - 1 / shards)
@@ -138,6 +139,11 @@ def estimate_min_bytes(
     activations = memory.peak(batch, checkpointing=True, offloading=offloading)
     per_process = weights + (memory.dequantized_weight_bytes if quantized else 0) + activations + OVERHEAD_BYTES
     return per_process if on_gpu else per_process * hardware.processes
+
+
+def estimate_weight_bytes(survey: ModelSurvey, quantization: str, itemsize: int) -> float:
+    quantized = survey.quantizable if quantization in _QUANTIZED_BYTES else 0
+    return (survey.parameters - quantized) * itemsize + quantized * _QUANTIZED_BYTES.get(quantization, itemsize)
 
 
 def estimate_offloaded_bytes(config: Config, survey: ModelSurvey, length: int) -> int:
@@ -173,6 +179,14 @@ def find_sharding_obstacle(config: Config, survey: ModelSurvey, quantization: st
 
 def _device_memory(config: Config, machine: Machine) -> int:
     return min(gpu.memory for gpu in machine.gpus) if uses_gpu(config, machine) else machine.memory
+
+
+def _reserved_memory(config: Config, machine: Machine) -> int:
+    """Returns what live aliases keep on a device that the run cannot avoid."""
+    if not uses_gpu(config, machine):
+        return machine.reserved_on_host
+    can_avoid = config.hardware.processes < len(machine.gpus) and not config.hardware.gpus
+    return 0 if can_avoid else machine.reserved_on_gpu
 
 
 def _iter_sharded_configs(config: Config, machine: Machine) -> Iterator[tuple[str, Config]]:

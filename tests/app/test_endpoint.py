@@ -15,9 +15,10 @@ from llm_studio.studio import Studio
 from llm_studio_app.endpoint.admission import MAX_REQUESTS
 from tests.support.engine import chat_with
 from tests.support.processes import TOKEN, Server, job_folder, until
-from tests.support.tables import assistant, system, user
+from tests.support.tables import assistant, system, tool, user
 
 HELLO = [user("Hello")]
+TOOL = tool("get_time", zone="string")
 ENDLESS = {"max_tokens": 2000, "temperature": 0, "messages": HELLO, "model": "experiment-1"}
 
 
@@ -43,6 +44,10 @@ def complete(client):
 
 def content(reply):
     return reply.choices[0].message.content
+
+
+def schema_format(schema):
+    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
 
 
 def get_worker(studio):
@@ -95,19 +100,60 @@ def test_batched_requests_get_the_same_answers_as_alone(complete):
     assert together == [content(complete(**kwargs)) for kwargs in options]
 
 
+def test_n_choices_differ_and_are_the_same_in_a_stream(complete):
+    whole, chunks = (complete(n=3, temperature=1.5, seed=4, stream=stream) for stream in (False, True))
+    texts, streamed = [choice.message.content for choice in whole.choices], ["", "", ""]
+    for chunk in chunks:
+        streamed[chunk.choices[0].index] += chunk.choices[0].delta.content or ""
+    assert streamed == texts and len(set(texts)) == 3 and whole.usage.completion_tokens == 36
+    assert texts[0] == content(complete(temperature=1.5, seed=4))
+
+
+def test_what_chat_apps_send_is_taken(server, complete):
+    plain, named = complete(), [HELLO[0] | {"name": "ada"}]
+    assert content(complete(messages=[*named, assistant("")], tools=[TOOL], tool_choice="none")) == content(plain)
+    with_tools = complete(messages=named, tools=[TOOL], tool_choice="auto", metadata={"chat": "1"}, user="ada")
+    begun, noted = (complete(messages=[*HELLO, last]) for last in (assistant("Happy to"), system("Be brief.")))
+    assert all(reply.usage.prompt_tokens > plain.usage.prompt_tokens for reply in (with_tools, begun, noted))
+    assert content(complete(frequency_penalty=-2)) != content(plain)
+    held = complete(response_format=schema_format({"enum": ["tea", "rain"]}), max_tokens=30)
+    assert content(held) in ('"tea"', '"rain"') and content(complete(response_format={"type": "json_object"}))[0] == "{"
+    assert not (server.studio.home / "traffic.db").exists()
+
+
+def test_a_page_of_another_origin_may_call_the_endpoint_with_a_key_and_nothing_else(server):
+    asking = {"Origin": "https://shop.example", "Access-Control-Request-Method": "POST"}
+    asking["Access-Control-Request-Headers"] = "authorization,content-type,x-stainless-os"
+    with httpx.Client(base_url=server.url, trust_env=False) as browser:
+        browser.get(server.link)  # It has the owner's cookie.
+        assert browser.get("api/v1/keys").is_success and browser.get("v1/models").status_code == 401
+        allowed, refused = (browser.options(path, headers=asking) for path in ("v1/chat/completions", "api/v1/keys"))
+    assert (allowed.status_code, allowed.headers["access-control-allow-origin"]) == (200, "*")
+    assert "access-control-allow-credentials" not in allowed.headers
+    assert "access-control-allow-origin" not in refused.headers
+
+
 @pytest.mark.parametrize(
     ("change", "status", "param", "code"),
     [
         ({"model": "gpt-4"}, 404, "model", "model_not_found"),
         ({"model": "experiment-7"}, 404, "model", "model_not_found"),
-        ({"n": 2}, 400, "n", "unsupported_parameter"),
-        ({"frequency_penalty": 0.5}, 400, "frequency_penalty", "unsupported_parameter"),
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, 400, "tools", "unsupported_parameter"),
+        ({"n": 9}, 400, "n", "invalid_value"),
+        ({"logprobs": True}, 400, "logprobs", "unsupported_parameter"),
+        ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, 400, "tools[0].type", "invalid_value"),
+        ({"tool_choice": "required"}, 400, "tool_choice", "invalid_value"),
+        (
+            {"response_format": schema_format({"not": {"type": "string"}})},
+            400,
+            "response_format",
+            "unsupported_parameter",
+        ),
+        ({"messages": [*HELLO, {"role": "tool", "content": "4"}]}, 400, "messages[1].tool_call_id", "invalid_value"),
         ({"extra_body": {"top_k": 4}}, 400, "top_k", "unsupported_parameter"),
         ({"temperature": 3}, 400, "temperature", "invalid_value"),
         ({"max_completion_tokens": 3}, 400, "max_tokens", "invalid_value"),
         ({"messages": []}, 400, "messages", "invalid_value"),
-        ({"messages": [*HELLO, assistant("Hi")]}, 400, "messages", "invalid_value"),
+        ({"messages": [assistant("Hi")]}, 400, "messages", "invalid_value"),
         ({"messages": [user([{"type": "image_url"}])]}, 400, "messages[0].content", "invalid_value"),
         ({"messages": [user("é" * 3000)], "stream": True}, 400, "messages", "context_length_exceeded"),
         ({"messages": [user("a" * 2**22)]}, 413, None, "request_too_large"),

@@ -44,7 +44,9 @@ def changed(before, verb, rows, number):
     if verb == "edit":
         return before.edit(changed={example.key: apply_corrections(example, {"prompt": rows[0]["prompt"]})})
     both = without_repeats([before, version(rows)], ["x", "y"])
-    return mix_versions(both, mix_counts([len(source.audit.examples) for source in both], [1, 1]), ["x", "y"])
+    return mix_versions(
+        both, mix_counts([len(source.audit.examples) for source in both], [1, 1]), ["x", "y"], [True, number % 2 == 0]
+    )
 
 
 @settings(max_examples=150)

@@ -3,7 +3,8 @@
 import pytest
 
 from llm_studio.encoding.chat_format import ChatFormat
-from llm_studio.inference.chat import ChatEngine, PromptTooLongError
+from llm_studio.inference.chat import ChatEngine
+from llm_studio.inference.chat_prompts import PromptTooLongError
 from llm_studio.models.ref import ModelRef
 from tests.support.engine import chat_with, train
 from tests.support.tables import user

@@ -32,3 +32,13 @@ def test_without_gpus_one_job_runs_at_a_time_and_an_impossible_one_blocks_nothin
 
 def test_a_gpu_that_another_program_fills_comes_last():
     assert assign_devices([ResourceRequest()], [], [Gpu(0, "a", "card", 2**34, used=2**33), GPUS[1]]) == {0: ["b"]}
+
+
+def test_live_models_share_a_device_and_a_run_goes_where_it_fits_beside_them():
+    live, small, large = ResourceRequest(is_shared=True), ResourceRequest(memory=2**32), ResourceRequest(memory=2**33)
+    assert assign_devices([live, small], [], GPUS[:1]) == {0: ["a"], 1: ["a"]}
+    assert assign_devices([small, live], ["a", "b", "c"], GPUS) == {1: ["a"]}
+    kept = {"a": 2**33}
+    assert assign_devices([small, small], ["b"], GPUS, kept) == {0: ["c"], 1: ["a"]}
+    assert assign_devices([large, large], ["b"], GPUS, kept) == {0: ["c"]}
+    assert assign_devices([large], [], GPUS[:1], kept) == {0: ["a"]}  # The user was warned, and went on.

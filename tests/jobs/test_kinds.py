@@ -9,6 +9,7 @@ import pytest
 from llm_studio import InputError
 from llm_studio.jobs import processes
 from llm_studio.records.chat_folder import ChatFolder
+from llm_studio.serving.protocol import HUNG
 from tests.support.processes import COMMAND, Server, ask, cli, job_folder, reply_to, until, without_fork_server
 from tests.support.stand_ins import FaultyStandIn
 
@@ -50,7 +51,7 @@ def test_jobs_of_all_kinds_run_in_the_listed_order_across_a_restart(trained, con
         ("finished", 0),
     ]
     assert ended == sorted(ended, key=lambda job: job.ended_at) and "gave its device" in ended[1].message
-    assert "Verified" in cli("jobs", merge).stdout and "Answered" in trained.jobs.log(turn.job_id)
+    assert "Verified" in cli("jobs", merge).stdout and "Ended after" in trained.jobs.log(turn.job_id)
     with pytest.raises(InputError, match="Delete the experiment instead"):
         trained.jobs.delete(later.job_id)
     trained.jobs.delete(turn.job_id)
@@ -71,16 +72,33 @@ def test_a_cancelled_merge_leaves_nothing_and_a_cancelled_chat_says_so(trained, 
         assert "cancelled" in reply_to(turn).error.lower()
 
 
-def test_a_frozen_chat_process_gives_an_error_and_a_killed_one_leaves_no_socket(trained, monkeypatch):
+def test_a_frozen_chat_process_gives_an_error_and_is_replaced_and_a_killed_one_leaves_no_socket(trained):
+    trained.serving.hang_seconds = 3
     with trained.supervising():
         turn = ask(trained, model := trained.serving.experiment_model(1))
         folder = ChatFolder(job_folder(trained, turn.job_id).path)
-        socket = until(folder.socket)
-        psutil.Process(folder.pid()).suspend()
-        monkeypatch.setattr("llm_studio.studio.request_stream.TIMEOUT_SECONDS", 0.3)
-        assert f"does not answer. Cancel job {turn.job_id}" in reply_to(ask(trained, model)).error
-        trained.jobs.cancel(turn.job_id)
-        assert reply_to(turn).error and not socket.parent.exists()
+        assert not reply_to(turn).error
+        (frozen := psutil.Process(folder.pid())).suspend()
+        assert reply_to(ask(trained, model)).error == HUNG
+        until(lambda: not frozen.is_running() or frozen.status() == psutil.STATUS_ZOMBIE)
+        again = ask(trained, model)
+        assert reply_to(again).text == turn.output.text
+        socket = ChatFolder(job_folder(trained, again.job_id).path).socket()
+        trained.jobs.cancel(again.job_id, now=True)
+        assert not socket.parent.exists()
+
+
+def test_a_hung_generation_gives_an_error_and_the_next_request_an_answer(trained, tmp_path):
+    (template := tmp_path / "t.jinja").write_text(
+        "{% for m in messages %}{{ m.content }}{% if m.content == 'Hang' %}"
+        "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}{% endif %}{% endfor %}"
+    )
+    trained.serving.hang_seconds, model = 3, trained.serving.experiment_model(1)
+    model = model.with_changes(ref=model.ref.model_copy(update={"chat_template": str(template)}))
+    with trained.supervising():
+        before, hung = reply_to(ask(trained, model)), ask(trained, model, text="Hang")
+        assert reply_to(hung).error == HUNG and HUNG in trained.jobs.log(hung.job_id)
+        assert reply_to(ask(trained, model)).text == before.text != ""
 
 
 @pytest.mark.parametrize("count", [1, 2])

@@ -1,34 +1,24 @@
 import shutil
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import AutoModelForCausalLM
 
 from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.inference.chat import ChatEngine
-from llm_studio.inference.params import SamplingParams
+from llm_studio.inference.chat_prompts import ChatPrompts
+from llm_studio.inference.params import ChatOptions
+from llm_studio.inference.reply import truncate_at_stop
+from llm_studio.models.loader import ModelLoader
 from llm_studio.models.ref import ModelRef
 from llm_studio.serving.model_cache import ModelCache
-from llm_studio.serving.protocol import GenerationRequest, ServedModel
-from llm_studio.serving.request_queue import PendingRequest, RequestQueue
-from llm_studio.serving.scheduler import serve_next_model, truncate_at_stop
 from tests.support import families
 from tests.support.engine import train
 from tests.support.models import tokenizer
-from tests.support.tables import system, user
-
-
-def serve(models, *requests):
-    queue, requests_in_queue = RequestQueue(), [PendingRequest(each) for each in requests]
-    assert all(map(queue.put, requests_in_queue))
-    while pending := queue.peek():
-        serve_next_model(pending, queue, models)
-    return [pending.output for pending in requests_in_queue]
-
-
-def request(ref, *messages, saved_at=0):
-    model = ServedModel(ref=ref, saved_at=saved_at)
-    return GenerationRequest(model=model, messages=list(messages or [user("Hi")]), params=SamplingParams(max_tokens=8))
+from tests.support.serving import request, serve
+from tests.support.tables import assistant, system, user
 
 
 @given(st.text("ab\n", max_size=12), st.lists(st.text("ab\n", min_size=1, max_size=3), max_size=3))
@@ -102,3 +92,39 @@ def test_a_stop_that_ends_in_a_space_counts_at_once(tiny, monkeypatch):
         "stop",
         len(tokenizer().tokenize("So\n")),
     )
+
+
+@pytest.mark.parametrize("family", ["llama", "mamba"])
+def test_penalties_are_openais_and_change_only_their_own_request(tiny, family):
+    model, plain = AutoModelForCausalLM.from_pretrained(tiny(family)), request(ModelRef(base=tiny(family)))
+    ids = tokenizer().apply_chat_template([user("Hi")], add_generation_prompt=True)["input_ids"]
+
+    def by_the_formula(frequency, presence):
+        written = []
+        for _ in range(8):
+            logits = model(torch.tensor([ids + written])).logits[0, -1]
+            counts = torch.bincount(torch.tensor(written, dtype=torch.long), minlength=len(logits))
+            written.append(int((logits - frequency * counts - presence * (counts > 0)).argmax()))
+        return tokenizer().decode(written).strip()
+
+    cases = [(0, 0), (-0.1, 0), (0, -2), (-2, 2), (2, 2)]
+    options = [ChatOptions(frequency_penalty=frequency, presence_penalty=presence) for frequency, presence in cases]
+    plain = plain.with_changes(model=plain.model.with_changes(precision="fp32"))
+    texts = [output.text for output in serve(ModelCache(), *(plain.with_changes(options=each) for each in options))]
+    assert texts == [by_the_formula(*case) for case in cases] and len(set(texts)) > 1
+
+
+@pytest.mark.parametrize("name", ["qwen3", "qwen3_5", "gemma3", "mistral3", "llama3", "gpt_oss"])
+def test_a_begun_answer_and_a_late_system_note_are_in_the_prompt(checkpoint, name):
+    prompts = ChatPrompts(ModelLoader.from_ref(ModelRef(base=checkpoint(name))))
+
+    def render(messages, begun=""):
+        ids = prompts.encode(messages, (), begun, truncate_history=False).prompt_ids
+        return prompts.encoder.chat.tokenizer.decode(ids)
+
+    earlier = [system("Be kind."), user("Hi"), assistant("Yes?"), user("Tea")]
+    assert render(earlier, "Boil the").startswith(render(earlier)) and render(earlier, "Boil the").endswith("Boil the")
+    for noted in ([*earlier, system("Be brief.")], [*earlier[:3], system("Be brief."), earlier[3]]):
+        text = render(noted)
+        places = [text.index(turn["content"]) for turn in noted]
+        assert places == sorted(places)

@@ -12,6 +12,7 @@ import pytest
 
 from llm_studio.studio import Studio
 from tests.support.processes import COMMAND, Server, cli, without_fork_server
+from tests.support.tables import user
 from tests.support.workspaces import contents, unpack
 
 
@@ -73,6 +74,29 @@ def test_on_a_full_disk_the_user_can_look_download_stop_free_and_delete(small, t
     fill(small)
     cli("delete", 1)
     assert studio.experiments.list() == []
+
+
+def test_a_full_disk_stops_the_keeping_and_not_the_answering(small):
+    def ask():
+        body = {"model": "support", "messages": [user("Hi")], "max_tokens": 4, "temperature": 0}
+        return server.client.post("v1/chat/completions", json=body).raise_for_status().json()
+
+    subprocess.run(["mount", "-o", "remount,size=300m", small.parent], check=True)
+    studio = Studio(small)
+    studio.aliases.set("support", 1, keep_traffic=True, confirm=True)
+    with Server(small) as server:
+        first = ask()
+        subprocess.run(["mount", "-o", "remount,size=12m", small.parent], check=True)
+        assert ask()["choices"] == first["choices"] and "Nothing is being kept" in studio.traffic.describe_problem()
+        server.client.post("v1/feedback", json={"id": first["id"], "good": True}).raise_for_status()
+        fill(small)
+        refused = server.client.post("v1/feedback", json={"id": first["id"], "better_answer": "x" * 10**6})
+        assert refused.status_code == 507 and ask()["choices"] == ask()["choices"] == first["choices"]
+        (small.parent / "filler").unlink()
+        for job in studio.jobs.list():
+            studio.jobs.cancel(job.id, now=True)
+    (kept,) = studio.traffic.conversations("support")["conversations"]
+    assert (kept["id"], kept["good"], kept["better_answer"]) == (first["id"], True, None)
 
 
 def test_a_disk_that_an_upload_filled_under_format_1_is_cleared_and_migrated(small):

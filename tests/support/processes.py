@@ -105,9 +105,9 @@ class Server:
             self.process.communicate()
 
 
-def ask(studio, model, max_tokens=4):
+def ask(studio, model, max_tokens=4, text="Hi"):
     """Sends a chat request through the queue, and returns once the request has its job."""
-    request = GenerationRequest(model=model, messages=[user("Hi")], params=SamplingParams(max_tokens=max_tokens))
+    request = GenerationRequest(model=model, messages=[user(text)], params=SamplingParams(max_tokens=max_tokens))
     stream = studio.serving.generate(request)
     until(lambda: stream.job_id)
     return stream

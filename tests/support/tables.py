@@ -43,6 +43,14 @@ def system(text):
     return {"role": "system", "content": text}
 
 
+def tool(name, **types):
+    parameters = {
+        "type": "object",
+        "properties": {key: {"type": kind, "description": key} for key, kind in types.items()},
+    }
+    return {"type": "function", "function": {"name": name, "description": "A tool.", "parameters": parameters}}
+
+
 # Cells that a reader could damage: quotes, separators, line ends, and text that looks like a number or a formula.
 TRICKY_ROWS = [
     {"prompt": 'Say "café"; twice, please', "chosen": "Café\ncafé – voilà", "rejected": "Non"},

@@ -1,0 +1,87 @@
+"""Aliases: names at the endpoint, each of which points to an experiment."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Literal, Self
+
+from filelock import FileLock
+
+from llm_studio.errors import NotFoundError
+from llm_studio.models.hardware import Machine
+from llm_studio.records.record import FrozenStruct, Record
+from llm_studio.settings.aliases import AliasSettings
+
+_ALIASES_FILE = "aliases.json"
+LIVE_KV_CACHE_BYTES = 2**30
+_LIVE_OVERHEAD_BYTES = 2**30  # The process, or its CUDA context.
+
+
+class AliasMove(FrozenStruct):
+    action: Literal["promote", "rollback"]
+    experiment_id: int
+    time: datetime
+    overruled: list[str] = []  # The warnings to which the user said yes.
+
+
+class ModelMemory(FrozenStruct):
+    base: str  # A hash that is equal for models that share their weights.
+    size: int
+    on_gpu: bool
+
+
+class Alias(FrozenStruct):
+    name: str
+    settings: AliasSettings
+    history: list[AliasMove]  # Oldest first.
+    memory: ModelMemory | None = None  # That of its model, while it is live.
+
+    @property
+    def experiment_id(self) -> int:
+        return self.history[-1].experiment_id
+
+    @property
+    def previous_experiment_id(self) -> int | None:
+        """Returns where a rollback leads. Each undoes one promotion, so a second goes further back."""
+        promoted: list[int] = []
+        for move in self.history:
+            promoted = [*promoted, move.experiment_id] if move.action == "promote" else promoted[:-1]
+        return promoted[-2] if promoted[1:] else None
+
+
+class SavedAliases(Record):
+    aliases: dict[str, Alias] = {}
+
+    @classmethod
+    def load(cls, home: Path) -> Self:
+        return cls.read(home / _ALIASES_FILE) or cls()
+
+    @classmethod
+    @contextmanager
+    def editing(cls, home: Path) -> Iterator[dict[str, Alias]]:
+        with FileLock(home / "aliases.lock"):
+            yield (aliases := dict(cls.load(home).aliases))
+            cls(aliases=aliases).write(home / _ALIASES_FILE)
+
+    def get(self, name: str) -> Alias:
+        if name not in self.aliases:
+            raise NotFoundError(f"There is no alias '{name[:64]}'.")
+        return self.aliases[name]
+
+    def pointing_to(self, experiment_id: int) -> list[Alias]:
+        return [alias for alias in self.aliases.values() if alias.experiment_id == experiment_id]
+
+    def live_memory(self, *, on_gpu: bool) -> int:
+        """Returns the bytes that the live aliases keep on a GPU, or else on the host."""
+        models = (alias.memory for alias in self.aliases.values() if alias.memory and alias.memory.on_gpu == on_gpu)
+        weights = sum({model.base: model.size for model in models}.values())
+        return weights and weights + LIVE_KV_CACHE_BYTES + _LIVE_OVERHEAD_BYTES
+
+    def reserve_memory(self, machine: Machine) -> Machine:
+        if not machine.is_local:
+            return machine
+        return replace(
+            machine, reserved_on_gpu=self.live_memory(on_gpu=True), reserved_on_host=self.live_memory(on_gpu=False)
+        )

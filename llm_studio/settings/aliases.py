@@ -1,0 +1,12 @@
+"""The settings of an alias."""
+
+from llm_studio.settings.section import ConfigSection, setting
+
+
+class AliasSettings(ConfigSection):
+    live: bool = setting(False, "Live", "Its model stays loaded, and answers while other jobs have the device.")
+    keep_traffic: bool = setting(
+        False, "Keep traffic", "Store its conversations, for feedback and datasets. A request's store: false opts out."
+    )
+    keep_days: int = setting(30, "Days kept", "Older conversations are deleted, with their feedback.", ge=1, le=3650)
+    keep_mib: int = setting(1024, "Most MiB kept", "Past that much text, the oldest are deleted.", ge=1, le=2**20)

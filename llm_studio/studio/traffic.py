@@ -1,0 +1,142 @@
+"""The endpoint's traffic: keeping it, feedback on it, and reading and deleting it.
+
+A `model` is the name that clients use: an alias, or experiment-N for requests that asked to be stored.
+"""
+
+import builtins
+import logging
+import time
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from llm_studio.errors import InputError, NotFoundError, RunError
+from llm_studio.jobs.dispatcher import Dispatcher
+from llm_studio.records.traffic import Conversation, FeedbackKind, TrafficFilter
+from llm_studio.settings.aliases import AliasSettings
+from llm_studio.store.traffic import MIN_FREE_BYTES, TrafficStore
+from llm_studio.store.workspace import Workspace
+from llm_studio.studio.resource import StudioResource
+from llm_studio.utils.explanations import explain_error
+
+if TYPE_CHECKING:
+    from llm_studio.studio import Studio
+
+log = logging.getLogger(__name__)
+_NOT_KEPT = "No kept conversation has that id. It is kept only with keep_traffic on its alias, or with store: true."
+_NO_ROOM = f"Nothing is being kept, since the disk has under {MIN_FREE_BYTES // 2**20} MiB free."
+
+
+class Traffic(StudioResource):
+    def __init__(self, studio: "Studio", workspace: Workspace, dispatcher: Dispatcher) -> None:
+        super().__init__(studio, workspace, dispatcher)
+        self.store = TrafficStore(workspace.home)
+        self._last_error: str | None = None
+
+    def conversations(
+        self,
+        model: str,
+        *,
+        feedback: FeedbackKind | None = None,
+        experiment_id: int | None = None,
+        user: str | None = None,
+        search: str | None = None,
+        offset: int = 0,
+        limit: int = 100,
+    ) -> dict[str, Any]:
+        """Returns the `total` that match, and a page of `conversations`, newest first."""
+        if offset < 0 or limit < 0:
+            raise InputError("The offset and the limit cannot be negative.")
+        where = self.kept(model, feedback=feedback, experiment_id=experiment_id, user=user, search=search)
+        page = self.store.find(where, offset, limit)
+        return {"total": self.store.count(where), "conversations": [each.to_dict() for each in page]}
+
+    def stats(self, model: str) -> dict[str, builtins.list[dict[str, Any]]]:
+        """Returns the kept requests' figures `by_day`, in this machine's time zone, and `by_experiment`."""
+        columns = ["time", "experiment_id", "seconds", "good", "is_corrected"]
+        frame = pd.DataFrame(map(tuple, self.store.measurements(self.kept(model))), columns=columns, dtype=float)
+        quarter_hours = frame["time"] // 900 * 900  # No time zone divides one.
+        days = {start: datetime.fromtimestamp(start).date().isoformat() for start in quarter_hours.unique()}
+        frame = frame.assign(day=quarter_hours.map(days), experiment_id=frame["experiment_id"].astype(int))
+        return {
+            "by_day": _summarize(frame, ["day", "experiment_id"]),
+            "by_experiment": _summarize(frame, ["experiment_id"]),
+        }
+
+    def feedback(
+        self, completion_id: str, *, good: bool | None = None, better_answer: str | None = None, index: int = 0
+    ) -> dict[str, Any]:
+        """Gives a kept answer a thumb, a better answer or both. What is left out stays as it was."""
+        return self.give_feedback(TrafficFilter(id=completion_id, index=index), good, better_answer).to_dict()
+
+    def delete(self, model: str, completion_id: str) -> None:
+        if not self.store.delete(TrafficFilter(model=model, id=completion_id)):
+            raise NotFoundError(_NOT_KEPT)
+
+    def delete_user(self, user: str) -> int:
+        """Deletes a user's conversations with every model, and returns their number. Datasets keep what they took."""
+        return self.store.delete(TrafficFilter(user=user))
+
+    def give_feedback(self, where: TrafficFilter, good: bool | None, better_answer: str | None) -> Conversation:
+        if good is None and better_answer is None:
+            raise InputError("Give good, better_answer or both.")
+        if better_answer is not None and not better_answer.strip():
+            raise InputError("The better answer is empty. Write one, or leave it out.")
+        given = {name: value for name, value in (("good", good), ("better_answer", better_answer)) if value is not None}
+        conversation = self.get(where)
+        self.store.set_feedback(where, given)
+        return conversation.with_changes(**given)
+
+    def clear_feedback(self, where: TrafficFilter, *names: str) -> None:
+        self.store.set_feedback(where, dict.fromkeys(names))
+
+    def keep(self, conversation: Conversation, settings: AliasSettings) -> None:
+        """Stores a conversation if it can. Whatever keeps it from that must not keep its answer from the client."""
+        try:
+            if self.store.has_room():
+                self.store.add(conversation, settings.keep_mib * 2**20)
+                self._last_error = None
+        except (OSError, InputError, RunError) as error:
+            if (message := f"A conversation could not be kept. {explain_error(error)}") != self._last_error:
+                log.warning(message)
+            self._last_error = message
+
+    def describe_problem(self) -> str | None:
+        return self._last_error if self.store.has_room() else _NO_ROOM
+
+    def kept(self, model: str, **conditions: Any) -> TrafficFilter:
+        """Returns a filter of a model's conversations, without those that have expired and are yet to be deleted."""
+        if model not in self._studio.aliases.load().aliases and model not in self.store.sizes():
+            raise NotFoundError(f"There is no alias '{model[:64]}', and nothing was stored under that name.")
+        return TrafficFilter(model=model, since=time.time() - self.settings(model).keep_days * 86400, **conditions)
+
+    def settings(self, model: str) -> AliasSettings:
+        alias = self._studio.aliases.load().aliases.get(model)
+        return alias.settings if alias else AliasSettings()
+
+    def delete_expired(self) -> None:
+        for model in self.store.sizes():
+            settings = self.settings(model)
+            self.store.trim(model, settings.keep_days, settings.keep_mib * 2**20)
+
+    def get(self, where: TrafficFilter) -> Conversation:
+        found = next(self.store.find(where), None)
+        if found is None or found.time.timestamp() < (self.kept(found.model).since or 0):
+            raise NotFoundError(_NOT_KEPT)
+        return found
+
+
+def _summarize(frame: pd.DataFrame, keys: list[str]) -> list[dict[str, Any]]:
+    if frame.empty:
+        return []
+    groups = frame.groupby(keys)
+    figures = {
+        "requests": groups.size(),
+        "median_seconds": groups["seconds"].median(),
+        "p95_seconds": groups["seconds"].quantile(0.95),
+        "thumbs": groups["good"].count(),
+        "good": groups["good"].sum().astype(int),
+        "corrected": groups["is_corrected"].sum().astype(int),
+    }
+    return pd.DataFrame(figures).reset_index().to_dict("records")
