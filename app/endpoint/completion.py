@@ -16,6 +16,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from starlette.types import Receive, Scope, Send
 
 from llm_studio.data.examples import Message
+from llm_studio.inference.params import split_begun_answer
 from llm_studio.records.traffic import Conversation
 from llm_studio.serving.protocol import RequestOutput
 from llm_studio.studio import Studio
@@ -107,8 +108,7 @@ class CompletionResponse(Response):
         return [call | {"function": _with_json_arguments(call["function"])} for call in calls]
 
     def _to_conversation(self, index: int, output: RequestOutput, calls: list[dict[str, Any]]) -> Conversation:
-        *earlier, last = messages = self._params.conversation
-        messages, begun = (earlier, last["content"]) if last["role"] == "assistant" else (messages, "")
+        messages, begun = split_begun_answer(self._params.conversation)
         answer: Message = {"role": "assistant", "content": begun + output.text}
         answer |= {"tool_calls": calls} if calls else {}
         return Conversation(

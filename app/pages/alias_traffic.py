@@ -26,8 +26,8 @@ from ..widgets.html import (
 )
 from ..widgets.page import Cards
 
-_HEADER = ["Model", "Requests", "Median latency", "95th percentile", "Good thumbs", "Corrected"]
-_BY_MODEL = "Of kept conversations. The range is a 95% interval. Models that served at different times had other users."
+_HEADER = ["Model", "Kept requests", "Median latency", "95th percentile", "Good thumbs", "Corrected"]
+_BY_MODEL = "Failed requests are not kept. The range is a 95% interval. Models that served in turn had other traffic."
 _DATASETS = "Appending takes only what is new, and held-out prompts stay held out."
 _KINDS: dict[TrafficKind, str] = {
     "labelled": "Thumbs, as labelled answers",
@@ -59,7 +59,7 @@ class AliasTrafficPage(AliasPage):
         days = sorted({row["day"] for row in stats["by_day"]})[-_CHARTED_DAYS:]
         recent = [row for row in stats["by_day"] if row["day"] in days]
         charts = {
-            "Requests": [(row, row["requests"]) for row in recent],
+            "Kept requests": [(row, row["requests"]) for row in recent],
             "Median latency, seconds": [(row, round(row["median_seconds"], 2)) for row in recent],
             "Good thumbs, %": [(row, round(100 * row["good"] / row["thumbs"])) for row in recent if row["thumbs"]],
         }

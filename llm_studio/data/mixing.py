@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from llm_studio.data.audit import Audit
 from llm_studio.data.example_checks import dedup_hash
 from llm_studio.data.examples import Example
 from llm_studio.data.renumbering import renumber
-from llm_studio.data.split_history import SplitHistory
+from llm_studio.data.split_history import MixedHistory, SplitHistory
 from llm_studio.data.versions import DatasetVersion
 from llm_studio.errors import InputError
 from llm_studio.utils.files import fingerprint
@@ -64,33 +65,40 @@ def as_labelled(pairs: DatasetVersion) -> DatasetVersion:
     return replace(pairs, audit=audit, split_history=SplitHistory(groups))
 
 
-def mix_versions(
-    versions: Sequence[DatasetVersion], counts: Sequence[int], names: Sequence[str], is_used: Sequence[bool]
-) -> DatasetVersion:
-    """`is_used` says which were trained on. In any other, a prompt that one of those has takes the side it had."""
-    mixed, *others = map(_sample, versions, counts, names)
-    for index, sample in enumerate(others, 1):
-        mixed = _concat(mixed, sample, (any(is_used[:index]), is_used[index]))
-    return mixed
+class MixSource(NamedTuple):
+    dataset_id: int
+    name: str
+    version: DatasetVersion
+    size: int  # The number of examples to take.
+    rank: float  # A prompt that several have takes the side that it has in the one of the lowest rank.
 
 
-def _sample(version: DatasetVersion, count: int, name: str) -> DatasetVersion:
+def mix_versions(sources: Sequence[MixSource]) -> DatasetVersion:
+    mixed = _sample(first := sources[0])
+    histories = [MixedHistory(first.version.get_split_history(), "", mixed.all_examples, first.rank)]
+    for source in sources[1:]:
+        mixed.check_kind(sample := _sample(source), "A dataset to mix in")
+        before, prefix = mixed.audit, f"{len(mixed.audit.parts) + 1}:"
+        new = renumber(sample.audit, mixed.last_row(), prefix)
+        held_out = new.validation or []
+        histories.append(MixedHistory(source.version.get_split_history(), prefix, new.examples + held_out, source.rank))
+        validation = [*(before.validation or []), *held_out] or None
+        after = Audit((*before.parts, *new.parts), before.examples + new.examples, validation, [], ())
+        mixed = DatasetVersion(after, {}, retired=mixed.retired | sample.retired)
+    return replace(mixed, split_history=SplitHistory.merge(histories))
+
+
+def _sample(source: MixSource) -> DatasetVersion:
     """A larger sample contains a smaller one, and each has all of the validation examples."""
-    before = version.audit
+    before, is_single = source.version.audit, len(source.version.audit.parts) == 1
     indices = sorted(range(len(before.examples)), key=lambda index: fingerprint(before.examples[index].to_dict()))
-    examples = [before.examples[index] for index in sorted(indices[:count])]
-    is_single = len(before.parts) == 1
-    parts = (part.with_changes(tables=None, name=name if is_single else part.name or name) for part in before.parts)
-    sample = Audit(tuple(parts), examples, before.validation, [], ())
-    return DatasetVersion(sample, {}, version.get_split_history(), retired=version.retired)
-
-
-def _concat(first: DatasetVersion, second: DatasetVersion, is_used: tuple[bool, bool]) -> DatasetVersion:
-    first.check_kind(second, "A dataset to mix in")
-    before, prefix = first.audit, f"{len(first.audit.parts) + 1}:"
-    new = renumber(second.audit, first.last_row(), prefix)
-    validation = [*(before.validation or []), *(new.validation or [])]
-    theirs = new.examples + (new.validation or [])
-    history = first.get_split_history().concat(second.get_split_history(), prefix, first.all_examples, theirs, is_used)
-    after = Audit((*before.parts, *new.parts), before.examples + new.examples, validation or None, [], ())
-    return DatasetVersion(after, {}, history, retired=first.retired | second.retired)
+    examples = [before.examples[index] for index in sorted(indices[: source.size])]
+    parts = tuple(
+        part.with_changes(
+            tables=None,
+            name=source.name if is_single else part.name or source.name,
+            mixed_from=part.mixed_from or source.dataset_id,
+        )
+        for part in before.parts
+    )
+    return DatasetVersion(Audit(parts, examples, before.validation, [], ()), {}, retired=source.version.retired)

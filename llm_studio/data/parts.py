@@ -28,6 +28,7 @@ class DatasetPart(FrozenStruct):
     last_row: int = 0
     prefix: str = ""
     tables: str | None = TABLES  # The file that keeps its table. A part that was mixed in has none.
+    mixed_from: int | None = None  # The id of the dataset that it was mixed in from.
     has_turn_fields: bool = False  # An earlier release dropped turns' weights and reasoning as it read a table.
 
     def get_reading_settings(self, table: Table) -> ReadingSettings:

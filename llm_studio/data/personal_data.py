@@ -8,18 +8,24 @@ from typing import Any
 from llm_studio.data.examples import Example
 from llm_studio.data.findings import Finding
 
-_EMAIL = re.compile(r"(?<![\w.+%-])[\w.+%-]{1,64}@(?:[A-Za-z0-9-]{1,63}\.)+[A-Za-z]{2,24}(?![A-Za-z0-9-])", re.ASCII)
-_START, _END = r"(?<![\w.,/+-])", r"(?!\w|[.,/-]\d)"
+_LOCAL = r"[\w.+%\u00c0-\u024f-]"  # With accented Latin letters. Chinese text may touch an address.
+_NO_ADDRESS = r"git@|[^@\s]{1,64}@\dx\."  # A repository, or an image such as logo@2x.png.
+_EMAIL = re.compile(
+    rf"(?<!{_LOCAL})(?!{_NO_ADDRESS}){_LOCAL}{{1,64}}@(?:[A-Za-z0-9-]{{1,63}}\.)+[A-Za-z]{{2,24}}(?![A-Za-z0-9-])",
+    re.ASCII,
+)
+_START, _END = r"(?<![\w+])(?<!\d[./-])", r"(?!\w|[./-]\d|,\d{3}\b)"  # It is no part of a longer number.
+_NO_DATE = r"(?!\d\d[/-]\d\d[/-](?:19|20)\d\d\b)"
 # Visa, Mastercard, Amex, Diners, JCB, Discover and UnionPay all begin with 2 to 6.
 _CARD = re.compile(
     rf"{_START}[2-6]\d{{3}}(?:([ -]?)\d{{4}}\1\d{{4}}\1\d{{4}}|([ -]?)\d{{6}}\2\d{{4,5}}){_END}", re.ASCII
 )
 _PHONE_FORMS = (
     r"\+[1-9]\d{0,2}(?:[ .-]?\(\d{1,4}\))?(?:[ .-]?\d{1,4}){2,6}",  # International.
-    r"(?:1[ .-])?(?:\([2-9]\d\d\) ?|[2-9]\d\d[.-])\d{3}[ .-]\d{4}",  # North American.
+    r"(?:1[ .-])?(?:\([2-9]\d\d\) ?|[2-9]\d\d[ .-])\d{3}[ .-]\d{4}",  # North American.
     r"\(?0[1-9]\d{0,3}\)?(?:[ /-]\d{2,8}){1,4}",  # With a trunk prefix, as in most other countries.
 )
-_PHONE = re.compile(rf"{_START}(?:{'|'.join(_PHONE_FORMS)}){_END}", re.ASCII)
+_PHONE = re.compile(rf"{_START}{_NO_DATE}(?:{'|'.join(_PHONE_FORMS)}){_END}", re.ASCII)
 # Bare digits could be any number, so they count only after a word that says what they are.
 _PHONE_WORD = r"\b(?:telephone|phone|tel|mobile|cell|call|whatsapp)\b|电话|手机"
 _NAMED_PHONE = re.compile(rf"(?i)((?:{_PHONE_WORD})\D{{0,20}})\d{{10,11}}{_END}", re.ASCII)

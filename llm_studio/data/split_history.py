@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Self
+from typing import NamedTuple, Self
 
 from llm_studio.data.example_groups import draw_held_out, draw_order, group_related, prompt_hashes
 from llm_studio.data.examples import Example
@@ -79,27 +79,33 @@ class SplitHistory:
         new_train = [example for example in ungrouped if example.key not in validation_keys]
         return SplitHistory(groups + _new_groups(groups, new_train, new_validation))
 
-    def concat(
-        self, other: Self, prefix: str, ours: Sequence[Example], theirs: Sequence[Example], is_used: tuple[bool, bool]
-    ) -> "SplitHistory":
-        """Returns a mix's history. `theirs` have the `prefix` on their keys. Examples join related groups of both.
+    @classmethod
+    def merge(cls, sources: Sequence["MixedHistory"]) -> Self:
+        """Returns a mix's history. An example joins the related groups of the sources that have the best rank.
 
-        If only one of the two `is_used` by a run, the other's examples leave their own group for such a one.
+        If that rank is better than its own source's, it leaves its own groups, and so takes their side.
         """
-        lines = max(group.line for group in self.groups) + 1
-        first = [replace(group) for group in self.groups]
-        second = [replace(g, line=g.line + lines, keys=[prefix + key for key in g.keys]) for g in other.groups]
-        sides = [(first, second, theirs), (second, first, ours)]
-        for groups, own_groups, others in sides if is_used[0] == is_used[1] else [sides[is_used.index(True)]]:
-            lookup, members = _GroupIndex(groups), defaultdict(list)
-            for example in others:
-                for index in lookup.find_related(example):
-                    members[index].append(example)
-            for index, joining in members.items():
-                groups[index].add(joining, with_prompts=is_used[0] != is_used[1])
-            if is_used[0] != is_used[1]:
-                _leave_groups(own_groups, [example for joining in members.values() for example in joining])
-        return SplitHistory(first + second)
+        groups: list[list[PromptGroup]] = []
+        for source in sources:
+            lines = max((group.line + 1 for earlier in groups for group in earlier), default=0)
+            groups.append([_renumbered(group, lines, source.prefix) for group in source.history.groups])
+        lookups = list(map(_GroupIndex, groups))
+        joining: dict[tuple[int, int, bool], list[Example]] = defaultdict(list)
+        for own, source in enumerate(sources):
+            leaving = []
+            for example in source.examples:
+                related = [
+                    (n, index) for n, lookup in enumerate(lookups) if n != own for index in lookup.find_related(example)
+                ]
+                best = min([source.rank, *(sources[n].rank for n, _ in related)])
+                leaving += [example] if best < source.rank else []
+                for n, index in related:
+                    if sources[n].rank == best:
+                        joining[n, index, best < source.rank].append(example)
+            _leave_groups(groups[own], leaving)
+        for (n, index, has_left_its_own), examples in joining.items():
+            groups[n][index].add(examples, with_prompts=has_left_its_own)
+        return cls([group for own_groups in groups for group in own_groups])
 
     def always_held_out(self) -> set[str]:
         """Returns the keys of the examples that belong in the validation file."""
@@ -129,6 +135,13 @@ class SplitHistory:
             yield from ((group, index in drawn) for index, group in enumerate(batch))
 
 
+class MixedHistory(NamedTuple):
+    history: SplitHistory
+    prefix: str  # That of its keys in the mix.
+    examples: Sequence[Example]  # With that prefix.
+    rank: float  # The lower it is, the more runs rely on its split.
+
+
 class _GroupIndex:
     """The indices of the groups that have each example key or prompt hash."""
 
@@ -146,6 +159,10 @@ class _GroupIndex:
         sides = prompt_hashes(example)
         earlier = (self.ends.get(prefix_hash, set()) for side in sides for prefix_hash in side)
         return set().union(*earlier, *(self.stages.get(side[-1], set()) for side in sides))
+
+
+def _renumbered(group: PromptGroup, lines: int, prefix: str) -> PromptGroup:
+    return replace(group, line=group.line + lines, keys=[prefix + key for key in group.keys])
 
 
 def _leave_groups(groups: list[PromptGroup], examples: Sequence[Example]) -> None:

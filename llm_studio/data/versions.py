@@ -111,26 +111,6 @@ class DatasetVersion:
         )
         return replace(self._next_version(after), tables={**self.tables, file: other.tables[TABLES]})
 
-    def without_revised(self, addition: Self) -> Self:
-        """Returns the version without the earlier judgements of answers that `addition`, its last part, judges anew.
-
-        One that `addition` still has stays, as when two users gave the same answer different thumbs.
-        """
-
-        def judged_answer(example: Example) -> str:
-            answer = example.rejected or example.answer
-            return dedup_hash(mask_example(replace(example, answer=answer, rejected=None, label=None)))
-
-        prefix = self.audit.parts[-1].prefix
-        judged_anew = {judged_answer(example) for example in self.all_examples if example.key.startswith(prefix)}
-        in_force = {dedup_hash(mask_example(example)) for example in addition.all_examples}
-        revised = [
-            example.key
-            for example in self.all_examples
-            if judged_answer(example) in judged_anew and dedup_hash(mask_example(example)) not in in_force
-        ]
-        return replace(self.edit(revised), retired=self.retired) if revised else self
-
     def replace_part(
         self, part: DatasetPart, other: Self, load_tables: TableLoader, *, keeps_split: bool = True
     ) -> Self:

@@ -58,6 +58,10 @@ class ToolCallFormat:
         assert match is not None
         return match[0]
 
+    def can_follow(self, text: str) -> bool:
+        """Says whether a call may come after this text. Bare JSON, as Llama writes, must be the whole reply."""
+        return not (self.marker.startswith("{") and text.strip())
+
     def parse(self, text: str, tools: Tools) -> list[FunctionCall]:
         """Returns the calls in text that starts with `marker`, or none if any is malformed."""
         with suppress(ValueError, LookupError, TypeError, RecursionError):
@@ -66,21 +70,26 @@ class ToolCallFormat:
             else:
                 parsed = self.chat.tokenizer.parse_response(text, self.response_template, prefix="", tools=list(tools))
                 calls = [call["function"] for call in parsed["tool_calls"]]
-            json.dumps(calls, allow_nan=False)
+            json.dumps(calls, allow_nan=False, ensure_ascii=False).encode()  # A client could not be sent these.
             # Any JSON answer may begin as Llama's calls do.
             is_call = not self.marker.startswith("{") or not tools or calls[0]["name"] in _names(tools)
-            if is_call and all(isinstance(call["arguments"], dict) for call in calls):
+            is_whole = self.response_template is None or len(calls) == text.count(self.marker)
+            if is_call and is_whole and all(isinstance(call["arguments"], dict) for call in calls):
                 return calls
         return []
 
     def _iter_json_calls(self, text: str) -> Iterator[FunctionCall]:
-        starts = "|".join(_loose_pattern(each) for each in (self.opening, self.separator) if each)
-        pattern, end = re.compile(rf"(?:{starts}){_NAME}[^{{]{{0,100}}(?=\{{)"), 0
-        while match := pattern.search(text, end):
+        # Tags between the name and the arguments vary: gpt-oss writes others than its template does.
+        middle = (
+            _loose_pattern(self.middle) if '"' in self.middle else rf"(?:(?!{re.escape(self.marker)})[^{{]){{0,100}}"
+        )
+        start: str | None = self.opening
+        while not re.fullmatch(rf"\s*{_loose_pattern(self.closing)}", text):
+            if not (start and (match := re.match(rf"\s*{_loose_pattern(start)}{_NAME}\s*{middle}", text))):
+                raise ValueError("A call is malformed")
             arguments, end = json.JSONDecoder().raw_decode(text, match.end())
             yield {"name": match["name"], "arguments": arguments}
-        if self.marker in text[end:]:
-            raise ValueError("A call is malformed")
+            start, text = self.separator, text[end:]
 
 
 def _names(tools: Tools) -> list[str]:
@@ -102,21 +111,21 @@ def _loose_pattern(text: str) -> str:
 
 
 def _iter_response_templates(chat: ChatFormat, config: Any, opening: str, tail: str) -> Iterator[dict[str, Any]]:
-    """Yields the model's own template, if transformers has one, and then one for arguments that stand in tags."""
+    """Yields a template for arguments that stand in tags, and then transformers' own, which would strip a value."""
     from transformers.cli.serving.utils import get_response_template
 
-    if own := get_response_template(chat.processor, config):
-        yield own
-    if match := re.fullmatch(rf"(?s)[^<]*(<.*){_KEY}(.*){_VALUE}\s*(<[^>]+>)(.+)", tail):
-        before_key, before_value, after_value, closing = map(_loose_pattern, match.groups())
+    if match := re.fullmatch(rf"(?s)[^<]*(<.*){_KEY}(.*?)(\s*){_VALUE}(\s*)(<[^>]+>)(.+)", tail):
+        before_key, before_value, after_value, closing = map(_loose_pattern, match.group(1, 2, 5, 6))
+        before_value = before_value.removesuffix(r"\s*") + f"(?:{re.escape(match[3])})?"
+        after_value = f"(?:{re.escape(match[4])})?{after_value}"
         calls = {
             "open_pattern": _loose_pattern(opening) + _NAME + r"[^<\w.-]+",
             "close_pattern": closing,
             "repeats": True,
             "content": "xml-inline",
-            "content_args": {
-                "tag_pattern": rf"{before_key}(?P<key>[^<>\n]+){before_value}(?P<value>.*?)\s*{after_value}"
-            },
+            "content_args": {"tag_pattern": rf"{before_key}(?P<key>[^<>\n]+){before_value}(?P<value>.*?){after_value}"},
             "transform": {"type": "function", "function": {"name": "{name}", "arguments": "{content}"}},
         }
         yield {"start_anchor": sentinels.SENTINEL, "fields": {"tool_calls": calls, "content": {"content": "text"}}}
+    if own := get_response_template(chat.processor, config):
+        yield own

@@ -13,7 +13,7 @@ from llm_studio.encoding.truncation import round_starts, without_rounds
 from llm_studio.errors import InputError, UnsupportedParameterError
 from llm_studio.inference.engine import GenerationEngine
 from llm_studio.inference.logits_processors import GrammarBuilder, apply_penalties
-from llm_studio.inference.params import ChatOptions, SamplingParams
+from llm_studio.inference.params import ChatOptions, SamplingParams, split_begun_answer
 from llm_studio.inference.reply import ChatReply
 from llm_studio.models.loader import ModelLoader
 from llm_studio.settings.config import LengthSettings
@@ -43,8 +43,7 @@ class ChatPrompts:
         truncate_history: bool,
     ) -> ChatReply:
         """A last turn of the assistant's is continued."""
-        *context, last = messages
-        context, begun = (context, last["content"]) if last["role"] == "assistant" else (messages, "")
+        context, begun = split_begun_answer(messages)
         if begun and self.encoder.chat.completion_is_separate:
             raise InputError("This model cannot continue an answer. End with the user's message.")
         prompt = self.encode(context, options.tools, begun, truncate_history=truncate_history)

@@ -94,8 +94,8 @@ class GrammarBuilder:
         def find_start(output_ids: Sequence[int]) -> list[int] | None:
             if is_forced or calls is None:
                 return []
-            _, marker, rest = self._chat.tokenizer.decode(output_ids).partition(calls.marker)
-            return self._chat.tokenize_plain(marker + rest).tolist() if marker else None
+            before, marker, rest = self._chat.tokenizer.decode(output_ids).partition(calls.marker)
+            return self._chat.tokenize_plain(marker + rest).tolist() if marker and calls.can_follow(before) else None
 
         def has_named_a_tool(output_ids: Sequence[int]) -> bool:
             """Arguments that are not JSON have no grammar, so the model is free once it has written the name."""

@@ -47,3 +47,9 @@ class MissingAnswer(NamedTuple):
     def is_retryable(self) -> bool:
         """Whether resuming sends the request again. Any other got a whole reply, which was paid for."""
         return self.kind in ("refused", "failed")
+
+
+def split_begun_answer(messages: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], str]:
+    """Returns the turns to answer, and the text of a last turn of the assistant's, which is to be continued."""
+    *earlier, last = messages
+    return (earlier, last["content"]) if last["role"] == "assistant" else (messages, "")

@@ -50,6 +50,8 @@ class ChatReply:
         reasoning, closing, _ = generated.partition(delimiters.between.strip()) if delimiters else ("", "", "")
         start = len(reasoning + closing) if closing else 0  # A call that is only thought about is none.
         text, has_marker = truncate_at_stop(generated[start:], [call_format.marker], is_final=self.seq.finished)
+        if not call_format.can_follow(text):
+            text, has_marker = generated[start:], False
         if not self.seq.finished:
             return generated[:start] + text, []
         is_whole = has_marker and self.seq.reached_eos

@@ -1,9 +1,9 @@
 """Aliases: names at the endpoint, each of which points to an experiment."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, Self
 
@@ -14,13 +14,14 @@ from llm_studio.models.hardware import Machine
 from llm_studio.records.record import FrozenStruct, Record
 from llm_studio.settings.aliases import AliasSettings
 
+MoveAction = Literal["promote", "rollback"]
 _ALIASES_FILE = "aliases.json"
 LIVE_KV_CACHE_BYTES = 2**30
 _LIVE_OVERHEAD_BYTES = 2**30  # The process, or its CUDA context.
 
 
 class AliasMove(FrozenStruct):
-    action: Literal["promote", "rollback"]
+    action: MoveAction
     experiment_id: int
     time: datetime
     overruled: list[str] = []  # The warnings to which the user said yes.
@@ -50,6 +51,10 @@ class Alias(FrozenStruct):
             promoted = [*promoted, move.experiment_id] if move.action == "promote" else promoted[:-1]
         return promoted[-2] if promoted[1:] else None
 
+    def moved(self, action: MoveAction, experiment_id: int, overruled: Sequence[str] = ()) -> Self:
+        move = AliasMove(action=action, experiment_id=experiment_id, time=datetime.now(UTC), overruled=list(overruled))
+        return self.with_changes(history=[*self.history, move])
+
 
 class SavedAliases(Record):
     aliases: dict[str, Alias] = {}
@@ -73,10 +78,10 @@ class SavedAliases(Record):
     def pointing_to(self, experiment_id: int) -> list[Alias]:
         return [alias for alias in self.aliases.values() if alias.experiment_id == experiment_id]
 
-    def live_memory(self, *, on_gpu: bool) -> int:
-        """Returns the bytes that the live aliases keep on a GPU, or else on the host."""
-        models = (alias.memory for alias in self.aliases.values() if alias.memory and alias.memory.on_gpu == on_gpu)
-        weights = sum({model.base: model.size for model in models}.values())
+    def live_memory(self, *more: ModelMemory, on_gpu: bool) -> int:
+        """Returns the bytes that the live aliases, and any `more` models, keep on a GPU, or else on the host."""
+        models = [*(alias.memory for alias in self.aliases.values() if alias.memory), *more]
+        weights = sum({model.base: model.size for model in models if model.on_gpu == on_gpu}.values())
         return weights and weights + LIVE_KV_CACHE_BYTES + _LIVE_OVERHEAD_BYTES
 
     def reserve_memory(self, machine: Machine) -> Machine:

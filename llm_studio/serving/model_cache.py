@@ -3,6 +3,7 @@
 import gc
 import math
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 import torch
@@ -51,7 +52,10 @@ class ModelCache:
         oldest = min((self._used_at[base] for base in self._engines), default=math.inf)
         return time.monotonic() - oldest > (self._live_seconds or math.inf)
 
-    def evict_unused(self) -> None:
+    def evict_unused(self, awaited: Iterable[ServedModel]) -> None:
+        """A model whose request has waited behind others is still in use."""
+        for model in filter(self.__contains__, awaited):
+            self.mark_used(model)
         while self.has_unused():
             self._evict_down_to(len(self._engines) - 1)
 

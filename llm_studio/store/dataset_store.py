@@ -1,5 +1,7 @@
 """The store of datasets, which reads a source and saves a version."""
 
+import math
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -15,7 +17,7 @@ from llm_studio.data.table import Table
 from llm_studio.data.versions import DatasetVersion
 from llm_studio.errors import InputError
 from llm_studio.settings.config import FILE_KEYS, ReadingSettings
-from llm_studio.store.dataset_lineage import find_ancestry, number_version
+from llm_studio.store.dataset_lineage import find_ancestry, find_descendants, number_version
 from llm_studio.store.names import MAX_NAME_LENGTH, validate_name
 from llm_studio.store.tables import DatasetRow, ExperimentRow, get_row
 from llm_studio.store.workspace import Workspace
@@ -55,8 +57,7 @@ class DatasetStore:
         merged = {"columns": unset | part.mapping | given.columns, "values": values}
         return ReadingSettings(**inherited | given.model_dump(exclude_unset=True) | merged)
 
-    def append(self, dataset_id: int, addition: DatasetVersion, *, revises: bool = False) -> DatasetRow:
-        """With `revises`, a changed label or chosen answer replaces the earlier one."""
+    def append(self, dataset_id: int, addition: DatasetVersion) -> DatasetRow:
         before = self._workspace.dataset(dataset_id).version()
         after = before.append(addition)
         is_unsplit = not before.audit.validation and all(part.tables for part in before.audit.parts)
@@ -72,10 +73,6 @@ class DatasetStore:
             change += f"; {known_prompts:,} with a prompt that it had already"
         if moved := len(after.audit.validation or []) - len(before.audit.validation or []):
             change += f"; {moved:,} went to the validation examples"
-        if revises:
-            count, after = len(after.all_examples), after.without_revised(addition)
-            if revised := count - len(after.all_examples):
-                change += f"; {revised:,} replaced earlier feedback"
         with self._workspace.read() as session:
             name = get_row(session, DatasetRow, dataset_id).name
         return self.save(after, name, dataset_id, change)
@@ -86,6 +83,25 @@ class DatasetStore:
             ids = [row.id for row in find_ancestry(session, dataset_id)]
             users = select(ExperimentRow.id).where(ExperimentRow.dataset_id.in_(ids))
             return session.scalar(users) is not None
+
+    def rank_by_use(self, dataset_id: int) -> float:
+        """Returns 0 if it `is_used`, else the id of the first experiment on a mix of any of its versions, if any."""
+        if self.is_used(dataset_id):
+            return 0
+        with self._workspace.read() as session:
+            first_version = find_ancestry(session, dataset_id)[-1].id
+            versions = {first_version, *(row.id for row in find_descendants(session, first_version))}
+            users = session.execute(select(ExperimentRow.id, ExperimentRow.dataset_id).order_by(ExperimentRow.id)).all()
+        for experiment_id, used_id in users:
+            if used_id and (used_id in versions or versions & self.mixed_from(used_id)):
+                return experiment_id
+        return math.inf
+
+    def mixed_from(self, dataset_id: int) -> set[int]:
+        """Returns the ids of the datasets that it is a mix of. One whose files are missing has none."""
+        with suppress(InputError):
+            return {part.mixed_from for part in self._workspace.dataset(dataset_id).parts() if part.mixed_from}
+        return set()
 
     def find_duplicate(self, version: DatasetVersion) -> DatasetRow | None:
         """Returns a dataset that has the same examples and all its files."""

@@ -49,6 +49,7 @@ from llm_studio.utils.explanations import DISK_FULL
 
 _FORMAT = 1
 MIN_FREE_BYTES = 2**28  # Left for feedback, and for the rest of the studio.
+MEASUREMENTS = ["time", "experiment_id", "index", "seconds", "good", "is_corrected"]
 
 _SCHEMA = MetaData()
 # The texts have a table of their own, so that counting and filtering read little.
@@ -76,6 +77,14 @@ _texts = Table(
     Column("number", ForeignKey("requests.number", ondelete="CASCADE"), primary_key=True),
     *(Column(name, JSON, nullable=False) for name in ("messages", "tools", "answer", "metadata")),
     Column("better_answer", String),
+)
+# The example that each conversation was, when a dataset of each kind last took it.
+_taken = Table(
+    "taken",
+    _SCHEMA,
+    Column("number", ForeignKey("requests.number", ondelete="CASCADE"), primary_key=True),
+    Column("kind", String, primary_key=True),
+    Column("hash", String, nullable=False),
 )
 _sizes = Table("sizes", _SCHEMA, Column("model", String, primary_key=True), Column("size", Integer, nullable=False))
 _FEEDBACK: dict[str, ColumnElement[bool]] = {
@@ -143,9 +152,24 @@ class TrafficStore:
         return (Conversation.model_validate(row._asdict()) for row in self._read(query.offset(offset).limit(limit)))
 
     def measurements(self, where: TrafficFilter) -> Sequence[Row[Any]]:
-        """Returns each conversation's time, experiment, seconds, thumb, and whether it is corrected."""
-        names = ("time", "experiment_id", "seconds", "good", "is_corrected")
-        return self._read(_select(where, *(_requests.c[name] for name in names)))
+        """Returns each conversation's `MEASUREMENTS`."""
+        return self._read(_select(where, *(_requests.c[name] for name in MEASUREMENTS)))
+
+    def taken(self, model: str, kind: str) -> set[str]:
+        query = select(_taken.c.hash).join(_requests).where(_requests.c.model == model, _taken.c.kind == kind)
+        return {row.hash for row in self._read(query)}
+
+    def set_taken(self, model: str, kind: str, hashes: Mapping[tuple[str, int], str]) -> None:
+        """Notes the hash of each conversation's example, by its id and index, in place of all earlier ones."""
+        with self._write("FULL") as connection:
+            own = select(_requests.c.number, _requests.c.id, _requests.c["index"]).where(_requests.c.model == model)
+            numbers = {(id_, index): number for number, id_, index in connection.execute(own)}
+            is_own = _taken.c.number.in_(own.with_only_columns(_requests.c.number))
+            connection.execute(delete(_taken).where(is_own, _taken.c.kind == kind))
+            if rows := [
+                {"number": numbers[key], "kind": kind, "hash": hashes[key]} for key in hashes if key in numbers
+            ]:
+                connection.execute(insert(_taken), rows)
 
     def _erase(self, *conditions: ColumnElement[bool]) -> int:
         """Deletes conversations, and their text from the file and its log."""

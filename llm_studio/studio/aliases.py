@@ -2,12 +2,13 @@
 
 import builtins
 import re
-from datetime import UTC, datetime
-from typing import Any, Literal
+from contextlib import suppress
+from typing import Any
 
-from llm_studio.errors import ConfirmationNeededError, InputError, NotFoundError
-from llm_studio.records.aliases import Alias, AliasMove, SavedAliases
+from llm_studio.errors import ConfirmationNeededError, InputError, NotFoundError, RunError
+from llm_studio.records.aliases import Alias, SavedAliases
 from llm_studio.records.traffic import TrafficFilter
+from llm_studio.serving.protocol import ServedModel
 from llm_studio.settings.aliases import AliasSettings
 from llm_studio.settings.loading import validate_settings
 from llm_studio.store.tables import ACTIVE_STATUSES, ExperimentRow, get_row
@@ -31,16 +32,37 @@ class Aliases(StudioResource):
         if (experiment_id := old.experiment_id if experiment_id is None and old else experiment_id) is None:
             raise InputError(f"There is no alias '{name}' yet. Give the experiment that it is to point to.")
         own = validate_settings(AliasSettings, (old.settings.model_dump() if old else {}) | settings)
-        return _describe(self._save(name, old, experiment_id, own, "promote", confirm=confirm))
+        alias = old.with_changes(settings=own) if old else Alias(name=name, settings=own, history=[])
+        present = old.experiment_id if old else None
+        is_moved = experiment_id != present
+        if is_moved or (own.live and not alias.memory):
+            model = self._studio.serving.experiment_model(experiment_id)
+            concerns = self._studio.promotions.find_concerns(experiment_id, present) if is_moved else []
+            alias = self._with_memory(alias, model)
+            concerns += self._studio.promotions.find_memory_concerns(alias)
+            if concerns and not confirm:
+                raise ConfirmationNeededError(concerns)
+            if old or own.live:  # Clients may be calling.
+                self._studio.serving.require_answering(model, live=own.live)
+            alias = alias.moved("promote", experiment_id, concerns) if is_moved else alias
+        saved = self._save(old, alias if own.live else alias.with_changes(memory=None))
+        with suppress(OSError, InputError, RunError):  # The change is made, and a server does this again.
+            self._studio.traffic.delete_expired()
+        return saved
 
     def rollback(self, name: str) -> dict[str, Any]:
         """Point it to where it pointed before its last promotion."""
         if (previous := (alias := self.load().get(name)).previous_experiment_id) is None:
             raise InputError(f"{name} has pointed to no experiment before this one.")
         try:
-            return _describe(self._save(name, alias, previous, alias.settings, "rollback", confirm=True))
+            ended_at = self._studio.experiments.get(previous).ended_at
         except NotFoundError:
             raise InputError(f"Experiment {previous}, to which {name} pointed, was deleted. Promote another.") from None
+        if not ended_at or ended_at > max(move.time for move in alias.history if move.experiment_id == previous):
+            raise InputError(f"Experiment {previous} was resumed since it served, so its weights differ. Promote it.")
+        model = self._studio.serving.experiment_model(previous)
+        self._studio.serving.require_answering(model, live=alias.settings.live)
+        return self._save(alias, self._with_memory(alias, model).moved("rollback", previous))
 
     def compare(self, name: str, experiment_id: int) -> Job:
         """Queue an evaluation of the experiment against the alias's present one, which `set` then goes by."""
@@ -82,42 +104,18 @@ class Aliases(StudioResource):
                 "Promote another to that alias, or delete the alias."
             )
 
-    def _save(
-        self,
-        name: str,
-        old: Alias | None,
-        experiment_id: int,
-        settings: AliasSettings,
-        action: Literal["promote", "rollback"],
-        *,
-        confirm: bool,
-    ) -> Alias:
-        studio, present = self._studio, old.experiment_id if old else None
-        is_moved, is_live = experiment_id != present, settings.live
-        is_loaded_anew = is_moved or (is_live and not (old and old.settings.live))
-        model = studio.serving.experiment_model(experiment_id) if is_loaded_anew else None
-        concerns = studio.promotions.find_concerns(experiment_id, present) if is_moved and action == "promote" else []
-        memory = (studio.live.estimate_memory(model) if model else old and old.memory) if is_live else None
-        alias = Alias(name=name, settings=settings, history=old.history if old else [], memory=memory)
-        if model and memory:
-            after = SavedAliases(aliases=self.load().aliases | {name: alias})
-            concerns += studio.promotions.find_memory_concerns(after, on_gpu=memory.on_gpu)
-        if concerns and not confirm:
-            raise ConfirmationNeededError(concerns)
-        if is_moved:
-            move = AliasMove(action=action, experiment_id=experiment_id, time=datetime.now(UTC), overruled=concerns)
-            alias = alias.with_changes(history=[*alias.history, move])
-        if model and (old or is_live):  # Clients may be calling, so the model must be known to answer first.
-            studio.serving.require_answering(model, live=is_live)
+    def _with_memory(self, alias: Alias, model: ServedModel) -> Alias:
+        return alias.with_changes(memory=self._studio.live.estimate_memory(model) if alias.settings.live else None)
+
+    def _save(self, old: Alias | None, new: Alias) -> dict[str, Any]:
         with self._workspace.write() as session, SavedAliases.editing(self._workspace.home) as aliases:
-            if aliases.get(name) != old:
-                raise InputError(f"{name} was changed meanwhile. Look at it, and try again.")
-            if is_moved and get_row(session, ExperimentRow, experiment_id).job.status in ACTIVE_STATUSES:
-                raise InputError(f"Experiment {experiment_id} was resumed meanwhile. Let it end.")
-            aliases[name] = alias
-        studio.live.release_if_unused()
-        studio.traffic.delete_expired()
-        return alias
+            if aliases.get(new.name) != old:
+                raise InputError(f"{new.name} was changed meanwhile. Look at it, and try again.")
+            if get_row(session, ExperimentRow, new.experiment_id).job.status in ACTIVE_STATUSES:
+                raise InputError(f"Experiment {new.experiment_id} was resumed meanwhile. Let it end.")
+            aliases[new.name] = new
+        self._studio.live.release_if_unused()
+        return _describe(new)
 
 
 def _describe(alias: Alias) -> dict[str, Any]:

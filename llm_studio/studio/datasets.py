@@ -14,7 +14,7 @@ from llm_studio.data.corrections import apply_corrections
 from llm_studio.data.dataset_files import DamagedDatasetError, read_split_history
 from llm_studio.data.dataset_queries import Side
 from llm_studio.data.findings import FINDING_KINDS, Finding
-from llm_studio.data.mixing import as_labelled, mix_counts, mix_versions, without_repeats
+from llm_studio.data.mixing import MixSource, as_labelled, mix_counts, mix_versions, without_repeats
 from llm_studio.data.progress import report_stage
 from llm_studio.data.readers.sources import Source
 from llm_studio.data.split import split_examples
@@ -150,8 +150,11 @@ class Datasets(StudioResource):
         datasets = [self.get(dataset_id) for dataset_id in shares]
         versions = self.versions_to_mix(datasets)
         counts = mix_counts([len(version.audit.examples) for version in versions], builtins.list(shares.values()))
-        is_used = [self._store.is_used(dataset.id) for dataset in datasets]
-        version = mix_versions(versions, counts, [dataset.title for dataset in datasets], is_used)
+        sources = [
+            MixSource(dataset.id, dataset.title, version, count, self._store.rank_by_use(dataset.id))
+            for dataset, version, count in zip(datasets, versions, counts, strict=True)
+        ]
+        version = mix_versions(sources)
         taken = (
             f"{count / sum(counts):.0%} {dataset.title} ({count:,} of {count_in_mix(dataset, datasets):,})"
             for dataset, count in zip(datasets, counts, strict=True)

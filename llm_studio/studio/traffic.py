@@ -15,7 +15,7 @@ from llm_studio.errors import InputError, NotFoundError, RunError
 from llm_studio.jobs.dispatcher import Dispatcher
 from llm_studio.records.traffic import Conversation, FeedbackKind, TrafficFilter
 from llm_studio.settings.aliases import AliasSettings
-from llm_studio.store.traffic import MIN_FREE_BYTES, TrafficStore
+from llm_studio.store.traffic import MEASUREMENTS, MIN_FREE_BYTES, TrafficStore
 from llm_studio.store.workspace import Workspace
 from llm_studio.studio.resource import StudioResource
 from llm_studio.utils.explanations import explain_error
@@ -54,8 +54,8 @@ class Traffic(StudioResource):
 
     def stats(self, model: str) -> dict[str, builtins.list[dict[str, Any]]]:
         """Returns the kept requests' figures `by_day`, in this machine's time zone, and `by_experiment`."""
-        columns = ["time", "experiment_id", "seconds", "good", "is_corrected"]
-        frame = pd.DataFrame(map(tuple, self.store.measurements(self.kept(model))), columns=columns, dtype=float)
+        frame = pd.DataFrame(map(tuple, self.store.measurements(self.kept(model))), columns=MEASUREMENTS, dtype=float)
+        frame["seconds"] = frame["seconds"].where(frame["index"] == 0)  # A request of several choices counts once.
         quarter_hours = frame["time"] // 900 * 900  # No time zone divides one.
         days = {start: datetime.fromtimestamp(start).date().isoformat() for start in quarter_hours.unique()}
         frame = frame.assign(day=quarter_hours.map(days), experiment_id=frame["experiment_id"].astype(int))
@@ -132,11 +132,11 @@ def _summarize(frame: pd.DataFrame, keys: list[str]) -> list[dict[str, Any]]:
         return []
     groups = frame.groupby(keys)
     figures = {
-        "requests": groups.size(),
+        "requests": groups["seconds"].count(),
         "median_seconds": groups["seconds"].median(),
         "p95_seconds": groups["seconds"].quantile(0.95),
         "thumbs": groups["good"].count(),
         "good": groups["good"].sum().astype(int),
         "corrected": groups["is_corrected"].sum().astype(int),
     }
-    return pd.DataFrame(figures).reset_index().to_dict("records")
+    return pd.DataFrame(figures).fillna(0).reset_index().to_dict("records")

@@ -32,7 +32,7 @@ def run(spec: ChatSpec, folder: JobFolder) -> Outcome:
 
             models = models or ModelCache(spec.idle_seconds if spec.needs.is_shared else None)
             serve_next_model(pending, queue, models, wait_for_request)
-            models.evict_unused()
+            models.evict_unused(each.request.model for each in queue.waiting.copy())
     was_preempted = folder.stop_requested()
     return Outcome(
         status="finished", message="It gave its device to other work." if was_preempted else "It was no longer used."

@@ -74,6 +74,23 @@ def test_a_model_that_does_not_answer_is_not_promoted(served):
     assert served.aliases.get("support")["experiment_id"] == 1
 
 
+def test_a_served_run_cannot_be_resumed_and_one_that_was_is_not_rolled_back_to(served, train_config):
+    run = served.experiments.submit(train_config({"training.max_steps": 10**6}))
+    with served.supervising():
+        until(lambda: served.experiments.get(run.id).progress.get("step"))
+        served.experiments.stop(run.id)
+        served.experiments.wait(run.id, 60)
+        served.aliases.set("other", run.id, confirm=True)
+        with pytest.raises(InputError, match="served as other, so it cannot be resumed"):
+            served.experiments.resume(run.id)
+        served.aliases.set("other", 1, confirm=True)
+        served.experiments.resume(run.id)
+        served.experiments.stop(run.id)
+        served.experiments.wait(run.id, 60)
+        with pytest.raises(InputError, match="resumed since it served"):
+            served.aliases.rollback("other")
+
+
 def test_traffic_is_kept_only_when_asked_and_a_kill_loses_no_feedback(served):
     served.aliases.set("other", 2, confirm=True, keep_traffic=True)
     key = served.api_keys.add("Shop", alias="support")["key"]

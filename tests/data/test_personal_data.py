@@ -14,6 +14,8 @@ from llm_studio.data.personal_data import mask_text
             "Tel. 030/1234 5678 or 06 12 34 56 78. My mobile is 07700900123",
             "Tel. [PHONE] or [PHONE]. My mobile is [PHONE]",
         ),
+        ("Ada,4111111111111111,12/27,415-555-2671,josé@example.com", "Ada,[CARD],12/27,[PHONE],[EMAIL]"),
+        ("Tel.+49 30 1234567, or 415 555 2671", "Tel.[PHONE], or [PHONE]"),
         ("4111 1111 1111 1111, 5555-5555-5555-4444, 378282246310005", "[CARD], [CARD], [CARD]"),
     ],
 )
@@ -28,6 +30,7 @@ def test_addresses_and_numbers_are_masked(text, masked):
         "3.14159265358979 and 1,234,567,890 and 1234567890 + 2345678901",
         "Order 4111 1111 1111 1112 at 1700000000000",
         "ISBN 978-3-16-148410-0, host 192.168.100.200, @decorator and a @ b.T",
+        "On 01-02-2024 10 people got logo@2x.png from git@example.com:a/b.git",
         "pip install pkg@1.2.3, the years 1990-2000 2010",
     ],
 )

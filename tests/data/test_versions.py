@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from llm_studio import InputError
 from llm_studio.data.contamination import filter_untrained, history_of
 from llm_studio.data.corrections import apply_corrections
-from llm_studio.data.mixing import mix_counts, mix_versions, without_repeats
+from llm_studio.data.mixing import MixSource, mix_counts, mix_versions, without_repeats
 from llm_studio.data.split import split_examples
 from llm_studio.data.table import from_records
 from llm_studio.data.versions import DatasetVersion
@@ -44,9 +44,8 @@ def changed(before, verb, rows, number):
     if verb == "edit":
         return before.edit(changed={example.key: apply_corrections(example, {"prompt": rows[0]["prompt"]})})
     both = without_repeats([before, version(rows)], ["x", "y"])
-    return mix_versions(
-        both, mix_counts([len(source.audit.examples) for source in both], [1, 1]), ["x", "y"], [True, number % 2 == 0]
-    )
+    counts = mix_counts([len(source.audit.examples) for source in both], [1, 1])
+    return mix_versions([MixSource(1, "x", both[0], counts[0], 0), MixSource(2, "y", both[1], counts[1], number % 2)])
 
 
 @settings(max_examples=150)

@@ -22,8 +22,9 @@ ASKED = [user("Weather?")]
 UNIT = {"type": "object", "properties": {"unit": {"enum": ["C", "F"]}}, "required": ["unit"]}
 UNIT["additionalProperties"] = False
 TOOLS = [tool("get_weather", city="string", days="integer", where="object"), tool("set_unit", unit="string")]
+WHOLE = '{"name": "get_weather", "arguments": {"city": "Oslo"}}'
 CALLS = [
-    {"name": "get_weather", "arguments": {"city": "北京, {x} 007", "days": 3, "where": {"near": [1, 2]}}},
+    {"name": "get_weather", "arguments": {"city": "  北京, {x}\n007\n", "days": 3, "where": {"near": [1, 2]}}},
     {"name": "set_unit", "arguments": {"unit": "42"}},
 ]
 
@@ -41,6 +42,10 @@ class NoModel:
 def calling(calls):
     listed = [{"type": "function", "id": f"abcdefgh{n}", "function": call} for n, call in enumerate(calls)]
     return assistant("") | {"tool_calls": listed}
+
+
+def tagged(*texts):
+    return "\n".join(f"<tool_call>\n{text}\n</tool_call>" for text in texts)
 
 
 def read_back(prompts, answer, *, cut=0, **options):
@@ -80,9 +85,21 @@ def test_what_is_no_whole_call_stays_text_and_a_demand_that_is_not_met_is_an_err
         read_back(prompts, assistant("No."), required_tools=["set_unit"])
 
 
-def test_a_json_answer_of_llama_is_no_call_unless_it_names_a_tool(prompts_of):
-    text = '{"name": "Ada", "parameters": {"age": 36}}'
-    last = read_back(prompts_of("llama3"), assistant(text))[-1]
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("llama3", '{"name": "Ada", "parameters": {"age": 36}}'),
+        ("llama3", 'Send {"name": "set_unit", "parameters": {}}'),
+        ("llama3", '{"name": "set_unit", "parameters": {}} would do it. Shall I?'),
+        ("qwen3", tagged('{"name": "set_unit"}', WHOLE)),
+        ("qwen3", tagged('{"arguments": {}, "name": "set_unit"}', WHOLE)),
+        ("qwen3", tagged(WHOLE, '{"name": "set_unit", "arguments": [{"unit": "C"}, {"unit": "F"}]}')),
+        ("qwen3", tagged('{"name": "set_unit", "arguments": {"unit": "\\ud83d"}}')),
+        ("qwen3_5", tagged("<function=set_unit>\n</function>", "set_unit")),
+    ],
+)
+def test_text_that_is_nearly_a_call_is_never_read_as_another(prompts_of, name, text):
+    last = read_back(prompts_of(name), assistant(text))[-1]
     assert (last.text, last.calls) == (text, [])
 
 

@@ -7,6 +7,7 @@ import pytest
 from llm_studio import InputError
 from llm_studio.data.split import split_examples
 from llm_studio.errors import NotFoundError
+from llm_studio.records.traffic import TrafficFilter
 from llm_studio.settings.config import DataSettings
 from tests.support.tables import assistant, pairs, user
 from tests.support.traffic import keep
@@ -76,6 +77,7 @@ def test_the_figures_are_by_day_and_by_model(served):
         served.traffic.feedback(f"chatcmpl-{number}", good=good)
     served.traffic.feedback("chatcmpl-2", better_answer="Kinder")
     keep(served, 21, experiment_id=2)
+    keep(served, 20, index=1, days_ago=1, seconds=99)
     stats = served.traffic.stats("support")
     first = {"requests": 21, "median_seconds": 10, "p95_seconds": 19, "thumbs": 3, "good": 2, "corrected": 1}
     assert stats["by_experiment"][0] == {"experiment_id": 1} | first
@@ -134,6 +136,16 @@ def test_a_changed_thumb_or_correction_replaces_the_one_that_was_appended(served
     ]
 
 
+def test_feedback_that_was_taken_back_leaves_the_dataset_and_what_has_expired_stays(served):
+    for number, days_ago in enumerate([0, 0, 9, 0]):
+        served.traffic.feedback(keep(served, number, days_ago=days_ago, finish_reason="length"), good=False)
+    served.aliases.dataset("support", "labelled")
+    served.traffic.clear_feedback(TrafficFilter(id="chatcmpl-0"), "good")
+    served.traffic.feedback("chatcmpl-1", good=True)
+    served.aliases.set("support", keep_days=7)
+    assert prompts(served, served.aliases.dataset("support", "labelled")) == ["Question 2?", "Question 3?"]
+
+
 def test_masked_conversations_are_not_appended_again_with_their_personal_data(served):
     served.traffic.feedback(keep(served, 0, messages=[user("I am ada@example.com")]), good=True)
     served.datasets.fix(served.aliases.dataset("support", "labelled").id, "personal_data")
@@ -141,20 +153,36 @@ def test_masked_conversations_are_not_appended_again_with_their_personal_data(se
     assert prompts(served, served.aliases.dataset("support", "labelled")) == ["I am [EMAIL]", "Question 1?"]
 
 
-def test_pairs_mix_with_thumbs_and_last_weeks_prompts_keep_their_sides(served):
-    held_out = {each["example"]["prompt"][-1]["content"] for each in served.results.held_out(1)}
-    asked = [row["prompt"] for row in pairs(80)]
-    for number, question in enumerate([*asked, *(f"And number {n} of many {n * 77}?" for n in range(80))]):
-        served.traffic.feedback(keep(served, number, messages=[user(question)]), good=number % 2 == 0)
-    thumbs = served.aliases.dataset("support", "labelled")
-    for shares in ({1: 1, thumbs.id: 1}, {thumbs.id: 1, 1: 1}):
-        mix = served.datasets.mix(shares)
-        assert (mix.kind, mix.examples) == ("labelled", 320)
+def test_pairs_mix_with_thumbs_and_last_weeks_prompts_keep_their_sides(served, train_config):
+    def give_thumbs(questions, **more):
+        for question in questions:
+            served.traffic.feedback(
+                keep(served, question, messages=[user(question)]), good=len(question) % 2 == 0, **more
+            )
+        return served.aliases.dataset("support", "labelled")
+
+    def sides(*datasets):
+        sizes = (len(version.all_examples) for version in served.datasets.versions_to_mix(datasets))
+        mix = served.datasets.mix({each.id: size for each, size in zip(datasets, sizes, strict=True)})
         data = served.submissions.stored(mix.id)
-        settings = DataSettings(train="mix", validation_fraction=0.3)
-        split = split_examples(data.examples, None, settings, data.split_history)
-        trained_on, tested_on = (
-            {each.prompt[-1]["content"] for each in side} for side in (split.train, split.validation)
+        split = split_examples(
+            data.examples, None, DataSettings(train="mix", validation_fraction=0.3), data.split_history
         )
-        assert tested_on & set(asked) == held_out and trained_on & set(asked) == set(asked) - held_out
-        assert 16 <= len(tested_on - held_out) <= 32
+        return mix, *({each.prompt[-1]["content"] for each in side} for side in (split.train, split.validation))
+
+    held_out = {each["example"]["prompt"][-1]["content"] for each in served.results.held_out(1)}
+    original, asked = served.datasets.get(1), [row["prompt"] for row in pairs(80)]
+    fresh = [f"And number {n} of many {n * 77}?" for n in range(120)]
+    thumbs = give_thumbs(asked + fresh[:80])
+    mix, trained_on, tested_on = sides(thumbs, original)
+    assert (mix.kind, mix.examples) == ("labelled", 320) and served.aliases.dataset("support", "labelled") == thumbs
+    assert tested_on & set(asked) == held_out and trained_on & set(asked) == set(asked) - held_out
+    assert 16 <= len(tested_on - held_out) <= 32
+    served.experiments.submit(train_config({"objective": "kto"}) | {"data": {}}, mix)
+
+    for question in fresh[:40]:
+        served.traffic.feedback(f"chatcmpl-{question}", better_answer="Kinder")
+    thumbs, corrections = give_thumbs(fresh[80:]), served.aliases.dataset("support", "pairs")
+    for order in ((original, corrections, thumbs), (corrections, thumbs, original)):
+        _, trained_next, tested_next = sides(*order)
+        assert trained_on < trained_next and tested_on < tested_next and not trained_next & tested_next
