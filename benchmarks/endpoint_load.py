@@ -26,22 +26,22 @@ from benchmarks.workloads import WORDS
 _FLOOD, _PROMPT_BYTES = 200, 3_900_000
 
 
-def complete(api: httpx.Client, messages: list[str]) -> int:
+def complete(api: httpx.Client, messages: list[str], **changes: object) -> int:
     """Returns the status of a request for one token. httpx would take much of the CPU that the server needs."""
     turns = [{"role": "user", "content": text} for text in messages]
     connection = http.client.HTTPConnection(api.base_url.netloc.decode(), timeout=600)
-    body = json.dumps({"model": "experiment-1", "messages": turns, "max_tokens": 1})
+    body = json.dumps({"model": "experiment-1", "messages": turns, "max_tokens": 1} | changes)
     connection.request("POST", "/v1/chat/completions", body, {"Authorization": api.headers["Authorization"]})
     return connection.getresponse().status
 
 
-def open_page(api: httpx.Client) -> None:
-    """Opens the list of experiments as a browser does, and waits for its cards."""
+def open_page(api: httpx.Client, location: str = "experiments", card: str = "experiments") -> None:
+    """Opens a page as a browser does, and waits for one of its cards."""
     headers = {"Authorization": api.headers["Authorization"]}
     address = f"ws://{api.base_url.netloc.decode()}/_s/"
     with connect(address, additional_headers=headers, proxy=None, open_timeout=600) as socket:
-        socket.send("+ / experiments")
-        while '"experiments"' not in str(socket.recv()):
+        socket.send(f"+ / {location}")
+        while f'"{card}"' not in str(socket.recv()):
             pass
 
 

@@ -74,7 +74,7 @@ class AliasPage(AliasActionsMixin):
                 "top", title(self.name, "Requests with store: true"), tabs(f"alias/{self.name}", labels, self.tab)
             )
         previous, error = alias.previous_experiment_id, self.studio.live.errors.get(alias.experiment_id)
-        delete = action("Delete", "delete_alias")
+        delete = action("Delete the alias", "delete_alias")
         subtitle = html("Points to {} &nbsp; {}", experiment_link(self.studio, alias.experiment_id), delete)
         buttons = [ui.button(f"#alias/{self.name}/promote", "Promote another", primary=self.tab != "promote")]
         buttons += [ui.button(f"rollback:{len(alias.history)}", f"Roll back to #{previous}")] if previous else []

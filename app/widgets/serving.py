@@ -37,8 +37,8 @@ def serving_card(context: PageContext, experiment_id: int, run: RunFolder) -> Fo
         heading("Call it from your own programs", html(description, link("Settings", "settings"))),
         snippet(client_snippet(context, name)),
         html(
-            "<p>{} So clients need no change when a better model comes.</p>",
-            link("Serve it under an alias.", f"aliases/{experiment_id}"),
+            "<p>{}, and clients need no change when a better model comes.</p>",
+            link("Serve it under an alias", f"aliases/{experiment_id}"),
         ),
         html('<p class="muted">For heavy traffic, {}serve it with vLLM:</p>', first_step),
         snippet(shlex.join(["vllm", "serve", str(full_model), "--served-model-name", name])),

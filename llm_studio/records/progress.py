@@ -30,7 +30,7 @@ PHASES = {
     "uploading": "Uploading to the Hub",
     "loading_model": "Loading the model",
     "answering": "Answering",
-    IDLE: "Idle. It gives its device to any work that waits",
+    IDLE: "Idle. Other work does not wait for it",
 }
 
 

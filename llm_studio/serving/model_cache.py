@@ -13,6 +13,7 @@ from llm_studio.models.device import free_memory, resolve_device, resolve_precis
 from llm_studio.models.loader import DTYPES, ModelLoader
 from llm_studio.records.aliases import LIVE_KV_CACHE_BYTES
 from llm_studio.serving.protocol import ServedModel
+from llm_studio.serving.thread_limit import ThreadLimit
 from llm_studio.utils.explanations import is_out_of_memory
 from llm_studio.utils.files import fingerprint
 
@@ -24,6 +25,7 @@ class ModelCache:
     def __init__(self, live_seconds: float | None = None) -> None:
         """With `live_seconds`, it keeps every base that has been asked for within that time, and holds GPU memory."""
         self._live_seconds, self._used_at = live_seconds, dict[ServedModel, float]()
+        self.thread_limit = ThreadLimit() if live_seconds else None  # Only live models share their device.
         self._engines: dict[ServedModel, ChatEngine] = {}  # By base, the last used at the end.
 
     def __contains__(self, model: ServedModel) -> bool:

@@ -80,7 +80,7 @@ class _Scheduler:
             if not request.messages:
                 self._queue.waiting.popleft().update(RequestOutput(finish_reason="stop"))
                 continue
-            self._expect_step()
+            self._prepare_step()
             try:
                 reply = self._deferred.pop(pending, None) or self._prompts.new_reply(
                     self._engine,
@@ -96,11 +96,13 @@ class _Scheduler:
                 self._deferred = {pending: reply}
                 return None
             self.running[self._queue.waiting.popleft()] = reply
-            self._expect_step()
+            self._prepare_step()
             return reply.seq
         return None
 
-    def _expect_step(self) -> None:
+    def _prepare_step(self) -> None:
+        if self._models.thread_limit:
+            self._models.thread_limit.update()
         unread = (reply.seq for reply in self.running.values() if not reply.seq.output_ids)
         self._queue.watchdog.expect_step(prompt_tokens=sum(len(seq.prompt) for seq in unread))
 
@@ -114,7 +116,7 @@ class _Scheduler:
             if reply.seq.finished:
                 log.info("%s after %d tokens", "Cancelled" if pending.aborted else "Ended", len(reply.seq.output_ids))
                 del self.running[pending]
-        self._expect_step()
+        self._prepare_step()
         return True
 
 

@@ -6,6 +6,7 @@ Nothing else depends on it, and a busy endpoint's writes never wait for the queu
 import json
 import shutil
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -40,14 +41,13 @@ from sqlalchemy import (
     select,
     update,
 )
-from sqlalchemy.dialects.sqlite import insert as upsert
 from sqlalchemy.exc import DBAPIError
 
 from llm_studio.errors import DiskFullError, InputError, RunError
 from llm_studio.records.traffic import Conversation, TrafficFilter
 from llm_studio.utils.explanations import DISK_FULL
 
-_FORMAT = 1
+_FORMAT, _BUSY_SECONDS = 1, 5
 MIN_FREE_BYTES = 2**28  # Left for feedback, and for the rest of the studio.
 MEASUREMENTS = ["time", "experiment_id", "index", "seconds", "good", "is_corrected"]
 
@@ -87,6 +87,10 @@ _taken = Table(
     Column("hash", String, nullable=False),
 )
 _sizes = Table("sizes", _SCHEMA, Column("model", String, primary_key=True), Column("size", Integer, nullable=False))
+# As text, since SQLAlchemy would compile an upsert anew for every request.
+_ADD_SIZE = (
+    "INSERT INTO sizes VALUES (?, ?) ON CONFLICT (model) DO UPDATE SET size = size + excluded.size RETURNING size"
+)
 _FEEDBACK: dict[str, ColumnElement[bool]] = {
     "good": _requests.c.good.is_(True),
     "bad": _requests.c.good.is_(False),
@@ -99,6 +103,7 @@ _FEEDBACK: dict[str, ColumnElement[bool]] = {
 class TrafficStore:
     def __init__(self, home: Path) -> None:
         self.path = home / "traffic.db"
+        self._writing = threading.Lock()  # SQLite would have each waiting thread sleep, for ever longer.
 
     def has_room(self) -> bool:
         return shutil.disk_usage(self.path.parent).free >= MIN_FREE_BYTES
@@ -190,11 +195,16 @@ class TrafficStore:
 
     @contextmanager
     def _write(self, synchronous: Literal["NORMAL", "FULL"]) -> Iterator[Connection]:
-        with self._connect() as connection:
-            connection.exec_driver_sql(f"PRAGMA synchronous = {synchronous}")
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
-            connection.commit()
+        if not self._writing.acquire(timeout=_BUSY_SECONDS):
+            raise RunError(f"{self.path} could not be used: it is locked.")
+        try:
+            with self._connect() as connection:
+                connection.exec_driver_sql(f"PRAGMA synchronous = {synchronous}")
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection
+                connection.commit()
+        finally:
+            self._writing.release()
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
@@ -209,7 +219,7 @@ class TrafficStore:
     @cached_property
     def _engine(self) -> Engine:
         self.path.touch(mode=0o600)
-        url = URL.create("sqlite", database=str(self.path))
+        url = URL.create("sqlite", database=str(self.path), query={"timeout": str(_BUSY_SECONDS)})
         engine = create_engine(url, json_serializer=_to_json, max_overflow=-1, hide_parameters=True)
         event.listen(engine, "connect", _configure)
         with engine.connect() as connection:
@@ -225,7 +235,7 @@ class TrafficStore:
 
 def _configure(connection: sqlite3.Connection, _: Any) -> None:
     connection.isolation_level = None  # `_write` starts transactions, in place of the driver.
-    for pragma in ("busy_timeout = 5000", "journal_mode = WAL", "foreign_keys = ON", "secure_delete = ON"):
+    for pragma in ("journal_mode = WAL", "foreign_keys = ON", "secure_delete = ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 
@@ -259,9 +269,7 @@ def _json_contains(column: ColumnElement[Any], words: str) -> ColumnElement[bool
 
 
 def _add_size(connection: Connection, model: str, size: int) -> int:
-    change = upsert(_sizes).values(model=model, size=size)
-    change = change.on_conflict_do_update(index_elements=["model"], set_={"size": _sizes.c.size + size})
-    return connection.execute(change.returning(_sizes.c.size)).scalar_one()
+    return connection.exec_driver_sql(_ADD_SIZE, (model, size)).scalar_one()
 
 
 def _delete(connection: Connection, *conditions: ColumnElement[bool]) -> int:
