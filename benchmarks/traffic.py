@@ -22,7 +22,7 @@ from benchmarks.workloads import WORDS
 from llm_studio.records.traffic import Conversation, TrafficFilter
 from llm_studio.store.traffic import TrafficStore
 
-_CLIENTS, _ROUNDS, _CONVERSATIONS = 8, 60, 100_000
+_CLIENTS, _ROUNDS, _CONVERSATIONS = 8, 80, 100_000
 _RANDOM = random.Random(0)
 
 
@@ -85,7 +85,7 @@ def main() -> None:
             settings = {"experiment_id": 1, "keep_traffic": name == "kept", "confirm": True}
             api.put(f"aliases/{name}", json=settings).raise_for_status()
         print("| Tokens in an answer | Requests a second | Keeping traffic | Cost |\n" + "|---" * 4 + "|")
-        measure_rate(api, 1, 64)
+        measure_rate(api, 1, 32)
         measure_rate(api, 32, 8)
         fill(Path(home))
         actions: dict[str, Callable[[], object]] = {

@@ -27,7 +27,7 @@ from .protocol import CompletionParams
 
 
 class CompletionResponse(Response):
-    """A response that generates while it is sent. A conversation is kept before its client learns that it has ended."""
+    """A response that generates while it is sent."""
 
     def __init__(self, studio: Studio, params: CompletionParams, target: EndpointTarget, arrived_at: float) -> None:
         super().__init__()
@@ -66,13 +66,13 @@ class CompletionResponse(Response):
                 unbuffered = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
                 return StreamingResponse(self._stream(outputs), headers=unbuffered, media_type="text/event-stream")
             if all(output.finished for output in outputs):
-                choices = [await self._whole_choice(index, output) for index, output in enumerate(outputs)]
+                choices = [self._whole_choice(index, output) for index, output in enumerate(outputs)]
                 body = {**self._header, "object": "chat.completion", "choices": choices, "usage": _get_usage(outputs)}
                 return JSONResponse(ChatCompletion.model_validate(body).to_dict())
         return error.to_response()
 
-    async def _whole_choice(self, index: int, output: RequestOutput) -> dict[str, Any]:
-        calls = await self._finish(index, output)
+    def _whole_choice(self, index: int, output: RequestOutput) -> dict[str, Any]:
+        calls = self._finish(index, output)
         message: Message = {"role": "assistant", "content": output.text or (None if calls else ""), "refusal": None}
         message |= {"tool_calls": calls} if calls else {}
         return {"index": index, "message": message, "logprobs": None, "finish_reason": output.finish_reason}
@@ -87,7 +87,7 @@ class CompletionResponse(Response):
                     yield self._delta_event(index, {"content": output.text[sent[index] :]})
                     sent[index] = len(output.text)
                 if output.finish_reason:
-                    for number, call in enumerate(await self._finish(index, output)):
+                    for number, call in enumerate(self._finish(index, output)):
                         yield self._delta_event(index, {"tool_calls": [{"index": number, **call}]})
                     yield self._delta_event(index, {}, output.finish_reason)
                     del sent[index]
@@ -99,12 +99,11 @@ class CompletionResponse(Response):
             outputs = await self._wait_for_update()
         yield f"data: {json.dumps(error.to_json())}\n\n"
 
-    async def _finish(self, index: int, output: RequestOutput) -> list[dict[str, Any]]:
+    def _finish(self, index: int, output: RequestOutput) -> list[dict[str, Any]]:
         """Keeps the conversation if it is to be kept, and returns its tool calls as OpenAI has them."""
         calls = [_to_tool_call(function) for function in output.tool_calls]
         if self._target.settings.keep_traffic if self._params.store is None else self._params.store:
-            conversation = self._to_conversation(index, output, calls)
-            await asyncio.to_thread(self._studio.traffic.keep, conversation, self._target.settings)
+            self._studio.traffic.keep(self._to_conversation(index, output, calls), self._target.settings)
         return [call | {"function": _with_json_arguments(call["function"])} for call in calls]
 
     def _to_conversation(self, index: int, output: RequestOutput, calls: list[dict[str, Any]]) -> Conversation:

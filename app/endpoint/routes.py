@@ -35,6 +35,7 @@ _ROUTES = "GET /v1/models, POST /v1/chat/completions and POST /v1/feedback"
 def create_endpoint_app(studio: Studio, token: str) -> ASGIApp:
     router, lookups = APIRouter(prefix=f"/{ENDPOINT_PREFIX}".rstrip("/")), SingleFlight()
     threads = ThreadPoolExecutor(2)  # Its own, so that a crowd here leaves the owner's free.
+    feedback_thread = ThreadPoolExecutor(1)  # It waits for the disk, which answers must not.
 
     async def respond(build: Callable[[float], Response]) -> Response:
         """Calls `build` with the time of the request. Those that wait together share what is looked up after it."""
@@ -74,7 +75,8 @@ def create_endpoint_app(studio: Studio, token: str) -> ASGIApp:
     @router.post("/feedback")
     async def give_feedback(request: Request) -> Response:
         body = await _read_body(request)
-        return await respond(lambda _: _give_feedback(studio, request.state.alias, body))
+        give = partial(_give_feedback, studio, request.state.alias, body)
+        return await asyncio.get_running_loop().run_in_executor(feedback_thread, give)
 
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.include_router(router)

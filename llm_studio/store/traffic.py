@@ -6,7 +6,6 @@ Nothing else depends on it, and a busy endpoint's writes never wait for the queu
 import json
 import shutil
 import sqlite3
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -47,7 +46,7 @@ from llm_studio.errors import DiskFullError, InputError, RunError
 from llm_studio.records.traffic import Conversation, TrafficFilter
 from llm_studio.utils.explanations import DISK_FULL
 
-_FORMAT, _BUSY_SECONDS = 1, 5
+_FORMAT = 1
 MIN_FREE_BYTES = 2**28  # Left for feedback, and for the rest of the studio.
 MEASUREMENTS = ["time", "experiment_id", "index", "seconds", "good", "is_corrected"]
 
@@ -103,7 +102,6 @@ _FEEDBACK: dict[str, ColumnElement[bool]] = {
 class TrafficStore:
     def __init__(self, home: Path) -> None:
         self.path = home / "traffic.db"
-        self._writing = threading.Lock()  # SQLite would have each waiting thread sleep, for ever longer.
 
     def has_room(self) -> bool:
         return shutil.disk_usage(self.path.parent).free >= MIN_FREE_BYTES
@@ -195,16 +193,11 @@ class TrafficStore:
 
     @contextmanager
     def _write(self, synchronous: Literal["NORMAL", "FULL"]) -> Iterator[Connection]:
-        if not self._writing.acquire(timeout=_BUSY_SECONDS):
-            raise RunError(f"{self.path} could not be used: it is locked.")
-        try:
-            with self._connect() as connection:
-                connection.exec_driver_sql(f"PRAGMA synchronous = {synchronous}")
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-                yield connection
-                connection.commit()
-        finally:
-            self._writing.release()
+        with self._connect() as connection:
+            connection.exec_driver_sql(f"PRAGMA synchronous = {synchronous}")
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+            connection.commit()
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
@@ -219,7 +212,7 @@ class TrafficStore:
     @cached_property
     def _engine(self) -> Engine:
         self.path.touch(mode=0o600)
-        url = URL.create("sqlite", database=str(self.path), query={"timeout": str(_BUSY_SECONDS)})
+        url = URL.create("sqlite", database=str(self.path))
         engine = create_engine(url, json_serializer=_to_json, max_overflow=-1, hide_parameters=True)
         event.listen(engine, "connect", _configure)
         with engine.connect() as connection:
@@ -235,7 +228,7 @@ class TrafficStore:
 
 def _configure(connection: sqlite3.Connection, _: Any) -> None:
     connection.isolation_level = None  # `_write` starts transactions, in place of the driver.
-    for pragma in ("journal_mode = WAL", "foreign_keys = ON", "secure_delete = ON"):
+    for pragma in ("busy_timeout = 5000", "journal_mode = WAL", "foreign_keys = ON", "secure_delete = ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 

@@ -5,13 +5,15 @@ A `model` is the name that clients use: an alias, or experiment-N for requests t
 
 import builtins
 import logging
+import threading
 import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from llm_studio.errors import InputError, NotFoundError, RunError
+from llm_studio.errors import InputError, NotFoundError
 from llm_studio.jobs.dispatcher import Dispatcher
 from llm_studio.records.traffic import Conversation, FeedbackKind, TrafficFilter
 from llm_studio.settings.aliases import AliasSettings
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from llm_studio.studio import Studio
 
 log = logging.getLogger(__name__)
+_FLUSH_SECONDS = 10
+_MAX_BACKLOG = 256  # Past that, as when the file is locked, conversations are not kept.
 _NOT_KEPT = "No kept conversation has that id. It is kept only with keep_traffic on its alias, or with store: true."
 _NO_ROOM = f"Nothing is being kept, since the disk has under {MIN_FREE_BYTES // 2**20} MiB free."
 
@@ -31,8 +35,17 @@ _NO_ROOM = f"Nothing is being kept, since the disk has under {MIN_FREE_BYTES // 
 class Traffic(StudioResource):
     def __init__(self, studio: "Studio", workspace: Workspace, dispatcher: Dispatcher) -> None:
         super().__init__(studio, workspace, dispatcher)
-        self.store = TrafficStore(workspace.home)
+        self._traffic = TrafficStore(workspace.home)
+        self._writer, self._backlog = ThreadPoolExecutor(1), threading.Semaphore(_MAX_BACKLOG)
+        self._last_write: Future[None] | None = None
         self._last_error: str | None = None
+
+    @property
+    def store(self) -> TrafficStore:
+        """The store, once it has all that this process has kept so far."""
+        if last_write := self._last_write:
+            wait([last_write], _FLUSH_SECONDS)
+        return self._traffic
 
     def conversations(
         self,
@@ -92,15 +105,9 @@ class Traffic(StudioResource):
         self.store.set_feedback(where, dict.fromkeys(names))
 
     def keep(self, conversation: Conversation, settings: AliasSettings) -> None:
-        """Stores a conversation if it can. Whatever keeps it from that must not keep its answer from the client."""
-        try:
-            if self.store.has_room():
-                self.store.add(conversation, settings.keep_mib * 2**20)
-                self._last_error = None
-        except (OSError, InputError, RunError) as error:
-            if (message := f"A conversation could not be kept. {explain_error(error)}") != self._last_error:
-                log.warning(message)
-            self._last_error = message
+        """Stores a conversation in the background, so that nothing keeps its answer from the client."""
+        if self._backlog.acquire(blocking=False):
+            self._last_write = self._writer.submit(self._write, conversation, settings)
 
     def describe_problem(self) -> str | None:
         return self._last_error if self.store.has_room() else _NO_ROOM
@@ -125,6 +132,18 @@ class Traffic(StudioResource):
         if found is None or found.time.timestamp() < (self.kept(found.model).since or 0):
             raise NotFoundError(_NOT_KEPT)
         return found
+
+    def _write(self, conversation: Conversation, settings: AliasSettings) -> None:
+        try:
+            if self._traffic.has_room():
+                self._traffic.add(conversation, settings.keep_mib * 2**20)
+                self._last_error = None
+        except Exception as error:  # No caller is waiting to be told.
+            if (message := f"A conversation could not be kept. {explain_error(error)}") != self._last_error:
+                log.warning(message)
+            self._last_error = message
+        finally:
+            self._backlog.release()
 
 
 def _summarize(frame: pd.DataFrame, keys: list[str]) -> list[dict[str, Any]]:

@@ -55,7 +55,7 @@ def test_the_openai_client_gets_calls_whole_or_streamed_and_they_become_a_datase
     assert (second.choices[0].message.content, second.choices[0].finish_reason) == (ANSWER, "stop")
 
     for reply in (first, second):
-        server.studio.traffic.feedback(reply.id, good=True)
+        client.post("/feedback", cast_to=object, body={"id": reply.id, "good": True})
     dataset = server.studio.aliases.dataset("experiment-1", "labelled")
     called, answered = server.studio.datasets.examples(dataset.id)["examples"]
     assert called["completion"][0]["tool_calls"][0]["function"] == {"name": "weather", "arguments": {"city": "Oslo"}}

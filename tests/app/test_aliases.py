@@ -1,7 +1,9 @@
 """Aliases and feedback, through the real server, its workers and the OpenAI client."""
 
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import openai
 import psutil
@@ -12,6 +14,7 @@ from llm_studio.models.hardware import GIB, Machine
 from llm_studio.studio import Studio
 from tests.support.processes import TOKEN, Server, job_folder, until
 from tests.support.tables import user
+from tests.support.traffic import keep
 
 
 @pytest.fixture
@@ -131,6 +134,17 @@ def test_traffic_is_kept_only_when_asked_and_a_kill_loses_no_feedback(served):
     assert (streamed["good"], streamed["experiment_id"]) == (True, 2)
     served.aliases.delete("support")
     assert served.api_keys.find(key) is None
+
+
+def test_a_locked_file_of_traffic_holds_up_no_answer(served):
+    served.aliases.set("support", keep_traffic=True)
+    keep(served, 0)
+    with Server(served.home) as server, closing(sqlite3.connect(served.home / "traffic.db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        reply = ask(client := connect(server))
+        assert served.traffic.conversations("support")["total"] == 1
+        other.rollback()
+        assert client.post("/feedback", cast_to=object, body={"id": reply.id, "good": True})["good"] is True
 
 
 def test_a_live_alias_answers_while_a_run_trains_and_is_loaded_again_after_a_kill(served, config):

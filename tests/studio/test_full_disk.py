@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 from llm_studio.studio import Studio
-from tests.support.processes import COMMAND, Server, cli, without_fork_server
+from tests.support.processes import COMMAND, Server, cli, until, without_fork_server
 from tests.support.tables import user
 from tests.support.workspaces import contents, unpack
 
@@ -86,6 +86,7 @@ def test_a_full_disk_stops_the_keeping_and_not_the_answering(small):
     studio.aliases.set("support", 1, keep_traffic=True, confirm=True)
     with Server(small) as server:
         first = ask()
+        until(lambda: studio.traffic.conversations("support")["total"])
         subprocess.run(["mount", "-o", "remount,size=12m", small.parent], check=True)
         assert ask()["choices"] == first["choices"] and "Nothing is being kept" in studio.traffic.describe_problem()
         server.client.post("v1/feedback", json={"id": first["id"], "good": True}).raise_for_status()

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from llm_studio.records.traffic import Conversation
+from llm_studio.records.traffic import Conversation, TrafficFilter
 from tests.support.tables import assistant, user
 
 
@@ -21,4 +21,5 @@ def keep(studio, number, *, days_ago=0, **changes):
     }
     conversation = Conversation(**values | changes)
     studio.traffic.keep(conversation, studio.traffic.settings(conversation.model))
+    studio.traffic.store.count(TrafficFilter(id=conversation.id))  # This waits until it is stored.
     return conversation.id
