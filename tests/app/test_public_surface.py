@@ -31,6 +31,7 @@ from tests.support.processes import Server, until
 from tests.support.rules import NO_PROMISES
 from tests.support.stand_ins import JudgeStandIn, preferring
 from tests.support.tables import pairs
+from tests.support.traffic import keep
 
 PINNED = (Path(__file__).parents[1] / "fixtures/public-surface.txt").read_text().splitlines()
 REQUIRED = " (required)"
@@ -295,6 +296,19 @@ def pairs_results(client, studio):
         studio.jobs.delete(job["id"])
 
 
+def alias_results(client, studio):
+    def call(method, route, **options):
+        reply = client.request(method, "api/v1/" + route.format(name="support"), **options)
+        return f"{method} /api/v1/{route}", reply.raise_for_status().json()
+
+    yield call("PUT", "aliases/{name}", json={"experiment_id": 1, "confirm": True})
+    keep(studio, 0)
+    yield call("GET", "aliases/{name}/stats")
+    yield call("GET", "aliases/{name}/conversations")
+    assert call("POST", "aliases/{name}/dataset", json={"kind": "prompts"})[1]["examples"] == 1
+    assert call("DELETE", "conversations?user=nobody")[1] == {"deleted": 0}
+
+
 def python_results(studio, table, model):
     labelled = pd.DataFrame([{"prompt": f"q{n}", "answer": "a", "label": n < 1} for n in range(4)])
     yield "check()", llm_studio.check(table)
@@ -314,6 +328,7 @@ def test_results_have_the_pinned_keys(studio, config, tiny, hub, hub_environment
         results = [
             *http_results(server.client, studio, table, tiny()),
             *pairs_results(server.client, studio),
+            *alias_results(server.client, studio),
             *python_results(studio, table, tiny()),
             *stored_results(config, tmp_path / "run"),
         ]
