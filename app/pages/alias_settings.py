@@ -4,6 +4,7 @@ from h2o_wave import Component, FormCard, ui
 
 from llm_studio.records.aliases import Alias
 from llm_studio.settings.aliases import AliasSettings
+from llm_studio.settings.loading import validate_settings
 
 from ..widgets.alias_page import AliasPage, experiment_link
 from ..widgets.api_keys import ApiKeysMixin
@@ -49,10 +50,17 @@ class AliasSettingsPage(AliasPage, ApiKeysMixin):
         }
 
     def on_save(self) -> None:
-        settings = {key: bool(self.state[key]) for key in _SWITCHES} | {
+        def save() -> None:
+            self.set_alias(self.name, None, **settings.model_dump())
+
+        values = {key: bool(self.state[key]) for key in _SWITCHES} | {
             key: self.get_text(key).strip() for key in _NUMBERS
         }
-        self.set_alias(self.name, None, **settings)
+        if self.studio.traffic.exceeds(self.name, settings := validate_settings(AliasSettings, values)):
+            body = "More is kept than these limits allow. The oldest conversations go at once, with their feedback."
+            self.confirm("Lower the limits?", body, "Save and delete", save)
+        else:
+            save()
 
     def after_saving(self, name: str) -> None:
         self.show_toast("The settings are saved.")

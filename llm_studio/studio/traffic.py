@@ -122,6 +122,12 @@ class Traffic(StudioResource):
         alias = self._studio.aliases.load().aliases.get(model)
         return alias.settings if alias else AliasSettings()
 
+    def exceeds(self, model: str, settings: AliasSettings) -> bool:
+        """Says whether these limits would delete any of the model's conversations."""
+        recent = (kept := self.kept(model)).with_changes(since=time.time() - settings.keep_days * 86400)
+        is_too_large = self.store.sizes().get(model, 0) > settings.keep_mib * 2**20
+        return is_too_large or self.store.count(recent) < self.store.count(kept)
+
     def delete_expired(self) -> None:
         for model in self.store.sizes():
             settings = self.settings(model)

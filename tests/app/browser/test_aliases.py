@@ -4,6 +4,7 @@ import openai
 from playwright.sync_api import expect
 
 from tests.support.tables import user
+from tests.support.traffic import keep
 
 MARKUP = "<img src=x onerror=alert(1)> **Hi**"
 
@@ -26,6 +27,13 @@ def test_an_alias_is_served_thumbed_learnt_from_promoted_and_rolled_back(two_run
     tab.page.get_by_text("Keep traffic", exact=True).click()
     tab.click("save")
     tab.expect_text("Keeps traffic")
+    keep(two_runs, 0, days_ago=5)
+    tab["keep_days"].fill("3")
+    tab.click("save")
+    tab.expect_text("The oldest conversations go at once")
+    assert two_runs.traffic.conversations("support")["total"] == 1
+    tab.click("confirm")
+    expect(tab.page.locator(".ms-Dialog")).to_have_count(0)
     tab["key_name"].fill("Shop")
     tab.click("key_name_go")
     address = re.search(r"base_url='(.*?)'", tab["call"].text_content())[1]
