@@ -34,7 +34,8 @@ def refresh_exports(run: RunFolder, environment: Mapping[str, str] | None = None
 
 def list_files(folder: Path) -> Files:
     """Returns an export's files by name, as they leave the machine: its configs name no local path."""
-    files: Files = {str(p.relative_to(folder)): p for p in sorted(folder.rglob("*")) if p.is_file()}
+    paths = (path for path in sorted(folder.rglob("*")) if not path.is_dir())  # A broken link must fail the copy.
+    files: Files = {str(path.relative_to(folder)): path for path in paths}
     is_from_earlier_release = RunFolder(folder.parent).metadata().format < 4
     for path in folder.glob("*config.json"):
         shared = without_paths(stored := read_json(path))
