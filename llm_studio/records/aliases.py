@@ -1,21 +1,16 @@
 """Aliases: names at the endpoint, each of which points to an experiment."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Literal, Self
-
-from filelock import FileLock
 
 from llm_studio.errors import NotFoundError
 from llm_studio.models.hardware import Machine
-from llm_studio.records.record import FrozenStruct, Record
+from llm_studio.records.record import FrozenStruct, WorkspaceRecord
 from llm_studio.settings.aliases import AliasSettings
 
 MoveAction = Literal["promote", "rollback"]
-_ALIASES_FILE = "aliases.json"
 LIVE_KV_CACHE_BYTES = 2**30
 _LIVE_OVERHEAD_BYTES = 2**30  # The process, or its CUDA context.
 
@@ -56,19 +51,10 @@ class Alias(FrozenStruct):
         return self.with_changes(history=[*self.history, move])
 
 
-class SavedAliases(Record):
+class SavedAliases(WorkspaceRecord):
+    file_name = "aliases.json"
+
     aliases: dict[str, Alias] = {}
-
-    @classmethod
-    def load(cls, home: Path) -> Self:
-        return cls.read(home / _ALIASES_FILE) or cls()
-
-    @classmethod
-    @contextmanager
-    def editing(cls, home: Path) -> Iterator[dict[str, Alias]]:
-        with FileLock(home / "aliases.lock"):
-            yield (aliases := dict(cls.load(home).aliases))
-            cls(aliases=aliases).write(home / _ALIASES_FILE)
 
     def get(self, name: str) -> Alias:
         if name not in self.aliases:

@@ -1,22 +1,20 @@
 """The clusters that a workspace knows by name, and the record of where on one a job's files are."""
 
 import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Self
 
-from filelock import FileLock
 from pydantic import Field
 
 from llm_studio.errors import NotFoundError
 from llm_studio.models.hardware import Gpu, Machine
 from llm_studio.records.job_folder import JobFolder
-from llm_studio.records.record import FrozenStruct, Record
+from llm_studio.records.record import FrozenStruct, Record, WorkspaceRecord
 from llm_studio.settings.clusters import ClusterSettings
 
-_CLUSTERS_FILE, _REMOTE_JOB_FILE = "clusters.json", "remote.json"
+_REMOTE_JOB_FILE = "remote.json"
 REMOTE_FOLDER_PREFIX = "llm-studio-"
 
 
@@ -43,19 +41,10 @@ class SavedCluster(FrozenStruct):
         return replace(node, is_local=False, cluster=self.settings.name)
 
 
-class SavedClusters(Record):
+class SavedClusters(WorkspaceRecord):
+    file_name = "clusters.json"
+
     clusters: dict[str, SavedCluster] = {}
-
-    @classmethod
-    def load(cls, home: Path) -> Self:
-        return cls.read(home / _CLUSTERS_FILE) or cls()
-
-    @classmethod
-    @contextmanager
-    def editing(cls, home: Path) -> Iterator[dict[str, SavedCluster]]:
-        with FileLock(home / "clusters.lock"):
-            yield (clusters := dict(cls.load(home).clusters))
-            cls(clusters=clusters).write(home / _CLUSTERS_FILE)
 
     def get(self, name: str) -> SavedCluster:
         if name not in self.clusters:

@@ -1,10 +1,12 @@
 """The base classes of what is stored: immutable pydantic models, kept as JSON or JSON Lines."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from llm_studio.errors import InputError
@@ -81,3 +83,21 @@ class Record(FrozenStruct):
 
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"format"})
+
+
+class WorkspaceRecord(Record):
+    """A record of which a workspace has one. It is empty until it is first edited."""
+
+    file_name: ClassVar[str]
+
+    @classmethod
+    def load(cls, home: Path) -> Self:
+        return cls.read(home / cls.file_name) or cls()
+
+    @classmethod
+    @contextmanager
+    def editing(cls, home: Path) -> Iterator[Self]:
+        """Yields the record, whose lists and dicts may be changed, and writes it unless that raises."""
+        with FileLock((home / cls.file_name).with_suffix(".lock")):
+            yield (record := cls.load(home))
+            record.write(home / cls.file_name)

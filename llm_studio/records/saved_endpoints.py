@@ -1,11 +1,6 @@
 """The endpoints that a workspace knows by name. Their keys are kept apart, with the other secrets."""
 
-from pathlib import Path
-from typing import Self
-
-from llm_studio.records.record import FrozenStruct, Record
-
-ENDPOINTS_FILE = "endpoints.json"
+from llm_studio.records.record import FrozenStruct, WorkspaceRecord
 
 
 class SavedEndpoint(FrozenStruct):
@@ -14,12 +9,10 @@ class SavedEndpoint(FrozenStruct):
     models: list[str] = []  # As it listed them when it was last tested.
 
 
-class SavedEndpoints(Record):
-    endpoints: list[SavedEndpoint] = []
+class SavedEndpoints(WorkspaceRecord):
+    file_name = "endpoints.json"
 
-    @classmethod
-    def load(cls, home: Path) -> Self:
-        return cls.read(home / ENDPOINTS_FILE) or cls()
+    endpoints: list[SavedEndpoint] = []
 
     def find(self, name: str) -> SavedEndpoint | None:
         return next((each for each in self.endpoints if each.name.casefold() == name.strip().casefold()), None)

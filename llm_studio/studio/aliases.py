@@ -85,12 +85,12 @@ class Aliases(StudioResource):
 
     def delete(self, name: str) -> None:
         """Deletes an alias with its kept conversations and its keys. Its experiments and datasets stay."""
-        with SavedAliases.editing(self._workspace.home) as aliases:
-            SavedAliases(aliases=aliases).get(name)
+        with SavedAliases.editing(self._workspace.home) as saved:
+            saved.get(name)
             self._studio.api_keys.revoke_for_alias(name)
             self._studio.traffic.store.delete(TrafficFilter(model=name))
             self._studio.traffic_datasets.forget(name)
-            del aliases[name]
+            del saved.aliases[name]
         self._studio.live.release_if_unused()
 
     def load(self) -> SavedAliases:
@@ -108,12 +108,12 @@ class Aliases(StudioResource):
         return alias.with_changes(memory=self._studio.live.estimate_memory(model) if alias.settings.live else None)
 
     def _save(self, old: Alias | None, new: Alias) -> dict[str, Any]:
-        with self._workspace.write() as session, SavedAliases.editing(self._workspace.home) as aliases:
-            if aliases.get(new.name) != old:
+        with self._workspace.write() as session, SavedAliases.editing(self._workspace.home) as saved:
+            if saved.aliases.get(new.name) != old:
                 raise InputError(f"{new.name} was changed meanwhile. Look at it, and try again.")
             if get_row(session, ExperimentRow, new.experiment_id).job.status in ACTIVE_STATUSES:
                 raise InputError(f"Experiment {new.experiment_id} was resumed meanwhile. Let it end.")
-            aliases[new.name] = new
+            saved.aliases[new.name] = new
         self._studio.live.release_if_unused()
         return _describe(new)
 

@@ -17,10 +17,10 @@ class Clusters(StudioResource):
     def add(self, name: str, **settings: Any) -> dict[str, Any]:
         """Saves a cluster, in place of any that has its name. Nothing is sent until it is tested or used."""
         cluster = validate_settings(ClusterSettings, {"name": name, **settings})
-        with SavedClusters.editing(self._workspace.home) as clusters:
-            known = clusters.get(cluster.name)
-            clusters[cluster.name] = known if known and known.settings == cluster else SavedCluster(settings=cluster)
-            return _describe(clusters[cluster.name])
+        with SavedClusters.editing(self._workspace.home) as saved:
+            if not (known := saved.clusters.get(cluster.name)) or known.settings != cluster:
+                saved.clusters[cluster.name] = SavedCluster(settings=cluster)
+        return _describe(saved.get(cluster.name))
 
     def list(self) -> builtins.list[dict[str, Any]]:
         """Returns each one's settings, and the `findings` of its last test with them."""
@@ -33,9 +33,9 @@ class Clusters(StudioResource):
 
     def remove(self, name: str) -> None:
         """Forgets a cluster. Experiments that have begun there go on, and can still be resumed or deleted."""
-        with SavedClusters.editing(self._workspace.home) as clusters:
-            SavedClusters(clusters=clusters).get(name)
-            del clusters[name]
+        with SavedClusters.editing(self._workspace.home) as saved:
+            saved.get(name)
+            del saved.clusters[name]
 
     def load(self) -> SavedClusters:
         return SavedClusters.load(self._workspace.home)

@@ -2,15 +2,11 @@
 
 import builtins
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
-
-from filelock import FileLock
 
 from llm_studio.errors import InputError, NotFoundError
 from llm_studio.inference.openai_models import list_models
-from llm_studio.records.saved_endpoints import ENDPOINTS_FILE, SavedEndpoint, SavedEndpoints
+from llm_studio.records.saved_endpoints import SavedEndpoint, SavedEndpoints
 from llm_studio.settings.answers import validate_url
 from llm_studio.studio.resource import StudioResource
 from llm_studio.utils.endpoint_keys import load_keys, url_origin
@@ -22,15 +18,16 @@ class Endpoints(StudioResource):
         if not re.fullmatch(r"\w[\w.-]{0,39}", name := name.strip()):
             raise InputError("Give the endpoint a name of up to 40 letters, digits, dots and dashes, with no space.")
         endpoint = SavedEndpoint(name=name, url=validate_url(url))
-        with self._editing() as endpoints:
-            if (known := SavedEndpoints(endpoints=endpoints).find(name)) and known.url != endpoint.url:
+        with SavedEndpoints.editing(self._workspace.home) as saved:
+            if (known := saved.find(name)) and known.url != endpoint.url:
                 raise InputError(f"The name {known.name} is taken by {known.url}. Remove that one, or choose another.")
-            sharing = [each.name for each in endpoints if each != known and _is_same_host(each, endpoint)]
+            sharing = [each.name for each in saved.endpoints if each != known and _is_same_host(each, endpoint)]
             if key and sharing and self._key(endpoint) not in ("", key.strip()):
                 raise InputError(f"A host has one key, and {sharing[0]} has another for this one. Leave the key blank.")
             if key:
                 self._studio.keys.set_endpoint_key(endpoint.url, key)
-            endpoints += [] if known else [endpoint]
+            if not known:
+                saved.endpoints.append(endpoint)
         return (known or endpoint).to_dict()
 
     def list(self) -> builtins.list[dict[str, Any]]:
@@ -41,16 +38,17 @@ class Endpoints(StudioResource):
         """Asks the endpoint for its models, and keeps the list."""
         endpoint = self.get(name)
         models = list_models(endpoint.url, self._key(endpoint))
-        with self._editing() as endpoints:
-            endpoints[:] = [each.with_changes(models=models) if each == endpoint else each for each in endpoints]
+        with SavedEndpoints.editing(self._workspace.home) as saved:
+            tested = endpoint.with_changes(models=models)
+            saved.endpoints[:] = [tested if each == endpoint else each for each in saved.endpoints]
         return models
 
     def remove(self, name: str) -> None:
         """Removes an endpoint, with its key unless another is at the same host."""
         endpoint = self.get(name)
-        with self._editing() as endpoints:
-            endpoints[:] = [each for each in endpoints if each.name != endpoint.name]
-            if not any(_is_same_host(each, endpoint) for each in endpoints):
+        with SavedEndpoints.editing(self._workspace.home) as saved:
+            saved.endpoints[:] = [each for each in saved.endpoints if each.name != endpoint.name]
+            if not any(_is_same_host(each, endpoint) for each in saved.endpoints):
                 self._studio.keys.set_endpoint_key(endpoint.url, None)
 
     def get(self, name: str) -> SavedEndpoint:
@@ -63,12 +61,6 @@ class Endpoints(StudioResource):
 
     def _key(self, endpoint: SavedEndpoint) -> str:
         return load_keys(self._workspace.home).get(url_origin(endpoint.url), "")
-
-    @contextmanager
-    def _editing(self) -> Iterator[builtins.list[SavedEndpoint]]:
-        with FileLock(self._workspace.home / "endpoints.lock"):
-            yield (endpoints := self.load())
-            SavedEndpoints(endpoints=endpoints).write(self._workspace.home / ENDPOINTS_FILE)
 
 
 def _is_same_host(one: SavedEndpoint, other: SavedEndpoint) -> bool:

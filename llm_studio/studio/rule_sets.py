@@ -2,14 +2,11 @@
 
 import builtins
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
-from filelock import FileLock
-
 from llm_studio.errors import InputError, NotFoundError
-from llm_studio.records.record import FrozenStruct, Record
+from llm_studio.records.record import FrozenStruct, WorkspaceRecord
 from llm_studio.rules.drafting import check_guide, draft_rules
 from llm_studio.settings.loading import RulesSource, load_rules
 from llm_studio.settings.rules import Rule
@@ -25,7 +22,9 @@ class RuleSet(FrozenStruct):
     guide: str = ""
 
 
-class _RuleSetFile(Record):
+class _RuleSetFile(WorkspaceRecord):
+    file_name = "rule_sets.json"
+
     sets: dict[str, RuleSet] = {}
     datasets: dict[int, str | None] = {}  # A set's id. A dataset that is not here goes by its earlier version's.
 
@@ -43,7 +42,7 @@ class RuleSets(StudioResource):
         )
         if not saved.rules:
             raise InputError("A rule set needs a rule. Add one, or draft some from a guide.")
-        with self._editing() as file:
+        with _RuleSetFile.editing(self._workspace.home) as file:
             if rule_set_id:
                 self.get(rule_set_id)
             if any(each.name == saved.name and each.id != saved.id for each in file.sets.values()):
@@ -55,41 +54,32 @@ class RuleSets(StudioResource):
         return [each.to_dict() for each in self.load()]
 
     def delete(self, rule_set_id: str) -> None:
-        with self._editing() as file:
+        with _RuleSetFile.editing(self._workspace.home) as file:
             del file.sets[self.get(rule_set_id).id]
 
     def attach(self, dataset_id: int, rule_set_id: str | None) -> None:
         """Has the browser audit a dataset and its later versions by a rule set, and offer it in their forms."""
         self._studio.datasets.get(dataset_id)
-        with self._editing() as file:
+        with _RuleSetFile.editing(self._workspace.home) as file:
             file.datasets[dataset_id] = rule_set_id and self.get(rule_set_id).id
 
     def inherit(self, dataset_id: int, source_id: int) -> None:
         """Gives a dataset the rule set of the one that it was made from, unless it has had one."""
-        with self._editing() as file, suppress(NotFoundError):
+        with _RuleSetFile.editing(self._workspace.home) as file, suppress(NotFoundError):
             if rule_set := self.for_dataset(source_id):
                 file.datasets.setdefault(dataset_id, rule_set.id)
 
     def for_dataset(self, dataset_id: int) -> RuleSet | None:
-        if not (file := self._read()).datasets:
+        if not (file := _RuleSetFile.load(self._workspace.home)).datasets:
             return None
         with self._workspace.read() as session:
             chosen = (file.datasets[row.id] for row in find_ancestry(session, dataset_id) if row.id in file.datasets)
             return file.sets.get(next(chosen, None) or "")
 
     def get(self, rule_set_id: str) -> RuleSet:
-        if (rule_set := self._read().sets.get(rule_set_id)) is None:
+        if (rule_set := _RuleSetFile.load(self._workspace.home).sets.get(rule_set_id)) is None:
             raise NotFoundError("There is no such rule set. It may have been deleted.")
         return rule_set
 
     def load(self) -> builtins.list[RuleSet]:
-        return sorted(self._read().sets.values(), key=lambda each: each.name.casefold())
-
-    def _read(self) -> _RuleSetFile:
-        return _RuleSetFile.read(self._workspace.home / "rule_sets.json") or _RuleSetFile()
-
-    @contextmanager
-    def _editing(self) -> Iterator[_RuleSetFile]:
-        with FileLock(self._workspace.home / "rule_sets.lock"):
-            yield (file := self._read())
-            file.write(self._workspace.home / "rule_sets.json")
+        return sorted(_RuleSetFile.load(self._workspace.home).sets.values(), key=lambda each: each.name.casefold())

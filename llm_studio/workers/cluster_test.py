@@ -14,9 +14,9 @@ def run(spec: ClusterTestSpec, folder: JobFolder) -> Outcome:
         test = run_cluster_test(spec.cluster, folder)
     except StopRequested:
         return Outcome(status="stopped", message="Cancelled.")
-    with SavedClusters.editing(default_home()) as clusters:
-        if (saved := clusters.get(spec.cluster.name)) and saved.settings == spec.cluster:
-            clusters[spec.cluster.name] = saved.with_changes(last_test=test)
+    with SavedClusters.editing(default_home()) as saved:
+        if (known := saved.clusters.get(spec.cluster.name)) and known.settings == spec.cluster:
+            saved.clusters[spec.cluster.name] = known.with_changes(last_test=test)
     has_problem = any(finding.level == "problem" for finding in test.findings)
     message = " ".join(finding.text for finding in test.findings if finding.level != "ok")
     return Outcome(status="failed" if has_problem else "finished", message=message)
