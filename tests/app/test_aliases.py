@@ -12,6 +12,7 @@ import pytest
 from llm_studio.errors import ConfirmationNeededError, InputError
 from llm_studio.models.hardware import GIB, Machine
 from llm_studio.studio import Studio
+from llm_studio.utils.files import read_json, write_json
 from tests.support.processes import TOKEN, Server, job_folder, until
 from tests.support.tables import user
 from tests.support.traffic import keep
@@ -68,6 +69,16 @@ def test_the_head_to_head_result_counts_for_its_own_two_models_only(served):
     assert served.promotions.find_head_to_head(1, 2).job == job and served.promotions.find_head_to_head(2, 1) is None
     with pytest.raises(ConfirmationNeededError, match="Against experiment 2, experiment 1 breaks a required rule"):
         served.aliases.set("other", 1)
+
+
+@pytest.mark.parametrize("conclusion", ["harmed", "worse"])
+def test_a_run_that_is_harmed_or_worse_needs_a_yes(served, conclusion):
+    served.aliases.set("fine", 1)
+    path = served.run_folder(1).path / "report.json"
+    write_json(path, read_json(path) | {"conclusion": conclusion})
+    with pytest.raises(ConfirmationNeededError, match=f"experiment 1 is {conclusion}"):
+        served.aliases.set("other", 1)
+    assert conclusion in served.aliases.set("other", 1, confirm=True)["history"][0]["overruled"][0]
 
 
 def test_a_model_that_does_not_answer_is_not_promoted(served):
