@@ -6,7 +6,7 @@ from llm_studio.errors import InputError
 from llm_studio.settings.clusters import ClusterSettings
 
 from ..widgets.fields import HALF, QUARTER, get_blank_meaning
-from ..widgets.html import card, html, muted, title
+from ..widgets.html import card, muted, small, title
 from ..widgets.page import Cards, Page, PageContext
 
 _FIELDS, _SEND_TOKEN = ClusterSettings.model_fields, "send_hub_token"
@@ -35,7 +35,7 @@ class ClusterPage(Page):
                 ui.inline([self._box("folder", HALF), self._box("options", HALF)]),
                 self._box("setup", "100%", multiline=True, placeholder=_SETUP_EXAMPLE),
                 ui.checkbox(_SEND_TOKEN, token.title, value=bool(self.state[_SEND_TOKEN])),
-                html('<div class="small">{}</div>', muted(token.description)),
+                small(muted(token.description)),
                 ui.buttons([ui.button("save", "Save and test", primary=True), ui.button("#settings", "Cancel")]),
             )
         }

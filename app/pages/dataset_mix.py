@@ -6,7 +6,7 @@ from llm_studio.data.cell_values import as_number
 from llm_studio.data.examples import KIND_NAMES
 from llm_studio.data.mixing import mix_counts
 from llm_studio.errors import InputError
-from llm_studio.studio.datasets import count_in_mix
+from llm_studio.studio.datasets import count_in_mix, is_labelled_mix
 from llm_studio.studio.descriptions import Dataset
 
 from ..widgets.dataset_page import DatasetPage, dataset_labels
@@ -14,7 +14,6 @@ from ..widgets.fields import HALF, QUARTER, in_rows
 from ..widgets.html import card, empty_state, heading, link, notice, table
 from ..widgets.page import Cards, PageContext
 
-_LABELS = {"pairs", "labelled"}  # These mix with one another.
 _AS_LABELLED = "Each pair becomes a good and a bad answer, so the mix holds labelled answers, for KTO."
 _DESCRIPTION = (
     "The mix is as large as the shares allow with no example repeated. One that several datasets have counts for the "
@@ -29,9 +28,7 @@ class MixPage(DatasetPage):
         super().__init__(context, dataset_id)
         datasets = (other for other in self.studio.datasets.list() if not other.problem and other.id != self.dataset.id)
         self.others = [
-            source
-            for source in datasets
-            if source.kind == self.dataset.kind or {source.kind, self.dataset.kind} == _LABELS
+            source for source in datasets if source.kind == self.dataset.kind or is_labelled_mix([source, self.dataset])
         ]
         self.labels = dataset_labels([self.dataset, *self.others])
         self._sizes: dict[tuple[Dataset, ...], list[int]] = {}  # Without repeats, by the selection.
@@ -91,5 +88,5 @@ class MixPage(DatasetPage):
             for source, count, size in zip(selected, counts, self._sizes[selected], strict=True)
         )
         button = ui.button("mix", f"Make the mix of {sum(counts):,}", primary=True)
-        note = notice(_AS_LABELLED) if {source.kind for source in selected} == _LABELS else ""
+        note = notice(_AS_LABELLED) if is_labelled_mix(selected) else ""
         return [note, table(["Dataset", "Share", "Examples taken", "Repeats left out"], rows), ui.buttons([button])]

@@ -4,7 +4,7 @@ from h2o_wave import ui
 
 from llm_studio.data.readers.options import MAX_BYTES
 
-from ..widgets.html import card, chip, html, muted, title
+from ..widgets.html import card, chip, muted, small, title
 from ..widgets.page import Cards, Page
 
 _FILE, _TRUST = "upload", "trust_remote_code"
@@ -28,7 +28,7 @@ class RunImportPage(Page):
                 title(self.title, _SUBTITLE),
                 ui.checkbox(_TRUST, label, value=bool(self.state.get(_TRUST))),
                 chip("Upload another file", "another_file") if self._has_uploaded else upload,
-                html('<div class="small">{}</div>', muted(_LIMIT)),
+                small(muted(_LIMIT)),
             )
         }
 

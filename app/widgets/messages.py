@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from llm_studio.data.examples import NO_ANSWER, Example, Message, message_text
 from llm_studio.data.reasoning import answer_text
+from llm_studio.data.tools import tool_names
 from llm_studio.records.provenance import BY_MODEL
 from llm_studio.utils.wording import comma_list, pluralize
 
@@ -52,7 +53,7 @@ def prompt_view(
 ) -> Markup:
     """Shows all of a model's input: the tools, the images and the messages."""
     thumbnails = joined(html('<img src="{}" alt="">', image) for image in images[:4] if len(image) < 2**21)
-    tools_row = message_row("Tools", comma_list(tool["function"]["name"] for tool in tools)) if tools else ""
+    tools_row = message_row("Tools", comma_list(tool_names(tools))) if tools else ""
     images_row = message_row("Images", thumbnails or muted("Too large to show")) if images else ""
     return joined([tools_row, images_row, message_list(messages, whole=whole)])
 

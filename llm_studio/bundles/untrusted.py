@@ -43,7 +43,7 @@ def copy_plain_files(source: Path, target: Path, is_wanted: Callable[[str], bool
     for path in paths:
         if not is_wanted(name := str(path.relative_to(source))):
             continue
-        if not is_plain_file(path, root):
+        if not _is_plain_file(path, root):
             raise InputError(f"{name} is a link or a special file, and those are not followed. Copy the file itself.")
         if path.suffix not in (".safetensors", ".bin") and path.stat().st_size > MAX_BYTES:
             raise InputError(
@@ -53,7 +53,7 @@ def copy_plain_files(source: Path, target: Path, is_wanted: Callable[[str], bool
         shutil.copyfile(path, target / name)
 
 
-def is_plain_file(path: Path, root: Path) -> bool:
+def _is_plain_file(path: Path, root: Path) -> bool:
     return path.is_file() and path.resolve() == root.resolve() / path.relative_to(root)
 
 

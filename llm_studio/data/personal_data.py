@@ -1,12 +1,12 @@
 """Finds and masks e-mail addresses, and telephone and card numbers. It goes by their form, so it finds no name."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from llm_studio.data.examples import Example
 from llm_studio.data.findings import Finding
+from llm_studio.data.table import iter_texts, map_texts
 
 _LOCAL = r"[\w.+%\u00c0-\u024f-]"  # With accented Latin letters. Chinese text may touch an address.
 _NO_ADDRESS = r"git@|[^@\s]{1,64}@\dx\."  # A repository, or an image such as logo@2x.png.
@@ -45,34 +45,18 @@ def mask_text(text: str) -> str:
 def mask_example(example: Example) -> Example:
     """Returns the example with a placeholder for each, in every turn, its reasoning and its calls' arguments."""
     names = ("prompt", "answer", "rejected", "rejected_prompt", "turn_fields", "metadata")
-    return replace(example, **{name: _mask(getattr(example, name)) for name in names})
+    return replace(example, **{name: map_texts(getattr(example, name), mask_text) for name in names})
 
 
 def find_personal_data(examples: Sequence[Example]) -> Finding:
     found, placeholders = [], set()
     for example in examples:
         parts = (example.prompt, example.answer, example.rejected, example.rejected_prompt, example.turn_fields)
-        changed = [(text, masked) for text in _iter_texts(parts) if (masked := mask_text(text)) != text]
+        changed = [(text, masked) for text in iter_texts(parts) if (masked := mask_text(text)) != text]
         placeholders |= {name for text, masked in changed for name in _NAMES if masked.count(name) > text.count(name)}
         found += [example] if changed else []
     detail = f"Found: {', '.join(name for placeholder, name in _NAMES.items() if placeholder in placeholders)}."
     return Finding.from_examples("personal_data", found, detail)
-
-
-def _iter_texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _iter_texts(item)
-
-
-def _mask(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _mask(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(map(_mask, value))
-    return mask_text(value) if isinstance(value, str) else value
 
 
 def _digits(text: str) -> list[int]:

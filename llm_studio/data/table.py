@@ -97,7 +97,7 @@ class Table:
         """Returns the table with every text in these columns changed, also inside lists and objects."""
         frame = self.frame.copy()
         for name in names:
-            frame[name] = pd.Series([_map_texts(cell, change) for cell in self.cells(name)], frame.index, dtype=object)
+            frame[name] = pd.Series([map_texts(cell, change) for cell in self.cells(name)], frame.index, dtype=object)
         return replace(self, frame=frame)
 
     def root_columns(self, paths: Iterable[str]) -> list[str]:
@@ -137,16 +137,16 @@ def parse_nested(cell: Any) -> Any:
 def iter_texts(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    elif isinstance(value, list | dict):
+    elif isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from iter_texts(item)
 
 
-def _map_texts(value: Any, change: Callable[[str], Any]) -> Any:
+def map_texts(value: Any, change: Callable[[str], Any]) -> Any:
     if isinstance(value, dict):
-        return {key: _map_texts(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_map_texts(item, change) for item in value]
+        return {key: map_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map_texts(item, change) for item in value)
     return change(value) if isinstance(value, str) else value
 
 

@@ -43,11 +43,15 @@ def parse_tool_calls(value: Any) -> list[dict[str, JsonValue]]:
     return [_parse_tool_call(parse_nested(call)) for call in as_list(parse_nested(value))]
 
 
+def tool_names(tools: Sequence[Tool]) -> list[str]:
+    return [tool["function"]["name"] for tool in tools]
+
+
 def find_undefined_tools(example: Example) -> list[str]:
     """Returns the tools that are called and not defined. A bad answer may invent one, if others are defined."""
     messages = [*example.prompt, *([] if example.label is False and example.tools else [example.answer])]
     messages += [example.rejected] if example.rejected and not example.tools else []
-    defined = [tool["function"]["name"] for tool in example.tools]
+    defined = tool_names(example.tools)
     return [function["name"] for function in _called_functions(messages) if function["name"] not in defined]
 
 

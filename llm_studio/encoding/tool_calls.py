@@ -9,8 +9,10 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
+from llm_studio.data.tools import tool_names
 from llm_studio.encoding import sentinels
 from llm_studio.encoding.chat_format import ChatFormat, Tools
 from llm_studio.encoding.encoder import ExampleEncoder
@@ -51,7 +53,7 @@ class ToolCallFormat:
         candidates = (replace(found, response_template=template) for template in templates)
         return next((each for each in candidates if each.parse(one.removeprefix(lead), ()) == _CALLS[:1]), None)
 
-    @property
+    @cached_property
     def marker(self) -> str:
         """Returns the text with which a call begins, however the model spaces the rest."""
         match = re.match(r"<[^>]+>|\[\w+\]|\S+", self.opening.strip())
@@ -72,7 +74,7 @@ class ToolCallFormat:
                 calls = [call["function"] for call in parsed["tool_calls"]]
             json.dumps(calls, allow_nan=False, ensure_ascii=False).encode()  # A client could not be sent these.
             # Any JSON answer may begin as Llama's calls do.
-            is_call = not self.marker.startswith("{") or not tools or calls[0]["name"] in _names(tools)
+            is_call = not self.marker.startswith("{") or not tools or calls[0]["name"] in tool_names(tools)
             is_whole = self.response_template is None or len(calls) == text.count(self.marker)
             if is_call and is_whole and all(isinstance(call["arguments"], dict) for call in calls):
                 return calls
@@ -90,10 +92,6 @@ class ToolCallFormat:
             arguments, end = json.JSONDecoder().raw_decode(text, match.end())
             yield {"name": match["name"], "arguments": arguments}
             start, text = self.separator, text[end:]
-
-
-def _names(tools: Tools) -> list[str]:
-    return [tool["function"]["name"] for tool in tools]
 
 
 def _render_calls(encoder: ExampleEncoder, calls: list[FunctionCall]) -> str:

@@ -12,6 +12,7 @@ import torch
 from llguidance import LLMatcher, LLTokenizer
 from torch import Tensor
 
+from llm_studio.data.tools import tool_names
 from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.tool_calls import ToolCallFormat
 from llm_studio.errors import UnsupportedParameterError
@@ -71,7 +72,7 @@ class GrammarBuilder:
         if not (is_forced or (options.strict_tools and has_json_calls)):
             return None
         param = "response_format" if options.json_schema is not None else "tools"
-        names = options.required_tools or [tool["function"]["name"] for tool in options.tools]
+        names = options.required_tools or tool_names(options.tools)
         try:
             tokenizer, alternatives = self._tokenizer, []
         except ValueError as error:

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,13 +48,17 @@ def find_job_processes(folder: JobFolder) -> list[psutil.Process]:
     return found
 
 
+def kill_processes(found: Iterable[psutil.Process]) -> None:
+    for process in found:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 def kill_job(folder: JobFolder) -> None:
     """Kills the job's processes, and returns once the last is gone."""
     deadline = time.monotonic() + 20
     while (found := find_job_processes(folder)) or folder.is_alive():
-        for process in found:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        kill_processes(found)
         if time.monotonic() > deadline:
             raise RunError("The job's processes have not ended yet. Try again in a moment.")
         time.sleep(0.05)

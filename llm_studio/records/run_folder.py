@@ -23,7 +23,7 @@ from llm_studio.utils.folders import clear_partial, recover_folder
 ENTRY_FILE = "entry.json"
 STARTING_WEIGHTS = {"name": "starting_model", "adapter": "starting_adapter"}  # Linked-in folders, by model setting.
 BASE_MODELS = "models"  # It holds the copy of a model that no run has tuned, under its own name.
-WEIGHTS_FOLDERS = ("adapter", "model")
+_WEIGHTS_FOLDERS = ("adapter", "model")
 
 
 class RunFolder(ResultsFolder):
@@ -140,7 +140,7 @@ class RunFolder(ResultsFolder):
 
     def weights_folder(self) -> Path | None:
         """Returns the folder of the trained adapter, or of the whole model when all weights were trained."""
-        return next(filter(Path.is_dir, map(self.subfolder, WEIGHTS_FOLDERS)), None)
+        return next(filter(Path.is_dir, map(self.subfolder, _WEIGHTS_FOLDERS)), None)
 
     def require_weights(self) -> Path:
         if weights := self.weights_folder():
@@ -160,7 +160,7 @@ class RunFolder(ResultsFolder):
 
     def remove_partial_files(self) -> None:
         """Removes what a killed run was writing."""
-        for name in WEIGHTS_FOLDERS:
+        for name in _WEIGHTS_FOLDERS:
             clear_partial(self.path / name)
         for draft in self.checkpoints.glob(".*.partial"):
             draft.unlink()

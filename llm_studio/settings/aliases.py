@@ -1,5 +1,7 @@
 """The settings of an alias."""
 
+import time
+
 from llm_studio.settings.section import ConfigSection, setting
 
 
@@ -10,3 +12,10 @@ class AliasSettings(ConfigSection):
     )
     keep_days: int = setting(30, "Days kept", "Older conversations are deleted, with their feedback.", ge=1, le=3650)
     keep_mib: int = setting(1024, "Size limit (MiB)", "Past that much text, the oldest are deleted.", ge=1, le=2**20)
+
+    @property
+    def max_bytes(self) -> int:
+        return self.keep_mib * 2**20
+
+    def oldest_kept_time(self) -> float:
+        return time.time() - self.keep_days * 86400

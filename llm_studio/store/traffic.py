@@ -6,7 +6,6 @@ Nothing else depends on it, and a busy endpoint's writes never wait for the queu
 import json
 import shutil
 import sqlite3
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -136,8 +135,8 @@ class TrafficStore:
     def delete(self, where: TrafficFilter) -> int:
         return self._erase(*_conditions(where))
 
-    def trim(self, model: str, days: float, max_bytes: int) -> None:
-        self._erase(_requests.c.model == model, _requests.c.time < time.time() - days * 86400)
+    def trim(self, model: str, oldest_time: float, max_bytes: int) -> None:
+        self._erase(_requests.c.model == model, _requests.c.time < oldest_time)
         if self.sizes().get(model, 0) > max_bytes:
             with self._write("FULL") as connection:
                 _trim(connection, model, max_bytes)

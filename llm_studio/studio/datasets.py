@@ -38,13 +38,13 @@ from llm_studio.utils.subprocesses import call_in_subprocess
 from llm_studio.utils.wording import comma_list, pluralize
 
 
-def _is_labelled_mix(datasets: Sequence[Dataset]) -> bool:
+def is_labelled_mix(datasets: Sequence[Dataset]) -> bool:
     return {dataset.kind for dataset in datasets} == {"pairs", "labelled"}
 
 
 def count_in_mix(dataset: Dataset, datasets: Sequence[Dataset]) -> int:
     """Returns a dataset's examples as a mix counts them. Beside labelled answers, a pair is two of those."""
-    return 2 * dataset.examples if dataset.kind == "pairs" and _is_labelled_mix(datasets) else dataset.examples
+    return 2 * dataset.examples if dataset.kind == "pairs" and is_labelled_mix(datasets) else dataset.examples
 
 
 class Datasets(StudioResource):
@@ -165,7 +165,7 @@ class Datasets(StudioResource):
     def versions_to_mix(self, datasets: Sequence[Dataset]) -> builtins.list[DatasetVersion]:
         """Returns the examples that each dataset can give to a mix of them all."""
         versions = [self._workspace.dataset(dataset.id).version() for dataset in datasets]
-        if _is_labelled_mix(datasets):
+        if is_labelled_mix(datasets):
             versions = [as_labelled(version) if version.audit.kind == "pairs" else version for version in versions]
         return without_repeats(versions, [dataset.title for dataset in datasets])
 

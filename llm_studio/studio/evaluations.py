@@ -120,10 +120,7 @@ class Evaluations(StudioResource):
     ) -> builtins.list[PendingEvaluation]:
         if len(group := sorted(set(experiment_ids))) < 2:
             raise InputError("Choose two experiments or more to compare.")
-        runs = list(map(self._workspace.run, group))
-        rules = merge_rules(rule for run in runs for rule in run.latest_rules())
-        inherited = {"generation": runs[0].config().generation.model_dump(), "rules": rules}
-        config = load_evaluation_config(with_overrides(inherited, flatten_config(settings or {})))
+        config = load_evaluation_config(with_overrides(self.inherited_settings(group), flatten_config(settings or {})))
         models = [self._studio.inputs.model(run_id, config.model) for run_id in group]
         prompts, start, token = self._prompts(None, models, config), models[0].start, self._hub_token()
         assert start is not None
@@ -135,6 +132,12 @@ class Evaluations(StudioResource):
             )
             for run_id, model in zip(group, models, strict=True)
         ]
+
+    def inherited_settings(self, experiment_ids: Sequence[int]) -> dict[str, Any]:
+        """Returns the rules of all these experiments, and the first one's generation settings."""
+        runs = list(map(self._workspace.run, experiment_ids))
+        rules = merge_rules(rule for run in runs for rule in run.latest_rules())
+        return {"generation": runs[0].config().generation.model_dump(), "rules": rules}
 
     def submit(self, pending: PendingEvaluation) -> int:
         planned, plan = pending.planned, pending.planned.plan

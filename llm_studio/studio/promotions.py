@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llm_studio.errors import InputError
 from llm_studio.models.hardware import GIB, MEMORY_UTILIZATION, Machine
@@ -10,7 +10,6 @@ from llm_studio.records.aliases import Alias
 from llm_studio.records.model_spec import LocalModel, ModelSpec
 from llm_studio.records.results import AnyReport
 from llm_studio.records.verification import load_verification
-from llm_studio.settings.rules import merge_rules
 from llm_studio.studio.descriptions import Job
 from llm_studio.studio.evaluations import PendingEvaluation
 from llm_studio.studio.resource import StudioResource
@@ -30,16 +29,11 @@ class Promotions(StudioResource):
 
     def plan_head_to_head(self, candidate: int, present: int) -> PendingEvaluation:
         """Plans it on the prompts that neither trained on, with the rules of both, and the judge of either."""
-        runs = [self._workspace.run(each) for each in (candidate, present)]
-        judge = self._studio.rounds.default_judge(candidate) or self._studio.rounds.default_judge(present)
-        settings: dict[str, Any] = {
-            "generation": runs[0].config().generation.model_dump(),
-            "rules": merge_rules(rule for run in runs for rule in run.latest_rules()),
-            "hardware": runs[0].local_device().model_dump(),
-        }
-        return self._studio.evaluations.plan(
-            candidate, None, present, settings | ({"judge": judge.model_dump()} if judge else {})
-        )
+        settings = self._studio.evaluations.inherited_settings([candidate, present])
+        settings["hardware"] = self._workspace.run(candidate).local_device().model_dump()
+        if judge := self._studio.rounds.default_judge(candidate) or self._studio.rounds.default_judge(present):
+            settings["judge"] = judge.model_dump()
+        return self._studio.evaluations.plan(candidate, None, present, settings)
 
     def find_concerns(self, candidate: int, present: int | None) -> list[str]:
         """Returns why promoting the experiment needs an explicit yes."""

@@ -9,10 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
 from llm_studio.jobs.dispatcher import Dispatcher
-from llm_studio.jobs.processes import find_job_processes
+from llm_studio.jobs.processes import find_job_processes, kill_processes
 from llm_studio.records.chat_folder import ChatFolder
 from llm_studio.records.specs import ChatSpec
 from llm_studio.serving.protocol import HUNG, LOADING, ErrorType, GenerationRequest, RequestOutput
@@ -119,9 +117,7 @@ class RequestStream:
         folder = ChatFolder(self.workspace.job_folder(self.dispatcher.get(self.job_id)).path)
         if str(folder.socket()) == address:
             folder.clear_socket()
-            for process in find_job_processes(folder):
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+            kill_processes(find_job_processes(folder))  # `kill_job` would go on to kill its successor.
 
     def _fail(self, error_type: ErrorType, error: str) -> bool:
         self._update(RequestOutput(text=self.output.text, error_type=error_type, error=error))

@@ -6,7 +6,6 @@ A `model` is the name that clients use: an alias, or experiment-N for requests t
 import builtins
 import logging
 import threading
-import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -116,7 +115,7 @@ class Traffic(StudioResource):
         """Returns a filter of a model's conversations, without those that have expired and are yet to be deleted."""
         if model not in self._studio.aliases.load().aliases and model not in self.store.sizes():
             raise NotFoundError(f"There is no alias '{model[:64]}', and nothing was stored under that name.")
-        return TrafficFilter(model=model, since=time.time() - self.settings(model).keep_days * 86400, **conditions)
+        return TrafficFilter(model=model, since=self.settings(model).oldest_kept_time(), **conditions)
 
     def settings(self, model: str) -> AliasSettings:
         alias = self._studio.aliases.load().aliases.get(model)
@@ -124,25 +123,25 @@ class Traffic(StudioResource):
 
     def exceeds(self, model: str, settings: AliasSettings) -> bool:
         """Says whether these limits would delete any of the model's conversations."""
-        recent = (kept := self.kept(model)).with_changes(since=time.time() - settings.keep_days * 86400)
-        is_too_large = self.store.sizes().get(model, 0) > settings.keep_mib * 2**20
+        recent = (kept := self.kept(model)).with_changes(since=settings.oldest_kept_time())
+        is_too_large = self.store.sizes().get(model, 0) > settings.max_bytes
         return is_too_large or self.store.count(recent) < self.store.count(kept)
 
     def delete_expired(self) -> None:
         for model in self.store.sizes():
             settings = self.settings(model)
-            self.store.trim(model, settings.keep_days, settings.keep_mib * 2**20)
+            self.store.trim(model, settings.oldest_kept_time(), settings.max_bytes)
 
     def get(self, where: TrafficFilter) -> Conversation:
         found = next(self.store.find(where), None)
-        if found is None or found.time.timestamp() < (self.kept(found.model).since or 0):
+        if found is None or found.time.timestamp() < self.settings(found.model).oldest_kept_time():
             raise NotFoundError(_NOT_KEPT)
         return found
 
     def _write(self, conversation: Conversation, settings: AliasSettings) -> None:
         try:
             if self._traffic.has_room():
-                self._traffic.add(conversation, settings.keep_mib * 2**20)
+                self._traffic.add(conversation, settings.max_bytes)
                 self._last_error = None
         except Exception as error:  # No caller is waiting to be told.
             if (message := f"A conversation could not be kept. {explain_error(error)}") != self._last_error:

@@ -94,10 +94,10 @@ class TrafficDatasets(StudioResource):
         if cut := len(conversations) - len(usable):
             notes = (*version.audit.notes, f"Left out, since they were cut: {pluralize(cut, 'good answer')}.")
             version = replace(version, audit=replace(version.audit, notes=notes))
-        judged = [] if kind == "prompts" else version.all_examples
-        return version, {
-            (each.id, each.index): _hash(example) for example in judged for each in groups[example.rows[0] - 1]
-        }
+        hashes: dict[tuple[str, int], str] = {}
+        for example in [] if kind == "prompts" else version.all_examples:
+            hashes |= dict.fromkeys(((each.id, each.index) for each in groups[example.rows[0] - 1]), _hash(example))
+        return version, hashes
 
     def _update(self, dataset: Dataset, addition: DatasetVersion | None, withdrawn: set[str]) -> int:
         """Appends what is new, and drops feedback that was changed or taken back. Returns the last version's id."""
