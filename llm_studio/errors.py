@@ -33,6 +33,10 @@ class ConfirmationNeededError(InputError):
         self.reasons = reasons
 
 
+class ForbiddenError(InputError):
+    """The current user's role does not allow an action."""
+
+
 class NotFoundError(InputError):
     """No dataset, experiment or job has the given id."""
 

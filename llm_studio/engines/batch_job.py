@@ -117,8 +117,8 @@ class BatchJob(ABC):
                     log.info("%s", status.description)
         return status
 
-    def delete(self) -> None:
-        """Cancels the job, waits until it can write no more, and removes its folder."""
+    def cancel_and_wait(self) -> None:
+        """Cancels the job, and waits until it can write no more."""
 
         def cancel(_: BatchStatus) -> bool:
             self.cancel()
@@ -126,4 +126,7 @@ class BatchJob(ABC):
 
         if self.remote.attempt:
             self.follow(cancel)
+
+    def delete(self) -> None:
+        self.cancel_and_wait()
         self.retrying(self.folder.remove)

@@ -15,13 +15,13 @@ from llm_studio.models.hardware import Gpu
 from llm_studio.records.aliases import SavedAliases
 from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.progress import IDLE
-from llm_studio.records.specs import AnySpec
+from llm_studio.records.specs import AnySpec, ClusterCleanupSpec
+from llm_studio.records.users import current_user
 from llm_studio.store.layout import next_position
 from llm_studio.store.recovery import find_finished_jobs, restore_status_from_folder
 from llm_studio.store.tables import ACTIVE_STATUSES, JobRow, utc_now
 from llm_studio.store.workspace import Workspace
 from llm_studio.utils.explanations import explain_error
-from llm_studio.utils.folders import remove_folder
 
 MAX_RESTARTS = 3
 _MAX_CONSIDERED = 200  # The waiting jobs that one scheduling pass looks at.
@@ -85,16 +85,21 @@ class JobQueue:
         folder.request_stop(at_once=at_once)
         return True
 
-    def remove(self, session: Session, job: JobRow) -> None:
-        """Deletes a job. Its folder goes before its row, which frees space for the change on a full disk."""
-        folder = self._workspace.job_folder(job)
+    def end_for_deletion(self, session: Session, job: JobRow) -> None:
+        """Kills a job's processes, and has a job of its own cancel what it runs on a cluster."""
+        spec, folder = self._workspace.spec(job), self._workspace.job_folder(job)
         if job.status == "running" or folder.is_alive():
             processes.kill_job(folder)
-            self._workspace.spec(job).remove_partial_files(folder)
-        if cleanup := self._workspace.spec(job).cleanup(folder):
-            self._add_in_new_folder(session, cleanup)
-        remove_folder(folder.path)
-        session.delete(job)
+            spec.remove_partial_files(folder)
+        if spec.runs_elsewhere(folder):
+            folder.request_stop()  # For the worker that follows it, if it is restored.
+            self.clean_up_cluster(session, folder, keeps_files=True)
+        elif job.status in ACTIVE_STATUSES:
+            job.status, job.message, job.ended_at = "stopped", spec.stopped_message(folder), utc_now()
+
+    def clean_up_cluster(self, session: Session, folder: JobFolder, *, keeps_files: bool = False) -> None:
+        if cleanup := ClusterCleanupSpec.for_folder(folder, keeps_files=keeps_files):
+            self._add_in_new_folder(session, cleanup, current_user().name)
 
     def has_work(self) -> bool:
         with self._workspace.read() as session:
@@ -201,12 +206,14 @@ class JobQueue:
         job.status, job.message, job.devices, job.ended_at = status, message, [], utc_now()
         follow_up = self._workspace.spec(job).follow_up(job.id) if status == "finished" else None
         if follow_up and (session := object_session(job)):
-            self._add_in_new_folder(session, follow_up)
+            self._add_in_new_folder(session, follow_up, job.owner)
 
-    def _add_in_new_folder(self, session: Session, spec: AnySpec) -> None:
+    def _add_in_new_folder(self, session: Session, spec: AnySpec, owner: str) -> None:
         job_id = self._workspace.new_id(session, JobRow)
         (folder := self._workspace.folder(JobRow, job_id)).mkdir()
-        self.add(session, job_id, spec, folder, None)
+        job = self._workspace.new_job(session, job_id, spec, folder, None)
+        job.owner = owner
+        self._workspace.save_entry(job)
 
 
 def _explain_repeated_exits(folder: JobFolder) -> str:

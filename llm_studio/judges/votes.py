@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from llm_studio.data.examples import Message
+from llm_studio.records.users import FIRST_ADMIN, current_user
 from llm_studio.records.votes import UNDONE, YOU, Vote
 from llm_studio.utils.files import fingerprint
 
@@ -50,6 +51,7 @@ class VoteStore:
             winner=winner,
             at=now,
             labeller=labeller,
+            user=current_user().name if labeller == YOU else FIRST_ADMIN,
             pair_key=key,
             correction=correction,
         )

@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from llm_studio.utils.folders import remove_folder
 
-SCHEMA_VERSION = 3  # The newest revision.
+SCHEMA_VERSION = 4  # The newest revision.
 
 
 def migrate_database(connection: Connection, home: Path) -> None:

@@ -8,6 +8,7 @@ from typing import Literal, Self
 from llm_studio.errors import NotFoundError
 from llm_studio.models.hardware import Machine
 from llm_studio.records.record import FrozenStruct, WorkspaceRecord
+from llm_studio.records.users import FIRST_ADMIN, current_user
 from llm_studio.settings.aliases import AliasSettings
 
 MoveAction = Literal["promote", "rollback"]
@@ -19,6 +20,7 @@ class AliasMove(FrozenStruct):
     action: MoveAction
     experiment_id: int
     time: datetime
+    user: str = FIRST_ADMIN
     overruled: list[str] = []  # The warnings to which the user said yes.
 
 
@@ -35,6 +37,10 @@ class Alias(FrozenStruct):
     memory: ModelMemory | None = None  # That of its model, while it is live.
 
     @property
+    def owner(self) -> str:
+        return self.history[0].user
+
+    @property
     def experiment_id(self) -> int:
         return self.history[-1].experiment_id
 
@@ -47,7 +53,8 @@ class Alias(FrozenStruct):
         return promoted[-2] if promoted[1:] else None
 
     def moved(self, action: MoveAction, experiment_id: int, overruled: Sequence[str] = ()) -> Self:
-        move = AliasMove(action=action, experiment_id=experiment_id, time=datetime.now(UTC), overruled=list(overruled))
+        now, user = datetime.now(UTC), current_user().name
+        move = AliasMove(action=action, experiment_id=experiment_id, time=now, user=user, overruled=list(overruled))
         return self.with_changes(history=[*self.history, move])
 
 

@@ -16,11 +16,13 @@ from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.model_spec import LocalModel, ModelSpec
 from llm_studio.records.record import FrozenStruct, Record
 from llm_studio.records.run_folder import RunFolder
+from llm_studio.records.users import FIRST_ADMIN
 from llm_studio.settings.answers import JudgeSettings
 from llm_studio.settings.clusters import ClusterSettings
 from llm_studio.settings.config import HardwareSettings
 from llm_studio.utils.folders import clear_partial
 from llm_studio.utils.locations import WorkspacePath
+from llm_studio.utils.wording import lower_first
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,6 @@ class BaseJobSpec(FrozenStruct):
     def follow_up(self, job_id: int) -> "FollowUpSpec | None":
         """Returns the job to queue when this one has finished."""
         return FollowUpSpec(after=job_id) if self.has_sequel else None
-
-    def cleanup(self, folder: JobFolder) -> "ClusterCleanupSpec | None":
-        """Returns the job to queue when this one is deleted."""
-        return ClusterCleanupSpec(remote=remote) if (remote := _load_remote_job(folder)) else None
 
     def runs_elsewhere(self, folder: JobFolder) -> bool:
         """Returns whether the work goes on without its worker. Then only a worker can end it, or say how it ended."""
@@ -128,10 +126,16 @@ class ClusterCleanupSpec(BaseJobSpec):
     kind: Literal["cluster_cleanup"] = "cluster_cleanup"
     needs: ResourceRequest = ResourceRequest("none")
     remote: RemoteJob
+    keeps_files: bool = False  # While the experiment is in the trash.
+
+    @classmethod
+    def for_folder(cls, folder: JobFolder, *, keeps_files: bool = False) -> Self | None:
+        """Returns None for a job that has nothing on a cluster."""
+        return cls(remote=remote, keeps_files=keeps_files) if (remote := _load_remote_job(folder)) else None
 
     @property
     def title(self) -> str:
-        return f"Delete {self.remote.name} on {self.remote.cluster.name}"
+        return f"{'Cancel' if self.keeps_files else 'Delete'} {self.remote.name} on {self.remote.cluster.name}"
 
 
 class ExportSpec(BaseJobSpec):
@@ -231,7 +235,7 @@ class PairsSpec(BaseJobSpec):
 
     @property
     def title(self) -> str:
-        return f"Make {self.name[:1].lower()}{self.name[1:]}"
+        return f"Make {lower_first(self.name)}"
 
     def saves_on_stop(self, folder: JobFolder) -> bool:
         return folder.progress().phase in ("writing", "judging")
@@ -313,3 +317,4 @@ class JobEntry(Record):
     experiment_id: int | None
     created_at: datetime
     devices: list[str]
+    owner: str = FIRST_ADMIN

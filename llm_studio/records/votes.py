@@ -7,8 +7,9 @@ from typing import Any, Self
 from pydantic import ConfigDict, Field
 
 from llm_studio.records.record import FrozenStruct
+from llm_studio.records.users import FIRST_ADMIN
 
-YOU = "you"  # The owner's name as a labeller, and their id as a judge.
+YOU = "you"  # The first admin's name as a labeller, and the id of a blind round's votes as a judge.
 TIE, BOTH_BAD, SKIP, UNDONE = "tie", "both_bad", "skip", "undone"
 
 
@@ -20,6 +21,7 @@ class Vote(FrozenStruct):
     winner: str  # The name of a side; or TIE, BOTH_BAD, SKIP or UNDONE.
     at: datetime
     labeller: str = YOU
+    user: str = Field(FIRST_ADMIN, exclude_if=lambda user: user == FIRST_ADMIN)  # Who cast it, in a blind round.
     pair_key: str | None = Field(None, alias="matchup")  # None in a chat, where the vote itself defines the pair.
     correction: str | None = None  # The winning answer, as the labeller edited it.
 

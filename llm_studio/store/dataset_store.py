@@ -137,6 +137,9 @@ class DatasetStore:
                 session.flush()
                 new_folders.append(scratch.rename(self._workspace.folder(DatasetRow, row.id)))
                 self._workspace.save_entry(row)
+        self._workspace.activity.add(
+            f"made dataset #{row.id} {name}{': ' if change else ''}{change}", f"dataset/{row.id}"
+        )
         return row
 
     def _find_by_hash(self, session: Session, content_hash: str) -> DatasetRow | None:

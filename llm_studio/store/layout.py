@@ -13,6 +13,7 @@ from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.record import Record
 from llm_studio.records.run_folder import ENTRY_FILE, RunFolder
 from llm_studio.records.specs import JOB_FILE, SPECS, AnySpec, JobEntry
+from llm_studio.records.users import FIRST_ADMIN, current_user
 from llm_studio.settings.config import Config
 from llm_studio.store.tables import BaseRow, DatasetRow, ExperimentRow, JobRow, utc_now
 from llm_studio.utils.files import read_json, write_json
@@ -29,6 +30,7 @@ class DatasetEntry(Record):
     examples: int
     findings: int
     created_at: datetime
+    owner: str = FIRST_ADMIN
 
 
 class ExperimentEntry(Record):
@@ -37,6 +39,10 @@ class ExperimentEntry(Record):
     objective: str
     dataset_id: int
     created_at: datetime
+    owner: str = FIRST_ADMIN
+    notes: str = ""
+    search_id: int | None = None
+    source_id: int | None = None
 
 
 _ENTRIES: dict[type[BaseRow], type[Record]] = {
@@ -52,6 +58,7 @@ class WorkspaceLayout:
     def __init__(self, home: Path) -> None:
         self.home = home
         self.last_ids_file = home / "last_ids.json"
+        self.trash = home / "trash"
 
     def folder(self, table: type[BaseRow], row_id: int) -> Path:
         return self.home / table.__tablename__ / str(int(row_id))
@@ -90,6 +97,7 @@ class WorkspaceLayout:
         used.append((read_json(self.last_ids_file) or {}).get(table.__tablename__))
         if table is DatasetRow:
             used.append(session.scalar(select(func.max(ExperimentRow.dataset_id))))
+        used += (int(path.name) for path in self.trash.glob(f"*/{table.__tablename__}/[1-9]*"))
         return max([*(row_id or 0 for row_id in used), *self.folder_ids(table)])
 
     def new_job(self, session: Session, job_id: int, spec: AnySpec, folder: Path, experiment_id: int | None) -> JobRow:
@@ -97,6 +105,7 @@ class WorkspaceLayout:
         job = JobRow(
             id=job_id,
             created_at=utc_now(),
+            owner=current_user().name,
             spec=spec.model_dump(mode="json", context=self.home),
             folder=str(folder.relative_to(self.home)),
             experiment_id=experiment_id,
@@ -107,9 +116,11 @@ class WorkspaceLayout:
         session.add(job)
         return job
 
-    def add_experiment(self, session: Session, row_id: int, config: Config, dataset_id: int, job: JobRow) -> None:
+    def add_experiment(
+        self, session: Session, row_id: int, config: Config, dataset_id: int, job: JobRow, **part_of: int | None
+    ) -> None:
         names = {"name": config.name, "model": config.model.name, "objective": config.objective.name}
-        session.add(row := ExperimentRow(id=row_id, dataset_id=dataset_id, job=job, **names))
+        session.add(row := ExperimentRow(id=row_id, dataset_id=dataset_id, job=job, **names, **part_of))
         session.flush()
         self.save_entry(row)
 

@@ -111,6 +111,7 @@ def _restore_experiment(layout: WorkspaceLayout, session: Session, experiment_id
         spec=TrainSpec(needs=ResourceRequest.from_hardware(run.config().hardware)),
         experiment_id=experiment_id,
         created_at=entry.created_at,
+        owner=entry.owner,
         devices=[],
     )
     job_id = job_entry.id
@@ -129,7 +130,7 @@ def _restore_job(layout: WorkspaceLayout, session: Session, job_id: int) -> None
 
 def _add_job_row(layout: WorkspaceLayout, session: Session, entry: JobEntry, path: Path) -> JobRow:
     job = layout.new_job(session, entry.id, entry.spec, path, entry.experiment_id)
-    folder, job.created_at = layout.job_folder(job), entry.created_at
+    folder, job.created_at, job.owner = layout.job_folder(job), entry.created_at, entry.owner
     if folder.is_alive() or (entry.spec.runs_elsewhere(folder) and folder.outcome() is None):
         job.status, job.devices, job.started_at = "running", entry.devices, utc_now()
     else:

@@ -7,6 +7,7 @@ from sqlalchemy import JSON, ForeignKey
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
 
 from llm_studio.errors import NotFoundError
+from llm_studio.records.users import current_user
 
 ACTIVE_STATUSES = ("queued", "running")
 
@@ -23,6 +24,7 @@ class BaseRow(DeclarativeBase):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     created_at: Mapped[datetime] = mapped_column(default=utc_now)
+    owner: Mapped[str] = mapped_column(default=lambda: current_user().name)
 
 
 class DatasetRow(BaseRow):
@@ -67,6 +69,10 @@ class ExperimentRow(BaseRow):
     dataset_id: Mapped[int] = mapped_column(index=True)  # Not a foreign key: a run outlives a dataset that was lost.
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
     job: Mapped[JobRow] = relationship(lazy="joined", innerjoin=True)  # Its training.
+    notes: Mapped[str] = mapped_column(default="")
+    # With either of these, it is shown on that work's page, and not in the list of experiments.
+    search_id: Mapped[int | None]  # The search of which it is a trial, until it wins.
+    source_id: Mapped[int | None]  # The experiment whose adapter it has, at another strength.
 
 
 R = TypeVar("R", bound=BaseRow)

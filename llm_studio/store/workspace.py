@@ -16,6 +16,7 @@ from llm_studio.data.dataset_folder import DatasetFolder
 from llm_studio.errors import DiskFullError, InputError, MissingFilesError
 from llm_studio.migrations.database import SCHEMA_VERSION
 from llm_studio.records.run_folder import RunFolder
+from llm_studio.store.activity import ActivityLog
 from llm_studio.store.database import Database
 from llm_studio.store.layout import WorkspaceLayout
 from llm_studio.store.recovery import RESTORERS, needs_recovery, recover
@@ -32,6 +33,7 @@ class Workspace(WorkspaceLayout):
     def __init__(self, home: Path) -> None:
         super().__init__(home.expanduser().resolve())
         self.database = Database(self.home / "studio.db")
+        self.activity = ActivityLog(self.home)
         self.uploads = self.home / "uploads"
         self.supervisor_lock = self.home / "supervisor.lock"
         self._notice_file = self.home / "notice.json"

@@ -45,7 +45,9 @@ from llm_studio.studio.submissions import Submissions
 from llm_studio.studio.time_estimates import TimeEstimator
 from llm_studio.studio.traffic import Traffic
 from llm_studio.studio.traffic_datasets import TrafficDatasets
+from llm_studio.studio.trash import Trash
 from llm_studio.studio.uploads import Uploads
+from llm_studio.studio.users import Users
 from llm_studio.studio.votes import Votes
 from llm_studio.utils.files import default_home
 
@@ -93,15 +95,20 @@ class Studio:
         self.traffic_datasets = TrafficDatasets(*shared)
         self.votes = Votes(*shared)
         self.keys = Keys(*shared)
-        self.api_keys = ApiKeys(workspace)
-        self.links = Links(workspace)
+        self.api_keys = ApiKeys(*shared)
+        self.links = Links(*shared)
+        self.users = Users(*shared)
+        self.trash = Trash(*shared)
+        self.activity = workspace.activity
         self.drafts = Drafts(workspace)
         self.preferences = Preferences(workspace.home)
-        self.chat_sessions = ChatSessions(self.serving, self.votes, self.drafts)
+        self.chat_sessions = ChatSessions(self.serving, self.votes, self.drafts, self.users)
         self.time_estimator = partial(TimeEstimator, workspace, self.experiments)
         self.dataset_folder, self.run_folder = workspace.dataset, workspace.run
         self.notice, self.dismiss_notice = workspace.notice, workspace.dismiss_notice
         self.uploads.clear_abandoned()
+        with suppress(OSError, RunError):
+            self.trash.delete_expired()
 
     @contextmanager
     def supervising(self) -> Iterator[None]:
@@ -124,6 +131,8 @@ class Studio:
                 self.traffic.delete_expired()
             if until.wait(_CLEANUP_SECONDS):
                 return
+            with suppress(OSError, InputError, RunError):
+                self.trash.delete_expired()
             with suppress(OSError):
                 self.uploads.clear_abandoned()
                 self.drafts.clear_old()

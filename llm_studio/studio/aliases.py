@@ -13,6 +13,7 @@ from llm_studio.settings.aliases import AliasSettings
 from llm_studio.settings.loading import validate_settings
 from llm_studio.store.tables import ACTIVE_STATUSES, ExperimentRow, get_row
 from llm_studio.studio.descriptions import Dataset, Job
+from llm_studio.studio.permissions import require_owner
 from llm_studio.studio.resource import StudioResource
 from llm_studio.studio.traffic_datasets import TrafficKind
 from llm_studio.utils.wording import comma_list
@@ -28,7 +29,7 @@ class Aliases(StudioResource):
         """
         if not re.fullmatch(r"(?!experiment-\d)[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
             raise InputError("An alias has up to 64 letters, digits, dots and dashes, and is not like experiment-1.")
-        old = self.load().aliases.get(name)
+        old = self.get_own(name) if name in self.load().aliases else None
         if (experiment_id := old.experiment_id if experiment_id is None and old else experiment_id) is None:
             raise InputError(f"There is no alias '{name}' yet. Give the experiment that it is to point to.")
         own = validate_settings(AliasSettings, (old.settings.model_dump() if old else {}) | settings)
@@ -46,13 +47,15 @@ class Aliases(StudioResource):
                 self._studio.serving.require_answering(model, live=own.live)
             alias = alias.moved("promote", experiment_id, concerns) if is_moved else alias
         saved = self._save(old, alias if own.live else alias.with_changes(memory=None))
+        action = f"promoted experiment #{experiment_id} to" if is_moved else "changed the settings of"
+        self._log(f"{action} the alias {name}", f"alias/{name}")
         with suppress(OSError, InputError, RunError):  # The change is made, and a server does this again.
             self._studio.traffic.delete_expired()
         return saved
 
     def rollback(self, name: str) -> dict[str, Any]:
         """Point it to where it pointed before its last promotion."""
-        if (previous := (alias := self.load().get(name)).previous_experiment_id) is None:
+        if (previous := (alias := self.get_own(name)).previous_experiment_id) is None:
             raise InputError(f"{name} has pointed to no experiment before this one.")
         try:
             ended_at = self._studio.experiments.get(previous).ended_at
@@ -62,7 +65,9 @@ class Aliases(StudioResource):
             raise InputError(f"Experiment {previous} was resumed since it served, so its weights differ. Promote it.")
         model = self._studio.serving.experiment_model(previous)
         self._studio.serving.require_answering(model, live=alias.settings.live)
-        return self._save(alias, self._with_memory(alias, model).moved("rollback", previous))
+        saved = self._save(alias, self._with_memory(alias, model).moved("rollback", previous))
+        self._log(f"rolled the alias {name} back to experiment #{previous}", f"alias/{name}")
+        return saved
 
     def compare(self, name: str, experiment_id: int) -> Job:
         """Queue an evaluation of the experiment against the alias's present one, which `set` then goes by."""
@@ -86,15 +91,22 @@ class Aliases(StudioResource):
     def delete(self, name: str) -> None:
         """Deletes an alias with its kept conversations and its keys. Its experiments and datasets stay."""
         with SavedAliases.editing(self._workspace.home) as saved:
-            saved.get(name)
+            self.get_own(name)
             self._studio.api_keys.revoke_for_alias(name)
             self._studio.traffic.store.delete(TrafficFilter(model=name))
             self._studio.traffic_datasets.forget(name)
             del saved.aliases[name]
+        self._log(f"deleted the alias {name}")
         self._studio.live.release_if_unused()
 
     def load(self) -> SavedAliases:
         return SavedAliases.load(self._workspace.home)
+
+    def get_own(self, name: str) -> Alias:
+        """Returns an alias that the current user is about to change, or refuses."""
+        alias = self.load().get(name)
+        require_owner(alias.owner, f"The alias {name}")
+        return alias
 
     def require_unused(self, experiment_id: int, change: str) -> None:
         """Refuses to change what an alias serves. In a write, its answer holds, as an alias is saved in one."""
@@ -120,4 +132,5 @@ class Aliases(StudioResource):
 
 def _describe(alias: Alias) -> dict[str, Any]:
     history = [move.to_dict() for move in alias.history]
-    return {"name": alias.name, "experiment_id": alias.experiment_id, **alias.settings.model_dump(), "history": history}
+    own = {"name": alias.name, "experiment_id": alias.experiment_id, "owner": alias.owner}
+    return own | alias.settings.model_dump() | {"history": history}

@@ -22,6 +22,7 @@ from llm_studio.store.names import MAX_NAME_LENGTH, validate_name
 from llm_studio.store.recovery import restore_status_from_folder
 from llm_studio.store.tables import ExperimentRow, JobRow
 from llm_studio.studio.descriptions import Experiment
+from llm_studio.studio.permissions import require_allowed_model
 from llm_studio.studio.resource import StudioResource
 from llm_studio.studio.submissions import DatasetChoice
 from llm_studio.training import preflight
@@ -49,6 +50,7 @@ class Bundles(StudioResource):
 
     def import_run(self, path: str | Path, *, trust_remote_code: bool = False) -> Experiment:
         """Make an experiment of a run's folder, of a bundle that was trained, or of a zip of either."""
+        require_allowed_model(trust_remote_code)
         with scratch_folder(self._workspace.uploads) as scratch:
             source, home = Path(path).expanduser().resolve(), self._workspace.home
             importer = RunImporter(source, scratch, home, trust_remote_code=trust_remote_code)
@@ -68,6 +70,7 @@ class Bundles(StudioResource):
                 job = self._queue.add(session, job_id, TrainSpec(), run.path, experiment_id)
                 restore_status_from_folder(self._workspace, job)
                 self._workspace.add_experiment(session, experiment_id, config, dataset_id, job)
+        self._log(f"imported experiment #{experiment_id} {name}", f"experiment/{experiment_id}")
         return self._studio.experiments.get(experiment_id)
 
     def plan(self, config: ConfigSource, dataset: DatasetChoice, plan_for: str | None) -> PlannedBundle:

@@ -10,11 +10,13 @@ from llm_studio.data.examples import Message
 from llm_studio.errors import InputError
 from llm_studio.inference.params import SamplingParams
 from llm_studio.pairing.candidates import are_equal
+from llm_studio.records.users import acting_as, current_user
 from llm_studio.serving.protocol import LOADING, GenerationRequest, ServedModel
 from llm_studio.settings.section import ConfigSection
 from llm_studio.studio.drafts import Drafts
 from llm_studio.studio.request_stream import RequestStream
 from llm_studio.studio.serving import ServingClient
+from llm_studio.studio.users import Users
 from llm_studio.studio.votes import Votes
 
 START, TUNED = "start", "tuned"  # The experiment's own models. Any other goes by its experiment's id.
@@ -51,7 +53,7 @@ class _StoredChat(BaseModel):
 
 
 class ChatSession:
-    """One experiment's chat. Several browser tabs may show it."""
+    """One user's chat with one experiment. Several browser tabs may show it."""
 
     def __init__(self, experiment_id: int, serving: ServingClient, votes: Votes, drafts: Drafts) -> None:
         self._id, self._serving, self._votes, self._drafts = experiment_id, serving, votes, drafts
@@ -151,18 +153,27 @@ class ChatSession:
 
 
 class ChatSessions:
-    def __init__(self, serving: ServingClient, votes: Votes, drafts: Drafts) -> None:
+    def __init__(self, serving: ServingClient, votes: Votes, drafts: Drafts, users: Users) -> None:
         self._create = partial(ChatSession, serving=serving, votes=votes, drafts=drafts)
-        self._drafts = drafts
-        self._open: dict[int, ChatSession] = {}
+        self._drafts, self._users = drafts, users
+        self._open: dict[tuple[int, str], ChatSession] = {}
 
     def get(self, experiment_id: int) -> ChatSession:
-        return self._open.get(experiment_id) or self._open.setdefault(experiment_id, self._create(experiment_id))
+        """Returns the current user's own chat."""
+        key = experiment_id, current_user().name
+        return self._open.get(key) or self._open.setdefault(key, self._create(experiment_id))
+
+    def close(self, experiment_id: int) -> None:
+        """Stops every user's chat with an experiment."""
+        for user in self._users.load():
+            if chat := self._open.pop((experiment_id, user.name), None):
+                with acting_as(user):
+                    chat.stop()
 
     def delete(self, experiment_id: int) -> None:
-        if chat := self._open.pop(experiment_id, None):
-            chat.stop()
-        self._drafts.save(_draft_name(experiment_id), {})
+        for user in self._users.load():
+            with acting_as(user):
+                self._drafts.save(_draft_name(experiment_id), {})
 
 
 def _draft_name(experiment_id: int) -> str:

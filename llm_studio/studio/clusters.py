@@ -20,6 +20,7 @@ class Clusters(StudioResource):
         with SavedClusters.editing(self._workspace.home) as saved:
             if not (known := saved.clusters.get(cluster.name)) or known.settings != cluster:
                 saved.clusters[cluster.name] = SavedCluster(settings=cluster)
+        self._log(f"saved the cluster {cluster.name}")
         return _describe(saved.get(cluster.name))
 
     def list(self) -> builtins.list[dict[str, Any]]:
@@ -36,6 +37,7 @@ class Clusters(StudioResource):
         with SavedClusters.editing(self._workspace.home) as saved:
             saved.get(name)
             del saved.clusters[name]
+        self._log(f"removed the cluster {name}")
 
     def load(self) -> SavedClusters:
         return SavedClusters.load(self._workspace.home)

@@ -31,11 +31,12 @@ from llm_studio.store.dataset_store import default_name
 from llm_studio.store.names import MAX_NAME_LENGTH, make_unique_name, validate_name
 from llm_studio.store.tables import ACTIVE_STATUSES, DatasetRow, ExperimentRow, get_row
 from llm_studio.studio.descriptions import Dataset, describe_dataset
-from llm_studio.studio.resource import StudioResource
+from llm_studio.studio.permissions import may_change, require_allowed_model
+from llm_studio.studio.resource import StudioResource, get_own_row
+from llm_studio.studio.trash import trash_id
 from llm_studio.utils.cache import ResultCache
-from llm_studio.utils.folders import remove_folder
 from llm_studio.utils.subprocesses import call_in_subprocess
-from llm_studio.utils.wording import comma_list, pluralize
+from llm_studio.utils.wording import comma_list, lower_first, pluralize
 
 
 def is_labelled_mix(datasets: Sequence[Dataset]) -> bool:
@@ -59,7 +60,7 @@ class Datasets(StudioResource):
         """Returns the bundled example, which is imported only once, with its rule set."""
         version = self._store.read(example.FILE, None, ReadingSettings())
         dataset, rule_sets = self._describe(self._store.save(version, example.NAME, reuse=True)), self._studio.rule_sets
-        if not rule_sets.for_dataset(dataset.id):
+        if may_change(dataset.owner) and not rule_sets.for_dataset(dataset.id):
             known = next((each for each in rule_sets.list() if each["name"] == example.RULES_NAME), None)
             rule_sets.attach(dataset.id, (known or rule_sets.save(example.RULES_NAME, example.RULES))["id"])
         return dataset
@@ -68,10 +69,11 @@ class Datasets(StudioResource):
         with self._workspace.read() as session:
             return self._describe(get_row(session, DatasetRow, dataset_id))
 
-    def list(self) -> builtins.list[Dataset]:
+    def list(self, *, owner: str | None = None) -> builtins.list[Dataset]:
         """Returns the datasets, newest first."""
         with self._workspace.read() as session:
-            return [self._describe(row) for row in session.scalars(select(DatasetRow).order_by(DatasetRow.id.desc()))]
+            rows = session.scalars(select(DatasetRow).order_by(DatasetRow.id.desc()))
+            return [self._describe(row) for row in rows if owner in (None, row.owner)]
 
     def audit(self, dataset_id: int) -> AuditSummary:
         """Returns the mapping and the findings, as `llm-studio data check --json` prints them."""
@@ -195,6 +197,7 @@ class Datasets(StudioResource):
     ) -> TokenInspection:
         """Returns how a model sees the dataset: findings, lengths in tokens, a suggested max_length and token views."""
         ref = ModelRef.from_settings(load_model_settings({"name": model} if isinstance(model, str) else model))
+        require_allowed_model(ref.trust_remote_code, ref.chat_template)
         report_stage("Loading the tokenizer, and tokenising every example")
         fetch_model_config(ref, self._hub_token())
         version = self._workspace.dataset(dataset_id)
@@ -237,9 +240,10 @@ class Datasets(StudioResource):
 
     def rename(self, dataset_id: int, name: str) -> Dataset:
         with self._workspace.write() as session:
-            row = get_row(session, DatasetRow, dataset_id)
+            row = get_own_row(session, DatasetRow, dataset_id)
             row.name = validate_name(name)
             self._workspace.save_entry(row)
+        self._log(f"renamed dataset #{dataset_id} to {row.name}", f"dataset/{dataset_id}")
         return self.get(dataset_id)
 
     def clone(self, dataset_id: int) -> Dataset:
@@ -255,11 +259,13 @@ class Datasets(StudioResource):
         return self._describe(self._store.save(version, name))
 
     def delete(self, dataset_id: int) -> None:
-        """Refuses a dataset that experiments use, unless its files are missing and those experiments have ended."""
+        """Moves it to the trash. One that experiments use is refused, unless its files are missing and they ended."""
 
-        def delete(session: Session) -> None:
-            row, folder = get_row(session, DatasetRow, dataset_id), self._workspace.dataset_folder(dataset_id)
+        def delete(session: Session) -> str:
+            row, folder = get_own_row(session, DatasetRow, dataset_id), self._workspace.dataset_folder(dataset_id)
             runs = session.scalars(select(ExperimentRow).where(ExperimentRow.dataset_id == dataset_id)).all()
+            if search_id := next(filter(None, (run.search_id for run in runs)), None):
+                raise InputError(f"This dataset is used by search {search_id}. Delete that first.")
             is_intact = not folder.describe_missing_file()
             if users := [run.id for run in runs if is_intact or run.job.status in ACTIVE_STATUSES]:
                 raise InputError(
@@ -267,14 +273,17 @@ class Datasets(StudioResource):
                 )
             if waiting := comma_list(self._studio.stages.find_waiting_for(session, dataset_id)):
                 raise InputError(f"The stage after experiment {waiting} will use this dataset. Delete that first.")
-            remove_folder(folder.path)
-            for child in session.scalars(select(DatasetRow).where(DatasetRow.parent_id == dataset_id)).all():
+            children = session.scalars(select(DatasetRow).where(DatasetRow.parent_id == dataset_id)).all()
+            for child in children:
                 child.parent_id = row.parent_id
-                self._workspace.save_entry(child)
             session.flush()
-            session.delete(row)
+            title, needs = f"Dataset #{row.id} {row.name}", [trash_id(DatasetRow, row.parent_id)]
+            self._studio.trash.add(session, [row], title, needs=needs, later_versions=[each.id for each in children])
+            for child in children:
+                self._workspace.save_entry(child)
+            return title
 
-        self._workspace.write_with_reserve(delete)
+        self._log(f"deleted {lower_first(self._workspace.write_with_reserve(delete))}")
 
     def _inspection_cache(self, dataset_id: int) -> ResultCache:
         """Returns the cache of the findings of the last `inspect`, so that a page can open their rows."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from llm_studio.records.progress import JobProgress
+from llm_studio.records.users import FIRST_ADMIN
 from llm_studio.store.tables import ACTIVE_STATUSES, DatasetRow, JobRow
 from llm_studio.store.workspace import Workspace
 
@@ -26,6 +27,7 @@ class Dataset:
     findings: int
     created_at: datetime
     problem: str | None = None  # Which of its files are missing.
+    owner: str = FIRST_ADMIN
 
     @property
     def title(self) -> str:
@@ -53,6 +55,10 @@ class Experiment:
     job_id: int = 0  # Its training.
     problem: str | None = None  # Which of its files are missing or cannot be read.
     conclusion: str | None = None
+    owner: str = FIRST_ADMIN
+    notes: str = ""
+    search_id: int | None = None  # The search of which it is a trial, unless it has won.
+    source_id: int | None = None  # The experiment whose adapter it has, at another strength.
 
     @property
     def title(self) -> str:
@@ -77,6 +83,7 @@ class Job:
     started_at: datetime | None
     ended_at: datetime | None
     progress: JobProgress
+    owner: str = FIRST_ADMIN
 
     @property
     def active(self) -> bool:

@@ -23,24 +23,28 @@ class Disk(StudioResource):
         self._queue.record_outcomes()
         with self._workspace.read() as session:
             spare = self._reclaimable(session)
+        trash = folder_size(self._workspace.trash)
         return {
             "datasets": folder_size(home / "datasets"),
             "experiments": folder_size(home / "experiments"),
             "traffic": sum(file.stat().st_size for file in home.glob("traffic.db")),
             "models": folder_size(Path(constants.HF_HUB_CACHE)),
-            "spare": sum(map(folder_size, spare)),
+            "trash": trash,
+            "spare": trash + sum(map(folder_size, spare)),
             "free": shutil.disk_usage(home).free,
         }
 
     def free(self) -> int:
-        """Deletes finished runs' checkpoints and made formats, caches and old uploads. Returns their size."""
+        """Deletes the trash, finished runs' checkpoints and made formats, caches and old uploads. Returns the size."""
+        size = self._studio.trash.empty()
         self._queue.record_outcomes()
         with self._workspace.write() as session:  # So that no job begins on what is being removed.
             spare = self._reclaimable(session)
-            size = sum(map(folder_size, spare))
+            size += sum(map(folder_size, spare))
             for folder in spare:
                 remove_folder(folder)
         self._workspace.database.reserve_space()
+        self._log("freed the disk, and emptied the trash")
         return size
 
     def _reclaimable(self, session: Session) -> list[Path]:

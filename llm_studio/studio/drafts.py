@@ -1,13 +1,13 @@
-"""Saved form entries and chats, which outlive a reload or a restart by a month after their last change."""
+"""Each user's form entries and chats, which outlive a reload or a restart by a month after their last change."""
 
-import hashlib
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from llm_studio.records.users import FIRST_ADMIN, current_user
 from llm_studio.store.workspace import Workspace
-from llm_studio.utils.files import read_json, write_json
+from llm_studio.utils.files import hash_secret, read_json, write_json
 
 _TTL_SECONDS = 30 * 24 * 3600
 
@@ -34,4 +34,5 @@ class Drafts:
                     file.unlink()
 
     def _file(self, name: str) -> Path:
-        return self._folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.json"
+        own_name = name if (user := current_user().name) == FIRST_ADMIN else f"user {user} {name}"
+        return self._folder / f"{hash_secret(own_name)[:32]}.json"

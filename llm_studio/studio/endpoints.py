@@ -28,6 +28,7 @@ class Endpoints(StudioResource):
                 self._studio.keys.set_endpoint_key(endpoint.url, key)
             if not known:
                 saved.endpoints.append(endpoint)
+        self._log(f"saved the endpoint {name}")
         return (known or endpoint).to_dict()
 
     def list(self) -> builtins.list[dict[str, Any]]:
@@ -50,6 +51,7 @@ class Endpoints(StudioResource):
             saved.endpoints[:] = [each for each in saved.endpoints if each.name != endpoint.name]
             if not any(_is_same_host(each, endpoint) for each in saved.endpoints):
                 self._studio.keys.set_endpoint_key(endpoint.url, None)
+        self._log(f"removed the endpoint {endpoint.name}")
 
     def get(self, name: str) -> SavedEndpoint:
         if (endpoint := SavedEndpoints.load(self._workspace.home).find(name)) is None:

@@ -20,6 +20,7 @@ from llm_studio.settings.rules import merge_rules
 from llm_studio.studio.descriptions import Job
 from llm_studio.studio.inputs import DataChoice, ModelChoice, get_experiment_id, refuse_reading
 from llm_studio.studio.judging import AnswerJudging
+from llm_studio.studio.permissions import require_allowed_settings
 from llm_studio.studio.resource import StudioResource
 from llm_studio.utils.files import fingerprint
 
@@ -65,9 +66,7 @@ class Evaluations(StudioResource):
     def resume(self, evaluation_id: int) -> None:
         """Queue a stopped or failed one again. It keeps what it has answered and judged."""
         self.folder(evaluation_id)
-        if (job := self._dispatcher.get(evaluation_id)).status not in ("stopped", "failed"):
-            raise InputError(f"Evaluation {job.id} is {job.status}. Only a stopped or failed one resumes.")
-        self._dispatcher.requeue(evaluation_id)
+        self._studio.jobs.resume(evaluation_id)
 
     def report(self, evaluation_id: int) -> dict[str, Any] | None:
         report = self.folder(evaluation_id).report()
@@ -109,6 +108,7 @@ class Evaluations(StudioResource):
         settings: Mapping[str, Any] | None,
     ) -> PendingEvaluation:
         config = load_evaluation_config(settings)
+        require_allowed_settings(config, self._workspace.home)
         tuned = self._studio.inputs.model(model, config.model)
         other = None if against is None else self._studio.inputs.model(against, config.model)
         prompts = self._prompts(data, [tuned, other] if other else [tuned], config)
@@ -121,6 +121,7 @@ class Evaluations(StudioResource):
         if len(group := sorted(set(experiment_ids))) < 2:
             raise InputError("Choose two experiments or more to compare.")
         config = load_evaluation_config(with_overrides(self.inherited_settings(group), flatten_config(settings or {})))
+        require_allowed_settings(config, self._workspace.home)
         models = [self._studio.inputs.model(run_id, config.model) for run_id in group]
         prompts, start, token = self._prompts(None, models, config), models[0].start, self._hub_token()
         assert start is not None
@@ -163,8 +164,9 @@ class Evaluations(StudioResource):
         return folder
 
     def judging(self, evaluation_id: int) -> AnswerJudging:
-        folder = self.folder(evaluation_id)
-        return AnswerJudging(self._workspace, self._dispatcher, folder, None, folder.plan().config.hardware.device)
+        folder, owner = self.folder(evaluation_id), self._dispatcher.get(evaluation_id).owner
+        device, page = folder.plan().config.hardware.device, f"evaluation/{evaluation_id}"
+        return AnswerJudging(self._workspace, self._dispatcher, folder, None, device, owner, page)
 
     def _prompts(self, data: DataChoice | None, models: Sequence[ResolvedModel], config: EvaluationConfig) -> PromptSet:
         if data is not None:

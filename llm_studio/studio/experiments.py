@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Select, func, select
+from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
 from llm_studio.data.examples import ONLY_PROMPTS
@@ -13,7 +13,7 @@ from llm_studio.errors import InputError, MissingFilesError
 from llm_studio.export.card import refresh_cards
 from llm_studio.judges.votes import current_votes
 from llm_studio.records.results_folder import ResultsFolder
-from llm_studio.records.specs import TrainSpec
+from llm_studio.records.specs import ClusterCleanupSpec
 from llm_studio.records.votes import Vote
 from llm_studio.settings import sweeps
 from llm_studio.settings.config import DATASET_KEYS, with_overrides
@@ -21,11 +21,14 @@ from llm_studio.settings.loading import ConfigSource, read_config_values
 from llm_studio.settings.objectives import OBJECTIVES, comparable_objectives, objectives_for
 from llm_studio.settings.sweeps import SweepGrid
 from llm_studio.store.names import validate_name
-from llm_studio.store.tables import ACTIVE_STATUSES, ExperimentRow, JobRow, get_row
+from llm_studio.store.tables import ACTIVE_STATUSES, DatasetRow, ExperimentRow, JobRow, get_row
 from llm_studio.studio.descriptions import Dataset, Experiment, describe, get_progress
-from llm_studio.studio.resource import StudioResource
+from llm_studio.studio.resource import StudioResource, get_own_row
 from llm_studio.studio.submissions import DatasetChoice, get_dataset_id
-from llm_studio.utils.wording import pluralize
+from llm_studio.studio.trash import trash_id
+from llm_studio.utils.wording import lower_first, pluralize
+
+_MAX_NOTES = 10_000  # Characters.
 
 
 class Experiments(StudioResource):
@@ -77,11 +80,23 @@ class Experiments(StudioResource):
             return self._describe(get_row(session, ExperimentRow, experiment_id))
 
     def list(
-        self, *, search: str = "", status: str | None = None, offset: int = 0, limit: int | None = None
+        self,
+        *,
+        search: str = "",
+        status: str | None = None,
+        owner: str | None = None,
+        offset: int = 0,
+        limit: int | None = None,
+        include_unlisted: bool = False,
     ) -> builtins.list[Experiment]:
-        """Returns the experiments, newest first."""
+        """Returns the experiments, newest first. A search's trials and an adapter's other strengths are unlisted."""
+        return self.select(*_filters(search, status, owner, include_unlisted), offset=offset, limit=limit)
+
+    def select(
+        self, *conditions: ColumnElement[bool], offset: int = 0, limit: int | None = None
+    ) -> builtins.list[Experiment]:
         self._queue.record_outcomes()
-        query = _filtered(select(ExperimentRow), search, status).order_by(ExperimentRow.id.desc())
+        query = select(ExperimentRow).where(*conditions).order_by(ExperimentRow.id.desc())
         with self._workspace.read() as session:
             return [self._describe(row) for row in session.scalars(query.offset(offset).limit(limit))]
 
@@ -89,9 +104,10 @@ class Experiments(StudioResource):
         """Returns the finished reward models, newest first. Each one's id can be the `model` of a judge."""
         return [run for run in self.list(status="finished") if not OBJECTIVES[run.objective].generates]
 
-    def count(self, *, search: str = "", status: str | None = None) -> int:
+    def count(self, *, search: str = "", status: str | None = None, owner: str | None = None) -> int:
+        query = select(func.count(ExperimentRow.id)).where(*_filters(search, status, owner, include_unlisted=False))
         with self._workspace.read() as session:
-            return session.scalar(_filtered(select(func.count(ExperimentRow.id)), search, status)) or 0
+            return session.scalar(query) or 0
 
     def wait(self, experiment_id: int, timeout: float | None = None) -> Experiment:
         """Block until the experiment has finished, stopped or failed."""
@@ -130,54 +146,74 @@ class Experiments(StudioResource):
         """Stops an experiment, which saves a checkpoint and its adapter first. One that hangs ends within seconds."""
 
         def stop(session: Session) -> None:
-            if (job := get_row(session, ExperimentRow, experiment_id).job).status not in ACTIVE_STATUSES:
+            if (job := get_own_row(session, ExperimentRow, experiment_id).job).status not in ACTIVE_STATUSES:
                 raise InputError(f"Experiment {experiment_id} is {job.status}, so there is nothing to stop.")
             self._queue.stop(job)
 
         self._workspace.write_with_reserve(stop)
+        self._log_change("stopped", experiment_id)
         self._supervisor.ensure_running()
 
     def resume(self, experiment_id: int) -> None:
         """Queues an experiment again. After a power cut it is on record as running, and only the queue is restarted."""
-        if not self.get(experiment_id).progress.get("interrupted"):
-            with self._workspace.write() as session:
-                self._requeue(session, get_row(session, ExperimentRow, experiment_id))
+        is_interrupted = self.get(experiment_id).progress.get("interrupted")
+        with self._workspace.write() as session:
+            row = get_own_row(session, ExperimentRow, experiment_id)
+            if not is_interrupted:
+                self._requeue(session, row)
+        self._log_change("resumed", experiment_id)
         self._supervisor.ensure_running()
 
     def move(self, experiment_id: int, place: int) -> None:
         """Put a queued experiment at `place` among the queued experiments; 1 is next."""
         with self._workspace.write() as session:
-            if (job := get_row(session, ExperimentRow, experiment_id).job).status != "queued":
+            if (job := get_own_row(session, ExperimentRow, experiment_id).job).status != "queued":
                 raise InputError(f"Experiment {experiment_id} is {job.status}. Only a queued one can be moved.")
             self._queue.move(session, job, place)
+        self._log_change("moved", experiment_id, f" to place {place} in the queue")
 
     def rename(self, experiment_id: int, name: str) -> Experiment:
         with self._workspace.write() as session:
-            row = get_row(session, ExperimentRow, experiment_id)
+            row = get_own_row(session, ExperimentRow, experiment_id)
             row.name = validate_name(name)
             self._workspace.save_entry(row)
+        self._log_change("renamed", experiment_id, f" to {row.name}")
         with suppress(OSError, InputError):  # One whose files are missing can be renamed too.
             refresh_cards(self._workspace.run(experiment_id))
         return self.get(experiment_id)
 
+    def set_notes(self, experiment_id: int, notes: str) -> Experiment:
+        """Replaces its notes, which stay in the workspace: no export or shared report has them."""
+        if len(notes) > _MAX_NOTES:
+            raise InputError(f"Notes may have {_MAX_NOTES:,} characters, and these have {len(notes):,}.")
+        with self._workspace.write() as session:
+            row = get_own_row(session, ExperimentRow, experiment_id)
+            row.notes = notes.strip().encode(errors="replace").decode()
+            self._workspace.save_entry(row)
+        self._log_change("edited the notes of", experiment_id)
+        return self.get(experiment_id)
+
     def delete(self, experiment_id: int) -> None:
-        """Deletes an experiment with its weights, exports, evaluations, chat and votes. Its links stop working."""
+        """Moves an experiment to the trash, with its weights, exports, other strengths, evaluations and votes."""
 
-        def delete(session: Session) -> None:
-            row = get_row(session, ExperimentRow, experiment_id)
-            self._studio.aliases.require_unused(experiment_id, "deleted")
-            for job in [*_other_jobs(session, row), row.job]:
-                self._queue.remove(session, job)
-            session.delete(row)
+        def delete(session: Session) -> str:
+            row = get_own_row(session, ExperimentRow, experiment_id)
+            parents = {DatasetRow: row.dataset_id, JobRow: row.search_id, ExperimentRow: row.source_id}
+            rows = list_with_strengths(session, ExperimentRow.id == experiment_id)
+            title = f"Experiment #{row.id} {row.name}"
+            self._studio.trash.add(session, rows, title, needs=[trash_id(*parent) for parent in parents.items()])
+            return title
 
-        self._workspace.write_with_reserve(delete)
-        self._studio.chat_sessions.delete(experiment_id)
-        self._supervisor.ensure_running()  # Its files on a cluster are deleted by a job.
+        self._queue.record_outcomes()
+        self._log(f"deleted {lower_first(self._workspace.write_with_reserve(delete))}")
+        self._studio.chat_sessions.close(experiment_id)
+        self._supervisor.ensure_running()  # What it runs on a cluster is cancelled by a job.
 
     def describe_dependents(self, experiment_id: int) -> builtins.list[str]:
         """Returns what is deleted with an experiment, besides its own weights and results, as in "2 evaluations"."""
         with self._workspace.read() as session:
             jobs = _other_jobs(session, get_row(session, ExperimentRow, experiment_id))
+            strengths = list_with_strengths(session, ExperimentRow.id == experiment_id)[1:]
         evaluations = [job for job in jobs if job.spec["kind"] == "evaluate"]
         run = self._workspace.run_folder(experiment_id)
         folders = [run, *(ResultsFolder(self._workspace.job_folder(job).path) for job in evaluations)]
@@ -187,16 +223,20 @@ class Experiments(StudioResource):
             *(("evaluation", j.id) for j in evaluations),
         }
         counts = {
+            "other strength": len(strengths),
             "evaluation": len(evaluations),
             "chat vote": _count_votes(lambda: Vote.read_jsonl(run.votes_file)),
             "blind vote": sum(_count_votes(folder.blind_votes) for folder in folders),
             "shared link": sum((link.subject.kind, link.subject.id) in targets for link in self._studio.links.all()),
         }
-        cleanup = TrainSpec().cleanup(run)
+        cleanup = ClusterCleanupSpec.for_folder(run)
         remote = [f"its checkpoints on {cleanup.remote.cluster.name}"] if cleanup else []
         aliases = self._studio.aliases.load().aliases.values()
         rollbacks = [f"the rollback of {each.name}" for each in aliases if each.previous_experiment_id == experiment_id]
         return [*(pluralize(count, noun) for noun, count in counts.items() if count), *remote, *rollbacks]
+
+    def _log_change(self, verb: str, experiment_id: int, rest: str = "") -> None:
+        self._log(f"{verb} experiment #{experiment_id}{rest}", f"experiment/{experiment_id}")
 
     def _requeue(self, session: Session, row: ExperimentRow) -> None:
         if row.job.status not in ("stopped", "failed"):
@@ -245,6 +285,17 @@ def _count_votes(read: Callable[[], builtins.list[Vote]]) -> int:
     return 0
 
 
-def _filtered(query: Select[Any], search: str, status: str | None) -> Select[Any]:
-    query = query.where(ExperimentRow.name.icontains(search, autoescape=True))
-    return query.where(ExperimentRow.job.has(JobRow.status == status)) if status else query
+def list_with_strengths(session: Session, condition: ColumnElement[bool]) -> list[ExperimentRow]:
+    """Returns the experiments that meet the condition, and after them their other strengths."""
+    rows = session.scalars(select(ExperimentRow).where(condition)).all()
+    return [*rows, *session.scalars(select(ExperimentRow).where(ExperimentRow.source_id.in_([r.id for r in rows])))]
+
+
+def _filters(search: str, status: str | None, owner: str | None, include_unlisted: bool) -> list[ColumnElement[bool]]:
+    in_name, in_notes = (each.icontains(search, autoescape=True) for each in (ExperimentRow.name, ExperimentRow.notes))
+    conditions: list[ColumnElement[bool]] = [in_name | in_notes]
+    conditions += [ExperimentRow.job.has(JobRow.status == status)] if status else []
+    conditions += [ExperimentRow.owner == owner] if owner else []
+    return conditions + (
+        [] if include_unlisted else [ExperimentRow.search_id.is_(None), ExperimentRow.source_id.is_(None)]
+    )

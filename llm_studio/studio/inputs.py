@@ -11,9 +11,11 @@ from llm_studio.errors import InputError
 from llm_studio.inference.model_names import ResolvedModel, resolve_model
 from llm_studio.inference.prompts import PromptSet
 from llm_studio.jobs.dispatcher import NOT_ENDED
+from llm_studio.records.model_spec import EndpointModel
 from llm_studio.settings.config import FILE_KEYS, ReadingSettings
 from llm_studio.settings.evaluation import PlainModelSettings
 from llm_studio.studio.descriptions import Dataset, Experiment
+from llm_studio.studio.permissions import require_allowed_endpoint, require_allowed_model
 from llm_studio.studio.resource import StudioResource
 from llm_studio.studio.submissions import get_dataset_id
 from llm_studio.utils.wording import comma_list
@@ -30,8 +32,12 @@ DataChoice: TypeAlias = Dataset | int | UploadRef | Table | Source
 
 class Inputs(StudioResource):
     def model(self, model: ModelChoice, plain: PlainModelSettings) -> ResolvedModel:
+        require_allowed_model(plain.trust_remote_code, plain.chat_template)
         if (run_id := get_experiment_id(model)) is None:
-            return resolve_model(str(model), self._workspace.home, plain, self._hub_token())
+            resolved = resolve_model(str(model), self._workspace.home, plain, self._hub_token())
+            if isinstance(resolved.model, EndpointModel):
+                require_allowed_endpoint(resolved.model.url, self._workspace.home)
+            return resolved
         if (experiment := self._studio.experiments.get(run_id)).active:
             raise InputError(NOT_ENDED)
         resolved = resolve_model(run_id, self._workspace.home, plain, self._hub_token())

@@ -9,7 +9,11 @@ from llm_studio.errors import InputError, MissingFilesError
 from llm_studio.jobs.queue import list_jobs_in_order
 from llm_studio.store.tables import ACTIVE_STATUSES, ExperimentRow, JobRow, get_row
 from llm_studio.studio.descriptions import Job, describe, get_progress
-from llm_studio.studio.resource import StudioResource
+from llm_studio.studio.experiments import list_with_strengths
+from llm_studio.studio.permissions import require_owner
+from llm_studio.studio.resource import StudioResource, get_own_row
+from llm_studio.studio.trash import trash_id
+from llm_studio.utils.wording import lower_first
 
 
 class Jobs(StudioResource):
@@ -47,23 +51,35 @@ class Jobs(StudioResource):
         """Cancels a job. Training saves a checkpoint and its weights first, unless `now`. Most others end at once."""
 
         def cancel(session: Session) -> None:
-            if (job := get_row(session, JobRow, job_id)).status not in ACTIVE_STATUSES:
+            if (job := get_own_row(session, JobRow, job_id)).status not in ACTIVE_STATUSES:
                 raise InputError(f"Job {job_id} is {job.status}, so there is nothing to cancel.")
             self._queue.stop(job, at_once=now)
 
         self._workspace.write_with_reserve(cancel)
+        self._log(f"stopped job {job_id}", f"job/{job_id}")
         self._supervisor.ensure_running()
 
+    def resume(self, job_id: int) -> None:
+        """Queues a stopped or failed job again, to go on from what its folder holds."""
+        require_owner((job := self._dispatcher.get(job_id)).owner, f"Job {job_id}")
+        if job.status not in ("stopped", "failed"):
+            raise InputError(f"Job {job.id} is {job.status}. Only a stopped or failed one resumes.")
+        self._dispatcher.requeue(job_id)
+        self._log(f"resumed job {job_id}", f"job/{job_id}")
+
     def delete(self, job_id: int) -> None:
-        """Ends the job, and removes it with its log. What it has exported stays."""
+        """Ends the job, and moves it to the trash: a search with its trials. What it has exported stays."""
 
-        def delete(session: Session) -> None:
-            job = get_row(session, JobRow, job_id)
-            if owner := session.scalar(select(ExperimentRow.id).where(ExperimentRow.job_id == job_id)):
-                raise InputError(f"Job {job_id} is the training of experiment {owner}. Delete the experiment instead.")
-            self._queue.remove(session, job)
+        def delete(session: Session) -> str:
+            job = get_own_row(session, JobRow, job_id)
+            if run_id := session.scalar(select(ExperimentRow.id).where(ExperimentRow.job_id == job_id)):
+                raise InputError(f"Job {job_id} is the training of experiment {run_id}. Delete the experiment instead.")
+            trials = list_with_strengths(session, ExperimentRow.search_id == job_id)
+            title = f"Job {job_id}: {self._workspace.spec(job).title}"
+            self._studio.trash.add(session, [job, *trials], title, needs=[trash_id(ExperimentRow, job.experiment_id)])
+            return title
 
-        self._workspace.write_with_reserve(delete)
+        self._log(f"deleted {lower_first(self._workspace.write_with_reserve(delete))}")
         self._supervisor.ensure_running()
 
     def describe(self, job: JobRow, place: int | None = None) -> Job:

@@ -21,6 +21,7 @@ from llm_studio.settings.answers import JudgeSettings
 from llm_studio.settings.loading import RulesSource, load_judge_settings, load_rules
 from llm_studio.store.tables import ACTIVE_STATUSES
 from llm_studio.store.workspace import Workspace
+from llm_studio.studio.permissions import require_allowed_endpoint, require_owner
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class AnswerJudging:
     folder: ResultsFolder
     experiment_id: int | None
     device: str
+    owner: str  # Only they and the admins may change what the conclusion rests on.
+    page: str  # Such as experiment/3.
 
     def answers(self) -> list[JudgedAnswerPair]:
         report = self.folder.report()
@@ -37,9 +40,11 @@ class AnswerJudging:
 
     def check(self, judge: Mapping[str, Any]) -> list[str]:
         """Refuses a judge that cannot work, and returns what the user must know before it is asked."""
+        self.require_owner()
         require_answers(self.folder)
         if (settings := load_judge_settings(judge)).kind == "none":
             raise InputError("Give the judge's kind: endpoint, model or reward_model.")
+        require_allowed_endpoint(settings.url, self.workspace.home)
         rule_notices = check_rules(self.folder.rules().rules, settings) if settings.is_llm else []
         return check_judge(settings, self.workspace.secret("hub_token"), self.workspace.home) + rule_notices
 
@@ -55,6 +60,7 @@ class AnswerJudging:
 
     def pick(self, judge_id: str) -> None:
         """Makes the conclusion go by a judge, or by the user's own votes."""
+        self.require_owner()
         save_conclusion(self.folder)  # An earlier release's report does not say whether a judge has enough verdicts.
         rates = {rate.judge_id: rate for rate in require_answers(self.folder).win_rates if rate.judge_id != CHRF_JUDGE}
         if judge_id not in rates:
@@ -62,26 +68,29 @@ class AnswerJudging:
         if failure := rates[judge_id].failure:
             raise InputError(failure)
         self.folder.pick_judge(judge_id)
-        save_conclusion(self.folder)
+        self._save("picked the deciding judge of")
 
     def remove(self, judge_id: str) -> None:
         """Deletes a judge and its verdicts, the cached ones too, so that asking it again gets new ones."""
+        self.require_owner()
         judge, job_id = self._judge(judge_id), self.latest_jobs().get(judge_id)
         if self.folder.is_alive() or (job_id and self.dispatcher.get(job_id).status in ACTIVE_STATUSES):
             raise InputError(f"{judge.title} may still be judging. Cancel its job, or let it end.")
         self.folder.remove_judge(judge)
         judgement_cache(judge, self.workspace.home).clear()
-        save_conclusion(self.folder)
+        self._save(f"removed the judge {judge.title} from")
 
     def set_rules(self, rules: RulesSource) -> None:
         """Checks the stored answers by these rules instead. One that asks an LLM waits until a judge is next asked."""
+        self.require_owner()
         require_answers(self.folder)
         with self.folder.conclusion_lock():
             self.folder.set_rules(load_rules(rules))
-        save_conclusion(self.folder)
+        self._save("replaced the rules of")
 
     def label(self, rule_name: str, key: str, *, passes: bool | None) -> None:
         """Records the user's own verdict on a tuned answer, which goes before the check's. None takes it back."""
+        self.require_owner()
         with self.folder.conclusion_lock():
             stored = self.folder.rules()
             rule = next((rule for rule in stored.rules if rule.name == rule_name), None)
@@ -92,7 +101,7 @@ class AnswerJudging:
                 )
             labels = stored.labels | {label_key(rule, side_answers(pair)["tuned"]): passes}
             stored.with_changes(labels={k: v for k, v in labels.items() if v is not None}).write(self.folder.rules_file)
-        save_conclusion(self.folder)
+        self._save(f"marked an answer by the rule “{rule_name}” in")
 
     def latest_jobs(self) -> dict[str, int]:
         """Returns each judge's latest job on these answers, by the judge's id."""
@@ -109,6 +118,7 @@ class AnswerJudging:
 
     def vote(self, key: str, preference: float) -> None:
         """Records a `preference` for the answer shown first. A vote on any but the next pair is a repeat: ignored."""
+        self.require_owner()
         require_answers(self.folder)
         with self.folder.conclusion_lock():
             if (pair := self.voting_progress().next) is None or vote_key(pair) != key:
@@ -116,9 +126,10 @@ class AnswerJudging:
             first, second = ("tuned", "start") if blind_comparison(pair).first == pair.tuned else ("start", "tuned")
             self._add_vote(pair, {1: first, 0.5: TIE, 0: second}[preference])
         if self.voting_progress().is_between_rounds:
-            save_conclusion(self.folder)
+            self._save("voted a blind round on")
 
     def undo(self) -> None:
+        self.require_owner()
         with self.folder.conclusion_lock():
             if not (progress := self.voting_progress()).done:
                 return
@@ -127,8 +138,16 @@ class AnswerJudging:
             save_conclusion(self.folder)
 
     def set_length_is_wanted(self, wanted: bool) -> None:
+        self.require_owner()
         self.folder.set_length_is_wanted(wanted)
+        self._save(f"turned the length control {'off' if wanted else 'on'} for")
+
+    def require_owner(self) -> None:
+        require_owner(self.owner, self.page.replace("/", " ").capitalize())
+
+    def _save(self, action: str) -> None:
         save_conclusion(self.folder)
+        self.workspace.activity.add(f"{action} {self.page.replace('/', ' #')}", self.page)
 
     def _judge(self, judge_id: str) -> JudgeSettings:
         if judge := next((judge for judge in self.folder.judges() if judge.id == judge_id), None):

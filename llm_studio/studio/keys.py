@@ -7,7 +7,7 @@ from contextlib import suppress
 from llm_studio.errors import InputError
 from llm_studio.settings.answers import validate_url
 from llm_studio.studio.resource import StudioResource
-from llm_studio.utils.endpoint_keys import load_keys, save_key
+from llm_studio.utils.endpoint_keys import load_keys, save_key, url_origin
 
 
 class Keys(StudioResource):
@@ -28,6 +28,7 @@ class Keys(StudioResource):
         if key is not None and not key.strip():
             raise InputError("Paste the endpoint's key first.")
         save_key(self._workspace.home, validate_url(url), key)
+        self._log(f"{'saved' if key else 'removed'} the key of {url_origin(url)}")
 
     def has_hub_token(self) -> bool:
         return bool(self._hub_token())
@@ -37,3 +38,4 @@ class Keys(StudioResource):
             advice = "Paste one from huggingface.co/settings/tokens; it starts with hf_."
             raise InputError(f"That is not a Hub token. {advice}")
         self._workspace.set_secret("hub_token", token)
+        self._log(f"{'saved' if token else 'removed'} the Hub token")

@@ -1,20 +1,18 @@
 """Links for colleagues. Each lets one person label one set of pairs, or read one report, until it is revoked.
 
-A link ends with what it points to.
+A link does not work while what it points to is deleted.
 """
 
 import secrets
 from datetime import UTC, datetime
 
-from filelock import FileLock
-
 from llm_studio.errors import InputError
 from llm_studio.records.provenance import OWNER
-from llm_studio.records.record import FrozenStruct, Record
+from llm_studio.records.record import FrozenStruct, WorkspaceRecord
 from llm_studio.records.votes import YOU
 from llm_studio.store.names import validate_name
-from llm_studio.store.tables import ExperimentRow, JobRow
-from llm_studio.store.workspace import Workspace
+from llm_studio.store.tables import BaseRow, ExperimentRow, JobRow
+from llm_studio.studio.resource import StudioResource, get_own_row
 from llm_studio.studio.votes import LinkTarget
 from llm_studio.utils.files import hash_secret
 
@@ -30,31 +28,33 @@ class Link(FrozenStruct):
         return self.subject.kind in ("pairs", "votes")
 
 
-class _LinkFile(Record):
+class _LinkFile(WorkspaceRecord):
+    file_name = "links.json"
+
     links: list[Link] = []
 
 
-class Links:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._file = workspace, workspace.home / "links.json"
-        self._lock = FileLock(workspace.home / "links.lock")
-
+class Links(StudioResource):
     def add(self, subject: LinkTarget, name: str) -> str:
         """Returns the new link's secret."""
+        self._require_owner(subject)
         if not name.strip():
             raise InputError("Type your colleague's name first.")
         if (name := validate_name(name)).casefold() in (YOU, OWNER):
             raise InputError(f"Your own votes go by the name '{name}'. Type your colleague's.")
         secret = secrets.token_urlsafe(24)
         link = Link(id=hash_secret(secret), subject=subject, name=name, created_at=datetime.now(UTC))
-        with self._lock:
+        if link.is_for_labelling and self._studio.users.find_by_name(name):
+            raise InputError(f"{name} is a user, and the link would vote under their name. Type another.")
+        with _LinkFile.editing(self._workspace.home) as file:
             names = {each.name.casefold() for each in self.all() if each.subject == subject}
             if link.is_for_labelling and name.casefold() in names:
                 raise InputError(
                     f"{name} has a link to these pairs already, and two links with one name would share their votes. "
                     "Type another name, or revoke that link first."
                 )
-            _LinkFile(links=[*self.all(), link]).write(self._file)
+            file.links.append(link)
+        self._log(f"shared {subject.kind} #{subject.id} with {name}", f"{subject.kind}/{subject.id}")
         return secret
 
     def all(self) -> list[Link]:
@@ -65,18 +65,28 @@ class Links:
 
     def revoke(self, link_id: str) -> None:
         """Deletes the link. The votes that were made through it stay."""
-        with self._lock:
-            _LinkFile(links=[link for link in self.all() if link.id != link_id]).write(self._file)
+        for link in [link for link in self.all() if link.id == link_id]:
+            self._require_owner(link.subject)
+            with _LinkFile.editing(self._workspace.home) as file:
+                file.links[:] = [other for other in file.links if other.id != link_id]
+            self._log(f"revoked the link of {link.name} to {link.subject.kind} #{link.subject.id}")
+
+    def _require_owner(self, subject: LinkTarget) -> None:
+        with self._workspace.read() as session:
+            get_own_row(session, _get_table(subject), subject.id)
 
     def _load(self) -> list[Link]:
-        return (_LinkFile.read(self._file) or _LinkFile()).links
+        return _LinkFile.load(self._workspace.home).links
 
     def _with_targets(self, links: list[Link]) -> list[Link]:
         """Returns the links whose target exists. One that is newer than its link has only been given the same id."""
         if not links:
             return []
         with self._workspace.read() as session:
-            tables = (JobRow if link.subject.kind in ("pairs", "evaluation") else ExperimentRow for link in links)
-            targets = [session.get(table, link.subject.id) for table, link in zip(tables, links, strict=True)]
+            targets = [session.get(_get_table(link.subject), link.subject.id) for link in links]
         pairs = zip(links, targets, strict=True)
         return [link for link, row in pairs if row and row.created_at.replace(tzinfo=UTC) <= link.created_at]
+
+
+def _get_table(subject: LinkTarget) -> type[BaseRow]:
+    return JobRow if subject.kind in ("pairs", "evaluation") else ExperimentRow

@@ -7,6 +7,7 @@ from llm_studio.jobs import processes
 from llm_studio.models.model_config import ConfigJson, fetch_model_config
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.survey import ModelSurvey
+from llm_studio.studio.permissions import require_allowed_model
 from llm_studio.studio.resource import StudioResource
 from llm_studio.training.survey import survey_model
 from llm_studio.training.work_estimate import estimate_tokens
@@ -21,6 +22,7 @@ class ModelInfo(NamedTuple):
 class Models(StudioResource):
     def survey(self, model: ModelRef, dataset_id: int) -> ModelInfo:
         """Returns the model's config and survey. This takes seconds the first time."""
+        require_allowed_model(model.trust_remote_code, model.chat_template)
         config, _ = fetch_model_config(model, self._hub_token())
         longest, images = 0, False
         for example, _ in dataset_queries.iter_examples(self._workspace.dataset(dataset_id)):

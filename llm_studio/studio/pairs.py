@@ -19,6 +19,7 @@ from llm_studio.store.names import MAX_NAME_LENGTH
 from llm_studio.store.tables import ACTIVE_STATUSES
 from llm_studio.studio.descriptions import Dataset, Job, describe_dataset
 from llm_studio.studio.inputs import DataChoice, ModelChoice, get_experiment_id
+from llm_studio.studio.permissions import require_allowed_settings, require_owner
 from llm_studio.studio.resource import StudioResource
 from llm_studio.studio.submissions import get_dataset_id
 from llm_studio.utils.files import fingerprint
@@ -58,6 +59,7 @@ class Pairs(StudioResource):
     def resume(self, pairs_id: int) -> None:
         """A stopped or failed job goes on. A finished one takes the other prompts, and sends failed requests again."""
         folder, job, home = self.folder(pairs_id), self._dispatcher.get(pairs_id), self._workspace.home
+        require_owner(job.owner, f"Job {pairs_id}")
         plan, counts = folder.plan(home), folder.counts()
         has_more = counts.prompts < counts.all_prompts or counts.has_retryable_requests
         is_complete = job.status == "finished" and (plan.then or not has_more)
@@ -67,6 +69,7 @@ class Pairs(StudioResource):
             config = load_pairs_config(with_overrides(plan.config.model_dump(), {"pairs.prompts": None}))
             plan.with_changes(config=config).write(folder.plan_file, home)
         self._dispatcher.requeue(pairs_id)
+        self._log(f"resumed job {pairs_id}", f"pairs/{pairs_id}")
 
     def summary(self, pairs_id: int) -> dict[str, Any]:
         """Returns the counts, with people's votes so far; the audit's findings; and the experiment that followed."""
@@ -90,6 +93,7 @@ class Pairs(StudioResource):
 
     def plan(self, model: ModelChoice, data: DataChoice, settings: Mapping[str, Any] | None) -> PlannedPairs:
         config, inputs = load_pairs_config(settings), self._studio.inputs
+        require_allowed_settings(config, self._workspace.home)
         resolve = partial(inputs.model, plain=config.model)
         planned = plan_pairs(
             resolve(model), inputs.prompts(data, config.data), config, resolve, self._hub_token(), self._workspace.home

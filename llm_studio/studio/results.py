@@ -13,6 +13,7 @@ from llm_studio.reports.advice import training_advice
 from llm_studio.reports.ranking import ranking_measure, winner
 from llm_studio.settings.config import flatten_config
 from llm_studio.settings.loading import RulesSource
+from llm_studio.store.tables import ExperimentRow, get_row
 from llm_studio.studio.curves import cached_curves
 from llm_studio.studio.descriptions import Experiment, Job
 from llm_studio.studio.judging import AnswerJudging
@@ -149,8 +150,11 @@ class Results(StudioResource):
         )
 
     def judging(self, experiment_id: int) -> AnswerJudging:
-        run = self._workspace.run(experiment_id)
-        return AnswerJudging(self._workspace, self._dispatcher, run, experiment_id, run.local_device().device)
+        with self._workspace.read() as session:
+            owner = get_row(session, ExperimentRow, experiment_id).owner
+        run, page = self._workspace.run(experiment_id), f"experiment/{experiment_id}"
+        device = run.local_device().device
+        return AnswerJudging(self._workspace, self._dispatcher, run, experiment_id, device, owner, page)
 
     def _dataset_title(self, dataset_id: int) -> str:
         try:

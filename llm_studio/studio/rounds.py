@@ -27,6 +27,7 @@ from llm_studio.settings.loading import load_pairs_config
 from llm_studio.settings.pairs import PairsConfig
 from llm_studio.store.tables import ExperimentRow, JobRow
 from llm_studio.studio.inputs import refuse_reading
+from llm_studio.studio.permissions import require_allowed_settings
 from llm_studio.studio.resource import StudioResource
 
 
@@ -117,6 +118,7 @@ class Rounds(StudioResource):
         return ids
 
     def _plan(self, model: ResolvedModel, config: PairsConfig, *, prompts_from: int, rules_from: int) -> PlannedPairs:
+        require_allowed_settings(config, self._workspace.home)
         resolve = partial(self._studio.inputs.model, plain=config.model)
         if "rules" not in config.model_fields_set:  # A required rule that asks an LLM must not be passed over.
             rules = self._workspace.run(rules_from).latest_rules()

@@ -20,6 +20,7 @@ from llm_studio.settings.loading import RulesSource, load_judge_settings, load_r
 from llm_studio.settings.rules import Rule
 from llm_studio.store.tables import JobRow
 from llm_studio.studio.descriptions import Dataset, Job
+from llm_studio.studio.permissions import require_allowed_endpoint
 from llm_studio.studio.resource import StudioResource
 from llm_studio.utils.files import fingerprint
 from llm_studio.utils.wording import pluralize
@@ -83,6 +84,7 @@ class RuleChecks(StudioResource):
     ) -> PlannedQuestions:
         if not (settings := load_judge_settings(judge)).is_llm:
             raise InputError("Only an LLM can answer a rule's question. Give a judge of the kind endpoint or model.")
+        require_allowed_endpoint(settings.url, self._workspace.home)
         check_judge(settings, self._hub_token())
         if isinstance(answers, int):  # A rejected answer is checked too, since a flip would choose it.
             checked = [side for example in self._examples(answers) for side in example_answers(example) if side]

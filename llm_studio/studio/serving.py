@@ -35,7 +35,7 @@ class ServingClient(StudioResource):
 
     def experiments(self) -> list[Experiment]:
         """Returns the experiments that have weights to serve, newest first."""
-        ended = (run for run in self._studio.experiments.list() if not (run.active or run.problem))
+        ended = (run for run in self._studio.experiments.list(include_unlisted=True) if not (run.active or run.problem))
         generative = (run for run in ended if OBJECTIVES[run.objective].generates)
         return [run for run in generative if self._workspace.run_folder(run.id).weights_folder()]
 

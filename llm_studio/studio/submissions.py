@@ -35,6 +35,7 @@ from llm_studio.store.dataset_store import default_name
 from llm_studio.store.names import MAX_NAME_LENGTH, make_unique_name, validate_name
 from llm_studio.store.tables import DatasetRow, ExperimentRow, JobRow, get_row
 from llm_studio.studio.descriptions import Dataset
+from llm_studio.studio.permissions import require_allowed_settings
 from llm_studio.studio.resource import StudioResource
 from llm_studio.training import preflight, work_estimate
 from llm_studio.training.memory_estimate import estimate_memory
@@ -122,6 +123,7 @@ class Submissions(StudioResource):
         configs, expected_work, warnings, model_configs, surveys, splits = [], [], [], {}, {}, {}
         for run_values, label in sweeps.expand_grid(values, grid):
             config = preflight.with_adapter_settings(load_config(run_values))
+            require_allowed_settings(config, home)
             if machine := find_machine(config):
                 preflight.check_machine(config, machine)
             if (model := ModelRef.from_settings(config.model)) not in model_configs:
@@ -183,6 +185,8 @@ class Submissions(StudioResource):
                     sft_stage=submission.sft_stage,
                     next_stage=next_stage,
                 )
+        for experiment_id, config in zip(ids, configs, strict=True):
+            self._log(f"queued experiment #{experiment_id} {config.name}", f"experiment/{experiment_id}")
         self._supervisor.ensure_running()
         return ids
 

@@ -15,11 +15,14 @@ import pandas as pd
 from llm_studio.errors import InputError, NotFoundError
 from llm_studio.jobs.dispatcher import Dispatcher
 from llm_studio.records.traffic import Conversation, FeedbackKind, TrafficFilter
+from llm_studio.records.users import FIRST_ADMIN
 from llm_studio.settings.aliases import AliasSettings
 from llm_studio.store.traffic import MEASUREMENTS, MIN_FREE_BYTES, TrafficStore
 from llm_studio.store.workspace import Workspace
+from llm_studio.studio.permissions import require_owner
 from llm_studio.studio.resource import StudioResource
 from llm_studio.utils.explanations import explain_error
+from llm_studio.utils.wording import pluralize
 
 if TYPE_CHECKING:
     from llm_studio.studio import Studio
@@ -83,12 +86,21 @@ class Traffic(StudioResource):
         return self.give_feedback(TrafficFilter(id=completion_id, index=index), good, better_answer).to_dict()
 
     def delete(self, model: str, completion_id: str) -> None:
+        self.require_owner(model)
         if not self.store.delete(TrafficFilter(model=model, id=completion_id)):
             raise NotFoundError(_NOT_KEPT)
+        self._log(f"deleted a conversation of {model}", f"alias/{model}/conversations")
 
     def delete_user(self, user: str) -> int:
         """Deletes a user's conversations with every model, and returns their number. Datasets keep what they took."""
-        return self.store.delete(TrafficFilter(user=user))
+        count = self.store.delete(TrafficFilter(user=user))
+        self._log(f"deleted the {pluralize(count, 'conversation')} of one end user")  # Their id must not outlive them.
+        return count
+
+    def require_owner(self, model: str) -> None:
+        """Refuses a change to another user's traffic. That which is stored under no alias is the first admin's."""
+        alias = self._studio.aliases.load().aliases.get(model)
+        require_owner(alias.owner if alias else FIRST_ADMIN, f"The traffic of {model}")
 
     def give_feedback(self, where: TrafficFilter, good: bool | None, better_answer: str | None) -> Conversation:
         if good is None and better_answer is None:

@@ -14,6 +14,7 @@ from llm_studio.pairing.labels import resolve_labels
 from llm_studio.pairing.pool import LabellingPool
 from llm_studio.records.pairs import CandidatePair
 from llm_studio.records.record import FrozenStruct
+from llm_studio.records.users import FIRST_ADMIN, current_user
 from llm_studio.records.votes import BOTH_BAD, SKIP, TIE, UNDONE, YOU
 from llm_studio.store.names import MAX_NAME_LENGTH
 from llm_studio.studio.descriptions import Dataset, Experiment, describe_dataset
@@ -35,6 +36,11 @@ class LinkTarget(FrozenStruct):
     id: int
 
 
+def own_labeller() -> str:
+    """Returns the name under which the current user's votes are stored."""
+    return YOU if (name := current_user().name) == FIRST_ADMIN else name
+
+
 class Votes(StudioResource):
     @cached_property
     def _last_shown(self) -> dict[tuple[LinkTarget, str], tuple[str, float]]:
@@ -45,6 +51,12 @@ class Votes(StudioResource):
         if target.kind == "pairs":
             return LabellingPool.from_job(self._studio.pairs.folder(target.id))
         return LabellingPool.from_chat(self._workspace.run(target.id))
+
+    def describe_labeller(self, labeller: str) -> str:
+        """Returns a labeller's name as the current user knows them."""
+        if labeller == own_labeller():
+            return YOU
+        return FIRST_ADMIN if labeller == YOU else labeller
 
     def next_for(self, target: LinkTarget, labeller: str, pool: LabellingPool) -> CandidatePair | None:
         """Returns a labeller's next pair. Labellers who work at once get different pairs."""
@@ -58,16 +70,18 @@ class Votes(StudioResource):
         """Adds the user's vote in the experiment's blind chat."""
         if are_equal(*answers.values()):
             raise InputError("The two answers are the same, so there is nothing to vote on.")
-        VoteStore(self._workspace.run(experiment_id).votes_file).add(prompt, answers, winner)
+        VoteStore(self._workspace.run(experiment_id).votes_file).add(prompt, answers, winner, labeller=own_labeller())
 
     def experiments_with_votes(self) -> list[Experiment]:
         return [
-            run for run in self._studio.experiments.list() if self._workspace.run_folder(run.id).votes_file.exists()
+            run
+            for run in self._studio.experiments.list(include_unlisted=True)
+            if self._workspace.run_folder(run.id).votes_file.exists()
         ]
 
     def tally(self, experiment_id: int) -> Counter[str]:
         """Counts the user's own votes in the experiment's blind chat, by winner."""
-        votes = VoteStore(self._workspace.run(experiment_id).votes_file).votes_by(YOU)
+        votes = VoteStore(self._workspace.run(experiment_id).votes_file).votes_by(own_labeller())
         return Counter(vote.winner for vote in votes)
 
     def as_dataset(self, experiment_id: int) -> Dataset:

@@ -35,3 +35,7 @@ def format_rounded(value: float, digits: int = 3) -> str:
 
 def truncate(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[:limit].rstrip() + "…"
+
+
+def lower_first(text: str) -> str:
+    return text[:1].lower() + text[1:]

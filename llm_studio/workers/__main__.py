@@ -9,6 +9,7 @@ from llm_studio.errors import InputError, MissingFilesError, RunError
 from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.job_log import job_log
 from llm_studio.records.specs import JOB_FILE, JobEntry
+from llm_studio.records.users import User, acting_as
 from llm_studio.utils.files import default_home
 from llm_studio.utils.network import set_hub_timeouts_globally
 from llm_studio.utils.subprocesses import reduce_gc_overhead
@@ -22,7 +23,8 @@ def main() -> None:
             raise MissingFilesError(f"{folder.path / JOB_FILE} is missing. Start the job again.")
         set_hub_timeouts_globally()
         worker = import_module(f"llm_studio.workers.{entry.spec.kind}")
-        folder.finish(worker.run(entry.spec, folder))
+        with acting_as(User(name=entry.owner, role="admin")):  # What it may do was decided when it was queued.
+            folder.finish(worker.run(entry.spec, folder))
 
 
 if __name__ == "__main__":

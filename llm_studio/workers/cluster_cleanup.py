@@ -9,6 +9,9 @@ from llm_studio.records.specs import ClusterCleanupSpec
 def run(spec: ClusterCleanupSpec, folder: JobFolder) -> Outcome:
     job = SlurmJob(spec.remote, folder)
     job.use_latest_settings()
+    if spec.keeps_files:
+        job.cancel_and_wait()
+        return Outcome(status="finished")
     was_found, used = job.retrying(job.folder.has), spec.remote.cluster.host
     job.delete()
     if was_found or job.remote.cluster.host == used:
