@@ -12,7 +12,22 @@ from llm_studio.errors import InputError, RunError
 from llm_studio.utils.explanations import explain_error
 from llm_studio.utils.subprocesses import reduce_gc_overhead
 
-from .commands import bundles, chat, config, data, doctor, evaluate, export, pairs, prompts, queue, serve, train
+from .commands import (
+    bundles,
+    chat,
+    config,
+    data,
+    doctor,
+    evaluate,
+    export,
+    pairs,
+    prompts,
+    queue,
+    search,
+    serve,
+    train,
+    users,
+)
 from .commands.terminal import warn
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -20,6 +35,7 @@ app.command()(serve.serve)
 app.add_typer(data.app, name="data")
 app.add_typer(config.app, name="config")
 app.command()(train.train)
+app.command()(search.search)
 app.command()(evaluate.evaluate)
 app.command()(pairs.pairs)
 app.command()(prompts.prompts)
@@ -33,7 +49,9 @@ app.command()(queue.resume)
 app.command()(queue.delete)
 app.command()(queue.jobs)
 app.command()(queue.cancel)
+app.command()(users.trash)
 app.command()(queue.free)
+app.add_typer(users.app, name="users")
 app.command()(export.export)
 app.command()(chat.chat)
 app.command()(doctor.doctor)

@@ -4,14 +4,16 @@ from typing import TYPE_CHECKING
 
 from llm_studio.records.progress import IDLE, PENDING, PHASES, JobProgress
 from llm_studio.records.results import CONCLUSIONS, Agreement
+from llm_studio.records.trash import TRASH_DAYS
 from llm_studio.utils.wording import pluralize
 
 if TYPE_CHECKING:
     from llm_studio.data.parts import DatasetPart
     from llm_studio.studio.descriptions import Experiment, Job
 
+KEPT_IN_TRASH = f"The trash keeps it for {TRASH_DAYS} days."
 AFTER_TRAINING = ("answering_start", "answering_tuned", "checking", "judging")
-_PHASES_WITH_A_FRACTION = ("reference", "sampling", "writing", *AFTER_TRAINING)
+_PHASES_WITH_A_FRACTION = ("reference", "sampling", "writing", "searching", *AFTER_TRAINING)
 
 
 def format_duration(seconds: float) -> str:

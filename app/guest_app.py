@@ -18,7 +18,7 @@ from .wave_index import index_response
 from .widgets import layout
 from .widgets.html import card, empty_state
 from .widgets.labelling_page import LabellingPage
-from .widgets.page import BasePage, Cards
+from .widgets.page import BasePage, Cards, WaveArgs
 
 _LINK_GONE = "This link does not work any more. Ask whoever sent it for a new one."
 _REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'; sandbox"
@@ -68,6 +68,12 @@ class _GuestErrorPage(BasePage):
 class _GuestRouter:
     studio: Studio
     secret: str
+
+    def is_signed_in(self) -> bool:
+        return True  # The page itself says so when the link is gone.
+
+    def dispatch(self, page: BasePage, submitted: str, args: WaveArgs) -> None:
+        page.dispatch(submitted, args)
 
     def open_page(self, location: str) -> BasePage:
         """Opens the labelling page, whatever the location."""

@@ -1,6 +1,7 @@
 """The ASGI app, on one port: authentication, the Wave pages and their socket, uploads, downloads and the APIs."""
 
 import re
+from functools import partial
 
 from fastapi import FastAPI, Request, UploadFile, WebSocket
 from fastapi.encoders import jsonable_encoder
@@ -14,15 +15,24 @@ from starlette.types import ASGIApp
 
 from llm_studio import __version__
 from llm_studio.data.readers.options import MAX_BYTES
-from llm_studio.errors import ConfirmationNeededError, InputError, MissingFilesError, NotFoundError, RunError
+from llm_studio.errors import (
+    ConfirmationNeededError,
+    ForbiddenError,
+    InputError,
+    MissingFilesError,
+    NotFoundError,
+    RunError,
+)
 from llm_studio.studio import Studio
 from llm_studio.utils.explanations import DISK_FULL, explain_error, is_disk_full
 
 from . import api
+from .api.routing import GuardedRoute
+from .authentication import Authenticator, SignInProxy
 from .endpoint.routes import create_endpoint_app
 from .guest_app import create_guest_app
 from .middleware import ENDPOINT_PREFIX, SHARED_PREFIX, AuthMiddleware
-from .pages import OwnerRouter
+from .pages import UserRouter
 from .session import serve_session
 from .wave_index import index_response
 from .widgets.html import html
@@ -33,7 +43,13 @@ _DOWNLOAD_ERROR_PAGE = """<!doctype html><meta charset="utf-8"><meta name="color
 <title>No download · Preference Studio</title>
 <body style="font: 15px/1.5 system-ui, sans-serif; max-width: 560px; margin: 15vh auto; overflow-wrap: anywhere">
 <h1 style="font-size: 22px">That could not be downloaded</h1><p>{}</p><p><a href="{}">Back to the studio</a></p>"""
-_STATUS_CODES = ((NotFoundError, 404), (MissingFilesError, 410), (ConfirmationNeededError, 409), (InputError, 400))
+_STATUS_CODES = (
+    (ForbiddenError, 403),
+    (NotFoundError, 404),
+    (MissingFilesError, 410),
+    (ConfirmationNeededError, 409),
+    (InputError, 400),
+)
 
 
 def normalize_base_path(path: str) -> str:
@@ -45,12 +61,12 @@ def normalize_base_path(path: str) -> str:
     return base
 
 
-def create_app(studio: Studio, token: str, base: str = "/") -> ASGIApp:
+def create_app(studio: Studio, token: str, base: str = "/", proxy: SignInProxy | None = None) -> ASGIApp:
     # FastAPI's own documentation pages load scripts from outside, so only the OpenAPI schema is served.
     app = FastAPI(
         title="Preference Studio",
         version=__version__,
-        description="Send the login token as `Authorization: Bearer TOKEN`.",
+        description="Send your token as `Authorization: Bearer TOKEN`.",
         openapi_url="/api/v1/openapi.json",
         docs_url=None,
         redoc_url=None,
@@ -58,6 +74,7 @@ def create_app(studio: Studio, token: str, base: str = "/") -> ASGIApp:
         servers=[{"url": base.rstrip("/") or "/"}],
     )
     app.state.studio, app.state.base = studio, base
+    authenticator = Authenticator(studio.users, token, proxy)
     app.include_router(api.router, prefix="/api/v1")
     for error_type in (InputError, RunError, OSError, Exception):
         app.add_exception_handler(error_type, _handle_error)
@@ -67,6 +84,8 @@ def create_app(studio: Studio, token: str, base: str = "/") -> ASGIApp:
     @app.get("/healthz")
     async def health() -> dict[str, str]:
         return {"status": "ok"}
+
+    app.router.route_class = GuardedRoute  # All but the health check need a user.
 
     @app.get("/", include_in_schema=False)
     def index() -> HTMLResponse:
@@ -79,14 +98,16 @@ def create_app(studio: Studio, token: str, base: str = "/") -> ASGIApp:
     @app.websocket("/_s/")
     async def socket(websocket: WebSocket) -> None:
         origin = websocket.headers.get("origin", "")
-        await serve_session(websocket, OwnerRouter(PageContext(studio, base, origin)))
+        await serve_session(
+            websocket, UserRouter(PageContext(studio, base, origin), partial(authenticator.identify, websocket))
+        )
 
     app.mount("/", StaticFiles(directory=web_directory))
     mounts: dict[str, ASGIApp] = {
         SHARED_PREFIX: create_guest_app(studio, base),
-        ENDPOINT_PREFIX: create_endpoint_app(studio, token),
+        ENDPOINT_PREFIX: create_endpoint_app(studio, authenticator),
     }
-    return AuthMiddleware(app, mounts, token, base, MAX_BYTES)
+    return AuthMiddleware(app, mounts, authenticator, base, MAX_BYTES)
 
 
 def _handle_error(request: Request, error: Exception) -> Response:

@@ -28,7 +28,12 @@ _DEBOUNCE_SECONDS = 0.4
 class PageRouter(Protocol[PageT]):
     """Everything that a session can reach: the whole studio, or one colleague's page."""
 
+    def is_signed_in(self) -> bool:
+        """Returns whether the session's user, with their role, is still the one who opened it."""
+
     def open_page(self, location: str) -> PageT: ...
+
+    def dispatch(self, page: PageT, submitted: str, args: WaveArgs) -> None: ...
 
     def error_page(self, message: str) -> PageT: ...
 
@@ -60,7 +65,7 @@ class _WaveSession:
         self._render_at: float | None = None
 
     async def receive(self) -> str:
-        while (message := await self._socket.receive_text()).startswith(_AUTOSAVE_PREFIX):
+        while (message := await self._receive_if_signed_in()).startswith(_AUTOSAVE_PREFIX):
             async with self._lock:
                 await asyncio.to_thread(self._autosave, dict(json.loads(message.removeprefix(_AUTOSAVE_PREFIX))))
         if message.startswith("+"):  # Wave drops the hash of its handshake, "+ PATH HASH".
@@ -84,10 +89,22 @@ class _WaveSession:
         if self._page:
             await asyncio.to_thread(self._page.unmount)
 
+    async def _receive_if_signed_in(self) -> str:
+        """Ends the session of a user who was removed or has another role. The browser then connects again."""
+        message = await self._socket.receive_text()
+        if not self._router.is_signed_in():
+            with suppress(RuntimeError):  # The ticker has just closed it.
+                await self._socket.close()
+            raise WebSocketDisconnect
+        return message
+
     async def _tick(self, q: Q) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             if self._render_at is not None and self._render_at <= time.monotonic():
+                if not self._router.is_signed_in():
+                    await self._socket.close()
+                    return
                 await self._update(q, lambda: None)
 
     async def _update(self, q: Q, change: Callable[[], None]) -> None:
@@ -139,7 +156,7 @@ class _WaveSession:
             self._store_input(self._page, args, submitted)
             if is_dismissal:
                 submitted, args["close"] = "close", True
-            self._page.dispatch(submitted, args)
+            self._router.dispatch(self._page, submitted, args)
         except Exception as error:
             self._page.show_error(self._router.describe_error(error))
         self._page.state.autosave()

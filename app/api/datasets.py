@@ -38,8 +38,8 @@ class Mix(RequestBody):
 
 
 @router.get("/datasets")
-def list_datasets(studio: StudioDep) -> list[Dataset]:
-    return studio.datasets.list()
+def list_datasets(studio: StudioDep, owner: str | None = None) -> list[Dataset]:
+    return studio.datasets.list(owner=owner)
 
 
 @router.post("/datasets", status_code=201)

@@ -43,6 +43,10 @@ class PairsRequest(RequestBody):
     settings: dict[str, Any] = {}
 
 
+class Notes(RequestBody):
+    notes: str
+
+
 class GroupRequest(RequestBody):
     experiment_ids: list[int]
     settings: dict[str, Any] = {}
@@ -51,11 +55,12 @@ class GroupRequest(RequestBody):
 @router.get("/experiments")
 def list_experiments(
     studio: StudioDep,
+    owner: str | None = None,
     offset: Annotated[int, Query(ge=0, lt=2**62)] = 0,
     limit: Annotated[int | None, Query(ge=1, lt=2**62)] = None,
 ) -> list[Experiment]:
-    """Newest first."""
-    return studio.experiments.list(offset=offset, limit=limit)
+    """Newest first, without a search's trials and an adapter's other strengths."""
+    return studio.experiments.list(owner=owner, offset=offset, limit=limit)
 
 
 @router.post("/experiments", status_code=201)
@@ -131,6 +136,11 @@ def stop_experiment(studio: StudioDep, experiment_id: int) -> Experiment:
 def resume_experiment(studio: StudioDep, experiment_id: int) -> Experiment:
     studio.experiments.resume(experiment_id)
     return studio.experiments.get(experiment_id)
+
+
+@router.put("/experiments/{experiment_id}/notes")
+def set_notes(studio: StudioDep, experiment_id: int, body: Notes) -> Experiment:
+    return studio.experiments.set_notes(experiment_id, body.notes)
 
 
 @router.delete("/experiments/{experiment_id}", status_code=204)

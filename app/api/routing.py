@@ -1,4 +1,4 @@
-"""The router that all routes share, with its dependency on the studio and its limits on JSON bodies."""
+"""The router that all routes share, with its dependency on the studio, its check of roles and its limits."""
 
 import json
 import math
@@ -13,6 +13,8 @@ from pydantic import BaseModel, ConfigDict
 
 from llm_studio.errors import InputError
 from llm_studio.studio import Studio
+
+from ..access import authorize, route_rule
 
 MAX_JSON_BYTES = 32 * 2**20
 MAX_JSON_DEPTH = 64
@@ -47,13 +49,17 @@ def _is_too_deep(value: Any) -> bool:
     return True
 
 
-class _JsonLimitRoute(APIRoute):
+class GuardedRoute(APIRoute):
+    """A route that checks the user's role before the body is read, and then the limits on a JSON body."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
-        if self.body_field is None or isinstance(self.body_field.field_info, params.Form):
-            return handle
+        has_json = self.body_field is not None and not isinstance(self.body_field.field_info, params.Form)
 
         async def handle_within_limits(request: Request) -> Response:
+            authorize(route_rule(request.method, self.path))
+            if not has_json:
+                return await handle(request)
             if int(request.headers.get("content-length", "0")) > MAX_JSON_BYTES:
                 limit = f"The limit for a JSON request is {MAX_JSON_BYTES // 2**20} MiB."
                 raise HTTPException(413, f"{limit} Upload a large table as a dataset.")
@@ -69,7 +75,7 @@ def _get_studio(request: Request) -> Studio:
 
 
 StudioDep = Annotated[Studio, Depends(_get_studio)]
-router = APIRouter(route_class=_JsonLimitRoute)
+router = APIRouter(route_class=GuardedRoute)
 
 
 class RequestBody(BaseModel):

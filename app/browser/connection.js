@@ -17,8 +17,8 @@ async function showDisconnected() {
   const status = await fetch(document.baseURI).then((response) => response.status, () => null);
   const isColleague = document.body.dataset.baseUrl.includes("/shared/");
   let message = ["The studio is not answering", "This tab connects again by itself. What you typed is kept."];
-  if (status === 401) {
-    message = ["Your login has lapsed", "Open the link that llm-studio serve printed. What you typed is kept."];
+  if (status === 401 || status === 403) {
+    message = ["Your login has lapsed", "Open your link, or the one that llm-studio serve printed. What you typed is kept."];
   } else if (status === 404 && isColleague) {
     message = ["This link does not work any more", "Ask whoever sent it for a new one. Your votes are saved."];
   }

@@ -1,5 +1,6 @@
 """The `llm-studio export` command."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,27 +24,51 @@ def export(
     run: Annotated[str, typer.Argument(metavar="FOLDER_OR_ID", help="A run folder, or an experiment's id.")],
     output: Annotated[Path, typer.Option(metavar="PATH", help="A new folder, or a file that ends in .zip.")],
     format: Annotated[str, typer.Option(help=_FORMAT_HELP)] = "adapter",
+    strength: Annotated[float, typer.Option(help="Scale what a LoRA run learnt: 0.5 is half as strong.")] = 1.0,
 ) -> None:
     """Export a run's verified weights."""
     from llm_studio.export import archive
-    from llm_studio.export.formats import FORMATS, must_be_made, require_verified_export
-    from llm_studio.records.verification import describe_verification, load_verification
+    from llm_studio.export.formats import require_verified_export
 
+    archive.check_target(output)
     if folder := find_run_folder(run):
-        if folder.is_alive():
-            raise InputError("The run has not ended. Let it finish, or stop it.")
-        archive.check_target(output)
-        if must_be_made(folder, format):
-            FORMATS[format].make(folder)
-        archive.refresh_exports(folder)
-        archive.save_export(require_verified_export(folder, format), output)
+        _export_folder(folder, output, format, strength)
     elif run.isdecimal():
-        studio = open_studio()
-        studio.exports.save(int(run), output, format)
-        folder = studio.run_folder(int(run))
+        studio, experiment_id = open_studio(), int(run)
+        if strength != 1:  # One that was evaluated has its results in its model card.
+            tried = (each for each in studio.strengths.results(experiment_id) if each.status == "finished")
+            if (found := next((each for each in tried if each.strength == strength), None)) is None:
+                _export_folder(studio.run_folder(experiment_id), output, format, strength)
+                return
+            experiment_id = found.experiment_id
+        studio.exports.save(experiment_id, output, format)
+        _report(require_verified_export(studio.run_folder(experiment_id), format), output)
     else:
         raise InputError(f"{run} is neither a run folder nor an experiment's id. See `llm-studio list`.")
-    warn(describe_verification(result := load_verification(require_verified_export(folder, format))))
+
+
+def _export_folder(run: "RunFolder", output: Path, format: str, strength: float) -> None:
+    from llm_studio.export import archive
+    from llm_studio.export.formats import FORMATS, must_be_made, require_verified_export
+
+    if run.is_alive():
+        raise InputError("The run has not ended. Let it finish, or stop it.")
+    with ExitStack() as stack:
+        if strength != 1:
+            from llm_studio.training.strength import scaled_copy
+
+            run = stack.enter_context(scaled_copy(run, strength))
+        if must_be_made(run, format):
+            FORMATS[format].make(run)
+        archive.refresh_exports(run)
+        archive.save_export(exported := require_verified_export(run, format), output)
+        _report(exported, output)
+
+
+def _report(exported: Path, output: Path) -> None:
+    from llm_studio.records.verification import describe_verification, load_verification
+
+    warn(describe_verification(result := load_verification(exported)))
     if result and (check := result.gguf):
         for remark in [*check.remarks, *check.ollama_differences]:
             warn(remark)

@@ -84,11 +84,11 @@ def resume(experiment_id: ExperimentId) -> None:
 
 
 def delete(experiment_id: ExperimentId) -> None:
-    """Delete an experiment, with its weights. This cannot be undone."""
+    """Move an experiment, with its weights, to the trash."""
     experiments = open_studio().experiments
     dependents = experiments.describe_dependents(experiment_id)
     experiments.delete(experiment_id)
-    warn(f"Experiment {experiment_id} is deleted{', with ' if dependents else ''}{', '.join(dependents)}.")
+    warn(f"Experiment {experiment_id} is in the trash{', with ' if dependents else ''}{', '.join(dependents)}.")
 
 
 def jobs(job_id: Annotated[int | None, typer.Argument(metavar="[JOB]", help="Print this job's log.")] = None) -> None:
@@ -118,7 +118,7 @@ def cancel(
 
 
 def free() -> None:
-    """Delete what can be made again: finished runs' checkpoints, merged models, GGUF files, caches and old uploads."""
+    """Empty the trash, and delete finished runs' checkpoints, merged models, GGUF files, caches and old uploads."""
     from ..formatting import format_bytes
 
     echo(f"Freed {format_bytes(open_studio().disk.free())}.")

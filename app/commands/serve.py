@@ -1,11 +1,15 @@
 """The `llm-studio serve` command."""
 
 import socket
-from typing import Annotated
+from ipaddress import ip_network
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from llm_studio.errors import InputError
+
+if TYPE_CHECKING:
+    from ..authentication import SignInProxy
 
 
 def serve(
@@ -13,6 +17,12 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 10101,
     browser: Annotated[bool, typer.Option(help="Open the studio in a browser.")] = True,
     base_path: Annotated[str, typer.Option(help="The sub-path behind a reverse proxy, such as /studio.")] = "/",
+    user_header: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The header in which a sign-in proxy names the user.")
+    ] = None,
+    trusted_proxy: Annotated[
+        list[str] | None, typer.Option(metavar="ADDRESS", help="That proxy's IP address or network.")
+    ] = None,
 ) -> None:
     """Start the studio, and print the link that logs you in."""
     import threading
@@ -25,6 +35,7 @@ def serve(
 
     from ..server import create_app, normalize_base_path
 
+    proxy = _parse_proxy(user_header, trusted_proxy or [])
     studio, base = Studio(), normalize_base_path(base_path)
     token = studio.keys.login_token()
     try:
@@ -35,11 +46,27 @@ def serve(
     url_host = f"[{address}]" if ":" in address else address
     link = f"http://{url_host}:{listener.getsockname()[1]}{base}?token={quote(token, safe='')}"
     # No access log, and warnings only: the login link carries the token.
+    # With `proxy_headers`, a client could claim the sign-in proxy's address in X-Forwarded-For.
+    app = create_app(studio, token, base, proxy)
     config = uvicorn.Config(
-        create_app(studio, token, base), access_log=False, log_level="warning", timeout_graceful_shutdown=2
+        app, access_log=False, log_level="warning", proxy_headers=False, timeout_graceful_shutdown=2
     )
     print(f"Preference Studio is at {link}\nIts workspace is {studio.home}", flush=True)
     if browser:
         threading.Thread(target=webbrowser.open, args=(link,), daemon=True).start()
     with studio.supervising():
         uvicorn.Server(config).run([listener])
+
+
+def _parse_proxy(header: str | None, addresses: list[str]) -> "SignInProxy | None":
+    from ..authentication import SignInProxy
+
+    if bool(header) != bool(addresses):
+        raise InputError("--user-header and --trusted-proxy go together: the header counts only from that address.")
+    try:
+        networks = tuple(map(ip_network, addresses))
+    except ValueError as error:
+        raise InputError(f"--trusted-proxy takes an address such as 10.0.0.5, or 10.0.0.0/24: {error}.") from None
+    if any(network.prefixlen == 0 for network in networks):
+        raise InputError("--trusted-proxy must not be every address, or anyone could name any user.")
+    return SignInProxy(header, networks) if header else None

@@ -5,7 +5,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from llm_studio.studio.api_keys import ApiKeys
 
-from ..middleware import get_bearer_token, secrets_match
+from ..access import may_call_endpoint
+from ..authentication import Authenticator, get_bearer_token
 from .errors import EndpointError
 
 MAX_REQUESTS = 64  # Being read, waiting or answered.
@@ -17,13 +18,13 @@ def too_large_error() -> EndpointError:
 
 
 class AdmissionMiddleware:
-    """Lets in the studio's token, or an API key that opens nothing else, within the limits.
+    """Lets in a user's token, or an API key that opens nothing else, within the limits.
 
     It notes the alias that the key is held to, if any, in the request's state.
     """
 
-    def __init__(self, app: ASGIApp, token: str, api_keys: ApiKeys) -> None:
-        self.app, self.token, self.api_keys = app, token, api_keys
+    def __init__(self, app: ASGIApp, authenticator: Authenticator, api_keys: ApiKeys) -> None:
+        self.app, self.authenticator, self.api_keys = app, authenticator, api_keys
         self.num_running = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -40,7 +41,10 @@ class AdmissionMiddleware:
         key = get_bearer_token(request)
         stored = self.api_keys.find(key) if key else None
         request.state.alias = stored and stored.alias
-        if not (stored or secrets_match(key, self.token)):
+        user = None if stored else self.authenticator.find_by_token(key)
+        if user and not may_call_endpoint(user):
+            return EndpointError(403, "A viewer's token calls no model. Ask an admin for a key.", "permission_denied")
+        if not (stored or user):
             message = "The key is missing, wrong or revoked. Make one in the studio's Settings."
             return EndpointError(401, message, "invalid_api_key")
         if int(request.headers.get("content-length", "0")) > MAX_BYTES:

@@ -21,6 +21,7 @@ from llm_studio.utils.explanations import explain_error
 from llm_studio.utils.single_flight import SingleFlight
 
 from ..api.routing import parse_json
+from ..authentication import Authenticator
 from ..middleware import ENDPOINT_PREFIX
 from .admission import MAX_BYTES, AdmissionMiddleware, too_large_error
 from .bodies import FeedbackParams
@@ -32,7 +33,7 @@ _BODY_SECONDS = 60  # A client that sends none would keep its place among the re
 _ROUTES = "GET /v1/models, POST /v1/chat/completions and POST /v1/feedback"
 
 
-def create_endpoint_app(studio: Studio, token: str) -> ASGIApp:
+def create_endpoint_app(studio: Studio, authenticator: Authenticator) -> ASGIApp:
     router, lookups = APIRouter(prefix=f"/{ENDPOINT_PREFIX}".rstrip("/")), SingleFlight()
     threads = ThreadPoolExecutor(2)  # Its own, so that a crowd here leaves the owner's free.
     feedback_thread = ThreadPoolExecutor(1)  # It waits for the disk, which answers must not.
@@ -80,7 +81,7 @@ def create_endpoint_app(studio: Studio, token: str) -> ASGIApp:
 
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.include_router(router)
-    app.add_middleware(AdmissionMiddleware, token=token, api_keys=studio.api_keys)
+    app.add_middleware(AdmissionMiddleware, authenticator=authenticator, api_keys=studio.api_keys)
     for error_type in (EndpointError, HTTPException, Exception):
         app.add_exception_handler(error_type, _handle_error)
     # A page of any origin may call it, since a key travels in a header and no cookie counts here.

@@ -1,4 +1,4 @@
-"""The owner's pages, routed by the URL's hash, which holds all that a reload needs."""
+"""The users' pages, routed by the URL's hash, which holds all that a reload needs."""
 
 import logging
 import re
@@ -8,12 +8,15 @@ from functools import partial
 
 from llm_studio.errors import AmbiguousTableError, InputError, NotFoundError, RunError
 from llm_studio.records.run_folder import RunFolder
+from llm_studio.records.users import User, current_user
 from llm_studio.settings.objectives import OBJECTIVES
 from llm_studio.utils.explanations import explain_error
 
+from ..access import action_rule, authorize, is_allowed, page_rule
 from ..widgets import layout
-from ..widgets.page import Page, PageContext, draft_name
+from ..widgets.page import Page, PageContext, WaveArgs, draft_name
 from ..widgets.settings_form import add_setting_titles
+from .activity import ActivityPage
 from .alias_conversations import AliasConversationsPage
 from .alias_promotion import AliasPromotionPage
 from .alias_settings import AliasSettingsPage
@@ -58,13 +61,17 @@ from .rule_finding import RuleFindingPage
 from .rule_set import RuleSetPage
 from .rule_sets import RuleSetsPage
 from .run_import import RunImportPage
+from .search import SearchPage
+from .search_setup import SearchSetupPage
 from .settings import SettingsPage
+from .strengths import StrengthsPage
 from .tokens import TokensPage
+from .trash import TrashPage
 
 log = logging.getLogger(__name__)
 
 
-def _open_experiment(context: PageContext, experiment_id: str) -> Page:
+def open_experiment(context: PageContext, experiment_id: str) -> Page:
     """Opens an experiment at its results once it has them all, and at its charts before that."""
     experiment = context.studio.experiments.get(int(experiment_id))
     is_scored = experiment.conclusion is not None and not OBJECTIVES[experiment.objective].generates
@@ -76,7 +83,7 @@ def _open_experiment(context: PageContext, experiment_id: str) -> Page:
 _ID = r"(\d{1,18})"
 _NAME = r"([\w.-]+)"
 _HEX = "((?:[0-9a-f]{2})+)"  # A key or a name, which may hold any character.
-_ROUTES: dict[str, Callable[..., Page]] = {
+PAGES: dict[str, Callable[..., Page]] = {
     "(?:home|(add))?": HomePage,
     "import/([0-9a-f]+)": ColumnMappingPage.for_upload,
     f"import/([0-9a-f]+)/into/{_ID}": ColumnMappingPage.for_upload,
@@ -102,7 +109,7 @@ _ROUTES: dict[str, Callable[..., Page]] = {
     f"(new|clone|continue)/{_ID}": ExperimentSetupPage,
     "experiments": ExperimentsPage,
     "import-run": RunImportPage,
-    f"experiment/{_ID}": _open_experiment,
+    f"experiment/{_ID}": open_experiment,
     f"experiment/{_ID}/charts": ChartsPage,
     f"experiment/{_ID}/results": ResultsPage,
     f"experiment/{_ID}/(habit|rule)/{_HEX}": AttributionPage,
@@ -124,6 +131,11 @@ _ROUTES: dict[str, Callable[..., Page]] = {
     f"alias/{_NAME}/conversations": AliasConversationsPage,
     f"alias/{_NAME}/settings": AliasSettingsPage,
     f"alias/{_NAME}/promote(?:/{_ID})?": AliasPromotionPage,
+    f"search/{_ID}": SearchPage,
+    f"dataset/{_ID}/search": SearchSetupPage,
+    f"experiment/{_ID}/strengths": StrengthsPage,
+    "activity": ActivityPage,
+    "trash": TrashPage,
     "queue": QueuePage,
     f"job/{_ID}": JobPage,
     "settings": SettingsPage,
@@ -132,28 +144,50 @@ _ROUTES: dict[str, Callable[..., Page]] = {
 
 
 def open_page(context: PageContext, location: str) -> Page:
-    for pattern, create_page in _ROUTES.items():
-        if match := re.fullmatch(pattern, location):
-            page = create_page(context, *match.groups())
-            page.restore(context.studio.drafts, draft_name(location))
-            return page
-    raise NotFoundError("There is no such page.")
+    if (found := _find_page(location)) is None:
+        raise NotFoundError("There is no such page.")
+    create_page, arguments = found
+    authorize(page_rule(create_page))
+    page = create_page(context, *arguments)
+    page.restore(context.studio.drafts, draft_name(location))
+    return page
+
+
+def _find_page(location: str) -> tuple[Callable[..., Page], tuple[str, ...]] | None:
+    matches = ((create_page, re.fullmatch(pattern, location)) for pattern, create_page in PAGES.items())
+    return next(((create_page, match.groups()) for create_page, match in matches if match), None)
+
+
+def _is_available(page: Page, name: str) -> bool:
+    """Returns whether the user's role allows a button: the page that it leads to, or its action."""
+    if name.startswith("#"):
+        return (found := _find_page(name[1:])) is None or is_allowed(page_rule(found[0]))
+    return (handler := page.find_handler(name)) is None or is_allowed(action_rule(handler))
 
 
 @dataclass(frozen=True)
-class OwnerRouter:
-    """The router of the owner's sessions, which reaches every page."""
+class UserRouter:
+    """The router of a user's session, which reaches every page that their role allows."""
 
     context: PageContext
+    identify: Callable[[], User | None]
+
+    def is_signed_in(self) -> bool:
+        return self.identify() == current_user()
 
     def open_page(self, location: str) -> Page:
         return open_page(self.context, location)
+
+    def dispatch(self, page: Page, submitted: str, args: WaveArgs) -> None:
+        if handler := page.find_handler(submitted):
+            authorize(action_rule(handler))
+        page.dispatch(submitted, args)
 
     def error_page(self, message: str) -> Page:
         return ErrorPage(self.context, message)
 
     def render(self, page: Page) -> layout.RenderedCards:
-        return layout.render_with_navigation(page)
+        return layout.render_with_navigation(page, partial(_is_available, page))
 
     def get_theme(self) -> str:
         return self.context.studio.preferences.theme()

@@ -86,6 +86,7 @@ class AliasConversationsPage(AliasPage):
                 self.studio.traffic.give_feedback(where, None, answer)
             else:
                 self.studio.traffic.clear_feedback(where, "better_answer")
+            self._log("corrected")
 
         where, conversation = self._find(key)
         self.state[_BETTER] = conversation.better_answer or conversation.answer["content"]
@@ -125,6 +126,10 @@ class AliasConversationsPage(AliasPage):
             self.studio.traffic.clear_feedback(where, "good")
         else:
             self.studio.traffic.give_feedback(where, good, None)
+        self._log("changed the thumb of")
+
+    def _log(self, action: str) -> None:
+        self.studio.activity.add(f"{action} an answer of {self.name}", f"alias/{self.name}/conversations")
 
 
 def _render_conversation(each: Conversation) -> str:

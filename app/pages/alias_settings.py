@@ -5,6 +5,7 @@ from h2o_wave import Component, FormCard, ui
 from llm_studio.records.aliases import Alias
 from llm_studio.settings.aliases import AliasSettings
 from llm_studio.settings.loading import validate_settings
+from llm_studio.studio.permissions import has_role
 
 from ..widgets.alias_page import AliasPage, experiment_link
 from ..widgets.api_keys import ApiKeysMixin
@@ -42,7 +43,7 @@ class AliasSettingsPage(AliasPage, ApiKeysMixin):
         return {
             "header": self.header(),
             "settings": card("top", *items, ui.inline(boxes), ui.buttons([ui.button("save", "Save", primary=True)])),
-            "api_keys": self.api_keys_card(self.name),
+            "api_keys": self.api_keys_card(self.name) if has_role("admin") else None,
             "call": card(
                 "top", heading("Call it, and send feedback", "Feedback is taken for kept conversations."), call
             ),
@@ -69,7 +70,7 @@ class AliasSettingsPage(AliasPage, ApiKeysMixin):
         rows = (
             [
                 timestamp(move.time),
-                _ACTIONS[move.action],
+                with_caption(_ACTIONS[move.action], self.by(move.user)),
                 with_caption(experiment_link(self.studio, move.experiment_id), " ".join(move.overruled)),
             ]
             for move in reversed(alias.history)

@@ -24,6 +24,7 @@ class BlindRoundPage(Page):
         self.nav_item, self.location = f"{owner}s", f"{owner}/{owner_id}"
         results = self.studio.results if owner == "experiment" else self.studio.evaluations
         self.judging = results.judging(int(owner_id))
+        self.judging.require_owner()
         self.is_paused = False
 
     def render(self) -> Cards:

@@ -6,7 +6,9 @@ from h2o_wave import ui
 
 from llm_studio.data.examples import KIND_NAMES
 from llm_studio.studio.descriptions import Dataset
+from llm_studio.studio.permissions import may_change
 
+from ..formatting import KEPT_IN_TRASH
 from ..widgets.dataset_page import get_next_step
 from ..widgets.html import (
     action,
@@ -23,24 +25,25 @@ from ..widgets.html import (
     title,
     with_caption,
 )
-from ..widgets.page import Cards, Page
+from ..widgets.owners import OwnerFilterMixin
+from ..widgets.page import Cards
 
 _PAGE_SIZE = 25
 
 
-class DatasetsPage(Page):
+class DatasetsPage(OwnerFilterMixin):
     nav_item, title = "datasets", "Datasets"
 
     def render(self) -> Cards:
-        datasets = self.studio.datasets.list()
+        owners, datasets = self.owner_filter(), self.studio.datasets.list(owner=self.owner)
         if not datasets:
             body = empty_state("No datasets yet", link("Upload a table, or take the example", "add"))
         else:
-            rows = map(_row, self.paginate(datasets, _PAGE_SIZE))
+            rows = (_row(dataset, self.by(dataset.owner)) for dataset in self.paginate(datasets, _PAGE_SIZE))
             body = list_table(["Name", "Examples", "Audit", "Added", ""], rows)
             body += pager(self.offset, _PAGE_SIZE, len(datasets))
         add = ui.buttons([ui.button("#add", "Add a dataset", primary=True)]) if datasets else None
-        return {"controls": card("top", title("Datasets"), add), "datasets": card("top", body)}
+        return {"controls": card("top", title("Datasets"), add), "datasets": card("top", owners, body)}
 
     def on_rename(self, dataset_id: str) -> None:
         dataset = self.studio.datasets.get(int(dataset_id))
@@ -52,7 +55,7 @@ class DatasetsPage(Page):
 
     def on_delete(self, dataset_id: str) -> None:
         dataset = self.studio.datasets.get(int(dataset_id))
-        body = html("<b>{}</b> will be deleted. This cannot be undone.", dataset.title)
+        body = html("<b>{}</b> will be deleted. {}", dataset.title, KEPT_IN_TRASH)
         self.confirm(f"Delete dataset #{dataset.id}?", body, "Delete", lambda: self.studio.datasets.delete(dataset.id))
 
 
@@ -62,9 +65,10 @@ def _audit_tag(dataset: Dataset) -> str:
     return tag(f"{dataset.findings} to review", "warning") if dataset.findings else tag("Clean", "good")
 
 
-def _row(dataset: Dataset) -> list[str]:
-    actions = (action(verb, f"{verb.lower()}:{dataset.id}") for verb in ("Rename", "Clone", "Delete"))
-    caption = joined([f"#{dataset.id}", dataset.problem or dataset.change], " · ")
+def _row(dataset: Dataset, by: str) -> list[str]:
+    verbs = ("Rename", "Clone", "Delete") if may_change(dataset.owner) else ("Clone",)
+    actions = (action(verb, f"{verb.lower()}:{dataset.id}") for verb in verbs)
+    caption = joined([f"#{dataset.id}", by, dataset.problem or dataset.change], " · ")
     return [
         with_caption(link(dataset.title, f"dataset/{dataset.id}"), caption),
         f"{dataset.examples:,} {KIND_NAMES[dataset.kind]}",

@@ -121,14 +121,14 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
             notice("Its dataset is missing. Check the one chosen here.", "warning") if self.dataset_was_lost else None,
             ui.inline([picker, form.control("name", HALF)]),
             ui.inline([form.control("model.name", HALF), form.control(OBJECTIVE, HALF)], align="start"),
-            html('<div class="columns small"><div>{}</div>{}</div>', self._model_suggestions(), muted(advice)),
+            html('<div class="columns small"><div>{}</div>{}</div>', self.model_suggestions(), muted(advice)),
             ui.inline([form.control(key, QUARTER) for key in _MAIN_SETTINGS]),
             ui.inline(self.run_on.controls()),
-            ui.inline(self._answer_controls()) if form.generates else None,
+            ui.inline(self.answer_controls()) if form.generates else None,
             ui.inline(self._sft_controls(datasets)) if self._has_sft_stage else None,
             joined([*chips, muted(f"Set under Advanced: {'; '.join(hidden)}.") if hidden else ""]),
         )
-        model_card, cost = self._render_model_info()
+        model_card, cost = self.render_model_info()
         return {
             "basics": basics,
             "config_files": self.config_files_card(has_sft_stage=self._has_sft_stage)
@@ -165,7 +165,7 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
             self.textbox("sft.training.learning_rate", "SFT's learning rate", "by model size", width=QUARTER),
         ]
 
-    def _answer_controls(self) -> list[Component]:
+    def answer_controls(self) -> list[Component]:
         kinds = self.form.get_selected("judge.kind")
         return present(
             self.rules.control(HALF),
@@ -280,7 +280,7 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
                 return token_cards(self.preview[1], self.dataset.id, scroll_anchor(self.num_previews))
         return {}
 
-    def _model_suggestions(self) -> str:
+    def model_suggestions(self) -> str:
         if self.continues:
             return muted("The earlier weights fit this model alone.")
         try:
@@ -290,7 +290,7 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
         chips = (chip(name.split("/")[-1], f"model:{name}") for name in suggested_models(machine.gpus))
         return html("{}<br>{}", muted(f"{machine.describe()}. These suit it:"), joined(chips))
 
-    def _render_model_info(self) -> tuple[FormCard | None, str]:
+    def render_model_info(self) -> tuple[FormCard | None, str]:
         """Returns the model's card, and the cost line beside the buttons. For a sweep, both are about the first run."""
         try:
             runs = sweeps.expand_grid(*self.form.to_settings())

@@ -1,10 +1,11 @@
 """The page that lists the experiments."""
 
-from h2o_wave import ui
+from h2o_wave import FormCard, ui
 
 from llm_studio.errors import InputError
 from llm_studio.settings.objectives import OBJECTIVES
 from llm_studio.studio.descriptions import Experiment, Job
+from llm_studio.studio.permissions import may_change
 from llm_studio.utils.wording import truncate
 
 from ..formatting import display_status, format_conclusion, format_status, progress_fraction
@@ -15,6 +16,7 @@ from ..widgets.html import (
     card,
     checkbox,
     chip,
+    details,
     empty_state,
     html,
     joined,
@@ -31,13 +33,15 @@ from ..widgets.html import (
     title,
     with_caption,
 )
+from ..widgets.jobs import job_status_cell
+from ..widgets.owners import OwnerFilterMixin
 from ..widgets.page import Cards, PageContext
 
-_PAGE_SIZE = 20
+_PAGE_SIZE, _RECENT_SEARCHES = 20, 3
 _STATUSES = ("all", "running", "queued", "finished", "stopped", "failed")
 
 
-class ExperimentsPage(ExperimentActionsMixin):
+class ExperimentsPage(OwnerFilterMixin, ExperimentActionsMixin):
     title, poll_seconds = "Experiments", 1.0
 
     def __init__(self, context: PageContext) -> None:
@@ -47,7 +51,8 @@ class ExperimentsPage(ExperimentActionsMixin):
 
     def render(self) -> Cards:
         experiments, import_run = self.studio.experiments, ui.button("#import-run", "Import a run")
-        if not experiments.count():
+        owners, searches = self.owner_filter(), self._searches_card()
+        if not (experiments.count() or searches):
             start = link("Start with a table, or the example", "add")
             if datasets := self.studio.datasets.list():
                 start = link("Set up the first one", get_next_step(datasets[0])[1])
@@ -55,21 +60,27 @@ class ExperimentsPage(ExperimentActionsMixin):
             controls = card("top", title("Experiments"), ui.buttons([import_run]))
             return {"controls": controls, "experiments": card("top", placeholder)}
         search, status = self.get_text("search").strip(), None if self.status == "all" else self.status
-        total = experiments.count(search=search, status=status)
+        total = experiments.count(search=search, status=status, owner=self.owner)
         self.offset = min(self.offset, max(0, total - 1) // _PAGE_SIZE * _PAGE_SIZE)
         waiting = [job for job in self.studio.jobs.list() if job.place]
-        runs = experiments.list(search=search, status=status, offset=self.offset, limit=_PAGE_SIZE)
+        runs = experiments.list(search=search, status=status, owner=self.owner, offset=self.offset, limit=_PAGE_SIZE)
         header = ["", "Name", "Status", "Conclusion", "Queued", ""]
         runs_table = list_table(header, (self._row(run, waiting) for run in runs), [run.id for run in runs])
         compare = ui.button("compare", "Compare selected", primary=len(self.selected) > 1)
         newest = filter_trainable(self.studio.datasets.list())[:1]
         new = [ui.button(f"#new/{dataset.id}", "New experiment", primary=len(self.selected) < 2) for dataset in newest]
         filters = joined(chip(name.capitalize(), f"status:{name}", name == self.status) for name in _STATUSES)
-        body = empty_state("Nothing matches", "Change the search or the filter.")
+        body = empty_state("Nothing matches", "Change the search or the filter. A search's winner is listed here.")
         if total:
             body = html('<div class="runs">{}</div>', runs_table) + pager(self.offset, _PAGE_SIZE, total)
-        toolbar = ui.inline([self.search_box("Name"), ui.buttons([compare, import_run, *new])], justify="between")
-        return {"controls": card("top", title("Experiments"), toolbar), "experiments": card("top", filters, body)}
+        toolbar = ui.inline(
+            [self.search_box("Name or notes"), ui.buttons([compare, import_run, *new])], justify="between"
+        )
+        return {
+            "controls": card("top", title("Experiments"), toolbar),
+            "searches": searches,
+            "experiments": card("top", joined([filters, owners], " &nbsp; "), body),
+        }
 
     def on_status(self, status: str) -> None:
         self.status, self.offset = status, 0
@@ -89,14 +100,29 @@ class ExperimentsPage(ExperimentActionsMixin):
         super().delete(experiment_id)
         self.selected.discard(experiment_id)
 
+    def _searches_card(self) -> FormCard | None:
+        def row(job: Job) -> list[str]:
+            caption = joined([f"Search {job.id}", self.by(job.owner)], " · ")
+            result = muted(truncate(job.message, 160))
+            return [with_caption(link(job.title, f"search/{job.id}"), caption), job_status_cell(job), result]
+
+        if not (searches := [job for job in self.studio.searches.list() if self.is_shown(job.owner)]):
+            return None
+        recent, older = (
+            list_table(["Search", "Status", "Result"], map(row, jobs), [job.id for job in jobs])
+            for jobs in (searches[:_RECENT_SEARCHES], searches[_RECENT_SEARCHES:])
+        )
+        return card("top", recent, details("Earlier searches", older) if searches[_RECENT_SEARCHES:] else None)
+
     def _row(self, run: Experiment, waiting: list[Job]) -> list[str]:
         model = f"#{run.id} · {OBJECTIVES[run.objective].label} · {run.model.rsplit('/', 1)[-1]}"
+        caption = joined([model, self.by(run.owner), truncate(run.notes, 80)], " · ")
         detail = format_status(run) if run.status != "finished" else ""
         status = display_status(run)
         progress = progress_bar(progress_fraction(run.progress) or 0) if status == "running" else ""
         return [
             checkbox(f"Select {run.id}", f"select:{run.id}", run.id in self.selected),
-            with_caption(link(run.name, f"experiment/{run.id}"), model),
+            with_caption(link(run.name, f"experiment/{run.id}"), caption),
             with_caption(status_tag(status) + progress, truncate(detail, 110 if run.active else 70)),
             _conclusion_tag(run),
             timestamp(run.created_at),
@@ -112,6 +138,8 @@ def _conclusion_tag(experiment: Experiment) -> str:
 
 def _actions(experiment: Experiment, waiting: list[Job]) -> str:
     experiment_id, actions = experiment.id, []
+    if not may_change(experiment.owner):
+        return link("Clone", f"clone/{experiment_id}")
     if experiment.progress.get("stopping"):
         actions.append(action("Stop now", f"cancel_now:{experiment.job_id}"))
     elif experiment.active:

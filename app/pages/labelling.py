@@ -1,7 +1,6 @@
-"""The page on which the owner labels pairs."""
+"""The page on which a user labels pairs."""
 
-from llm_studio.records.votes import YOU
-from llm_studio.studio.votes import Labeller, LinkTarget
+from llm_studio.studio.votes import Labeller, LinkTarget, own_labeller
 
 from ..widgets.html import link
 from ..widgets.labelling_page import LabellingPage
@@ -13,5 +12,7 @@ class OwnerLabellingPage(LabellingPage, Page):
 
     def __init__(self, context: PageContext, kind: str, target_id: str) -> None:
         super().__init__(context)
-        self.get_labeller = lambda: Labeller(self.studio.votes, LinkTarget(kind=kind, id=int(target_id)), YOU)
+        self.get_labeller = lambda: Labeller(
+            self.studio.votes, LinkTarget(kind=kind, id=int(target_id)), own_labeller()
+        )
         self.back_link = link("Back to the pairs", f"{kind}/{target_id}")

@@ -8,7 +8,7 @@ from llm_studio.studio.descriptions import Dataset, Job
 from llm_studio.studio.votes import LinkTarget
 from llm_studio.utils.wording import comma_list, pluralize
 
-from ..formatting import format_duration
+from ..formatting import KEPT_IN_TRASH, format_duration
 from ..widgets.html import action, button_row, card, html, joined, link, markup, muted, notice, status_tag, title
 from ..widgets.jobs import JobActionsMixin, job_status, stop_button
 from ..widgets.page import Cards, PageContext
@@ -54,7 +54,7 @@ class PairsPage(PairPoolPage, JobActionsMixin):
             self.redirect = "pairs"
 
         warning = "Their answers, judgements, votes and links go with them. Datasets that were saved from them stay."
-        self.confirm(f"Delete the pairs of job {self.id}?", warning, "Delete", delete)
+        self.confirm(f"Delete the pairs of job {self.id}?", f"{warning} {KEPT_IN_TRASH}", "Delete", delete)
 
     def _header(self, job: Job, counts: GenerationCounts) -> FormCard:
         judge = self.plan.config.judge

@@ -4,7 +4,8 @@ from h2o_wave import ui
 
 from llm_studio.utils.wording import comma_list, truncate
 
-from ..widgets.html import action, card, empty_state, html, link, list_table, title, with_caption
+from ..formatting import KEPT_IN_TRASH
+from ..widgets.html import action, card, empty_state, html, link, list_table, muted, title, with_caption
 from ..widgets.page import Cards, Page
 
 _SUBTITLE = "The points of a style guide or a policy, checked on the data before training and on the model after it."
@@ -19,6 +20,7 @@ class RuleSetsPage(Page):
                 with_caption(
                     link(each.name, f"rules/{each.id}"), truncate(comma_list(r.name for r in each.rules), 160)
                 ),
+                muted(self.by(each.owner)),
                 action("Delete", f"delete:{each.id}"),
             ]
             for each in self.studio.rule_sets.load()
@@ -28,10 +30,12 @@ class RuleSetsPage(Page):
             "controls": card(
                 "top", title("Rules", _SUBTITLE), ui.buttons([ui.button("#rules/new", "New rule set", primary=True)])
             ),
-            "rule_sets": card("top", list_table(["Rule set", ""], rows) if rows else empty),
+            "rule_sets": card("top", list_table(["Rule set", "", ""], rows) if rows else empty),
         }
 
     def on_delete(self, rule_set_id: str) -> None:
         name = self.studio.rule_sets.get(rule_set_id).name
-        body = html("<b>{}</b> and its guide will be deleted. Runs keep their own copy of the rules.", name)
+        body = html(
+            "<b>{}</b> and its guide will be deleted. Runs keep their own copy of the rules. {}", name, KEPT_IN_TRASH
+        )
         self.confirm("Delete this rule set?", body, "Delete", lambda: self.studio.rule_sets.delete(rule_set_id))

@@ -1,4 +1,4 @@
-"""The Settings page: devices, clusters, keys, endpoints, llama.cpp and disk use."""
+"""The Settings page: devices, users, clusters, keys, endpoints, the webhook, llama.cpp and disk use."""
 
 from h2o_wave import FormCard, ui
 
@@ -13,12 +13,14 @@ from ..widgets.html import card, heading, html, muted, stats, table, title
 from ..widgets.links import LinksMixin
 from ..widgets.page import Cards, PageContext
 from ..widgets.saved_endpoints import SavedEndpointsMixin
+from ..widgets.users import UsersMixin
+from ..widgets.webhook import WebhookMixin
 
 _TOKEN_HELP = "For gated models and for pushing. It is kept in a file that only you can read."
 _LLAMA_CPP_HELP = "Its programs are looked for in this folder, then on PATH. Its converter needs a clone."
 
 
-class SettingsPage(ApiKeysMixin, ClustersMixin, SavedEndpointsMixin, LinksMixin):
+class SettingsPage(UsersMixin, WebhookMixin, ApiKeysMixin, ClustersMixin, SavedEndpointsMixin, LinksMixin):
     nav_item, title, poll_seconds = "settings", "Settings", 2.0
 
     def __init__(self, context: PageContext) -> None:
@@ -44,6 +46,7 @@ class SettingsPage(ApiKeysMixin, ClustersMixin, SavedEndpointsMixin, LinksMixin)
             "datasets": "Datasets",
             "experiments": "Experiments",
             "traffic": "Kept traffic",
+            "trash": "Trash",
             "models": "Downloaded models",
             "free": "Free on the disk",
         }
@@ -54,17 +57,19 @@ class SettingsPage(ApiKeysMixin, ClustersMixin, SavedEndpointsMixin, LinksMixin)
                 heading("Devices", Machine.local(gpus).describe()),
                 table(["GPU", "Name", "Memory", "Load"], rows) if gpus else muted("Experiments run one at a time."),
             ),
+            "users": self.users_card(),
             "clusters": self.clusters_card(),
             "hub_token": card("top", heading("Hugging Face token", _TOKEN_HELP), ui.inline(token)),
             "api_keys": self.api_keys_card(),
             "endpoint_keys": self.endpoints_card(),
+            "webhook_card": self.webhook_card(),
             "llama_cpp": self._llama_cpp_card(),
             "links": card("top", heading("Colleagues' links"), links) if links else None,
             "disk": card(
                 "top",
                 html("<h2>Disk</h2>{}", stats({label: format_bytes(disk[key]) for key, label in disk_labels.items()})),
                 muted(
-                    "Finished runs' checkpoints, merged models, GGUF files, caches and old uploads can go; "
+                    "The trash, finished runs' checkpoints, merged models, GGUF files, caches and old uploads can go; "
                     "adapters and results stay. Downloaded models are shared with other programs: "
                     "the command 'hf cache rm' deletes them."
                 ),
@@ -107,7 +112,7 @@ class SettingsPage(ApiKeysMixin, ClustersMixin, SavedEndpointsMixin, LinksMixin)
             self.disk = self.studio.disk.use()
 
         warning = (
-            "Finished runs' checkpoints go for good, and so does any text that you added to the card of a merged or "
-            "GGUF model. Those models and the caches are made again when you need them."
+            "Everyone's trash and finished runs' checkpoints go for good, as does any text added to the card of a "
+            "merged or GGUF model. Those models and the caches are made again when you need them."
         )
         self.confirm("Free this space?", warning, "Free", free)

@@ -75,7 +75,17 @@ class AliasPage(AliasActionsMixin):
             )
         previous, error = alias.previous_experiment_id, self.studio.live.errors.get(alias.experiment_id)
         delete = action("Delete the alias", "delete_alias")
-        subtitle = html("Points to {} &nbsp; {}", experiment_link(self.studio, alias.experiment_id), delete)
+        subtitle = html(
+            "Points to {} &nbsp; {}",
+            joined(
+                [
+                    experiment_link(self.studio, alias.experiment_id),
+                    f"set {by}" if (by := self.by(alias.history[-1].user)) else "",
+                ],
+                ", ",
+            ),
+            delete,
+        )
         buttons = [ui.button(f"#alias/{self.name}/promote", "Promote another", primary=self.tab != "promote")]
         buttons += [ui.button(f"rollback:{len(alias.history)}", f"Roll back to #{previous}")] if previous else []
         problem = self.studio.traffic.describe_problem() if alias.settings.keep_traffic else None

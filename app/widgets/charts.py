@@ -127,3 +127,21 @@ def _formatted_field(field: str) -> str:
 def _plot_card(zone: str, title: str, fields: str, rows: list[Any], marks: list[Mark]) -> PlotCard:
     box, packed = ui.box(zone, size="1", height="250px"), data(fields, rows=rows, pack=True)
     return ui.plot_card(box=box, title=title, data=packed, plot=ui.plot(marks), animate=False)
+
+
+def scatter_chart(
+    zone: str,
+    title: str,
+    rows: Sequence[tuple[float | str, float, str]],
+    colours: Mapping[str, str],
+    scale: str = "linear",
+) -> PlotCard | None:
+    """Returns a point for each row of an x, a value and a series. An x is a category, or a number on that `scale`."""
+    if not rows:
+        return None
+    ordered = sorted(rows, key=lambda row: list(colours).index(row[2]))  # The plot deals out its colours in this order.
+    used = " ".join(colours[series] for series in dict.fromkeys(row[2] for row in ordered))
+    x = {"x": "=x"} if isinstance(rows[0][0], str) else {"x": _formatted_field("x"), "x_scale": scale, "x_nice": True}
+    point = partial(ui.mark, type="point", shape="circle", size=5, stroke_color="transparent", fill_opacity=0.85)
+    mark = point(**x, y=_formatted_field("value"), y_nice=True, color="=series", color_range=used)
+    return _plot_card(zone, title, "x value series", ordered, [mark])

@@ -120,6 +120,7 @@ class DatasetPage(Page):
         is_trainable = dataset.kind != "prompts"
         buttons = [
             ui.button(f"#new/{dataset.id}", "New experiment", primary=True) if is_trainable else None,
+            ui.button(f"#dataset/{dataset.id}/search", "Find good settings") if is_trainable else None,
             ui.button(f"#dataset/{dataset.id}/make-pairs", "Make pairs", primary=not is_trainable),
             ui.button(f"#dataset/{dataset.id}/append", "Append"),
             ui.button(f"#dataset/{dataset.id}/mix", "Mix"),
@@ -128,7 +129,7 @@ class DatasetPage(Page):
             self.download_button("Download Excel", route + "xlsx", "download_xlsx"),
         ]
         size = f"{dataset.examples:,} {KIND_NAMES[dataset.kind]} from {pluralize(dataset.rows, 'row')}"
-        subtitle = joined([size, *history], " · ")
+        subtitle = joined([size, self.by(dataset.owner), *history], " · ")
         labels = {name: label for name, label in _TABS.items() if is_trainable or name != "tokens"}
         tab_bar = tabs(f"dataset/{dataset.id}", labels, self.tab)
         return card("top", title(dataset.title, subtitle), self._later_versions(), button_row(*buttons), tab_bar)

@@ -5,6 +5,7 @@ from h2o_wave import FormCard, ui
 from llm_studio.records.results import AnyReport
 from llm_studio.studio.descriptions import Job
 
+from ..formatting import KEPT_IN_TRASH
 from .html import action, button_row, card, html, joined, link, markup, status_tag, tabs, title
 from .jobs import JobActionsMixin, job_status, job_with_experiment, stop_button
 from .page import Cards, PageContext
@@ -42,13 +43,13 @@ class EvaluationPage(JobActionsMixin):
 
         self.confirm(
             f"Delete evaluation {self.id}?",
-            "Its answers, judgements, blind votes and shared links go with it.",
+            f"Its answers, judgements, blind votes and shared links go with it. {KEPT_IN_TRASH}",
             "Delete",
             delete,
         )
 
     def _header(self, job: Job, *, has_report: bool) -> FormCard:
-        name = job_with_experiment("Evaluation", job)
+        name = joined([job_with_experiment("Evaluation", job), self.by(job.owner)], ", ")
         subtitle = html("{} &nbsp; {}", name, joined([link("Log", f"job/{job.id}"), action("Delete", "delete")]))
         download = self.download_button("Download the report", f"evaluations/{job.id}/report.html", "download_report")
         buttons = button_row(

@@ -6,6 +6,7 @@ from functools import partial
 from llm_studio.export.formats import FORMATS
 from llm_studio.studio.submissions import PlannedExperiments
 
+from ..formatting import KEPT_IN_TRASH
 from .html import html, link
 from .jobs import JobActionsMixin
 
@@ -29,7 +30,9 @@ class ExperimentActionsMixin(JobActionsMixin):
     def on_resume(self, experiment_id: str) -> None:
         resume = partial(self.studio.experiments.resume, int(experiment_id))
         run, jobs = self.studio.run_folder(int(experiment_id)), self.studio.jobs.list()
-        has_jobs = any(job.experiment_id == int(experiment_id) and job.kind != "train" for job in jobs)
+        has_jobs = any(
+            job.experiment_id == int(experiment_id) and job.kind not in ("train", "strength") for job in jobs
+        )
         if has_jobs or any(format.folder(run).is_dir() for format in FORMATS.values()):
             warning = "New weights replace its own, so its merged and GGUF models go, and its other jobs are ended."
             self.confirm(f"Resume experiment #{int(experiment_id)}?", warning, "Resume", resume)
@@ -48,7 +51,7 @@ class ExperimentActionsMixin(JobActionsMixin):
         body = html("<b>{}</b> will be {}, with its weights and results. ", experiment.name, outcome)
         if lost := ", ".join(self.studio.experiments.describe_dependents(experiment.id)):
             body += html("Deleted with it: {}. ", lost)
-        body += html("This cannot be undone.")
+        body += html("{}", KEPT_IN_TRASH)
         if "chat vote" in lost:
             body += html(
                 " To keep the chat's votes, {} first.", link("save them as a dataset", f"votes/{experiment.id}")

@@ -1,11 +1,14 @@
 """The base class of an experiment's tabs, with their header and the run's status."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from h2o_wave import FormCard, ui
 
 from llm_studio.errors import ONLY_SCORES, MissingFilesError, NotFoundError
+from llm_studio.export.scaled_run import why_not_scalable
 from llm_studio.records.lineage import load_lineage
 from llm_studio.records.results import Report
 from llm_studio.records.run_folder import RunFolder
@@ -13,6 +16,8 @@ from llm_studio.records.verification import Verification, describe_verification,
 from llm_studio.reports.next_run import suggest_next_run
 from llm_studio.settings.config import with_overrides
 from llm_studio.settings.objectives import OBJECTIVES
+from llm_studio.studio.permissions import may_change
+from llm_studio.studio.strengths import DEFAULT_STRENGTHS
 
 from ..formatting import display_status, format_bytes, format_duration, format_status, format_winner, progress_fraction
 from .experiment_actions import ExperimentActionsMixin
@@ -30,6 +35,7 @@ from .html import (
     stats,
     status_tag,
     tabs,
+    text,
     title,
 )
 from .page import Cards, PageContext
@@ -41,16 +47,18 @@ _TABS = {
     "rounds": "Rounds",
     "charts": "Charts",
     "held-out": "Held-out examples",
+    "strengths": "Strength",
     "chat": "Chat",
     "export": "Export",
     "log": "Log",
     "config": "Config",
 }
-_ANSWER_TABS = ("judges", "rounds", "chat")  # A reward model writes no answers, so it has none of these.
+_ANSWER_TABS = ("judges", "rounds", "strengths", "chat")  # A reward model writes no answers, so it has none of these.
 NOT_EVALUATED = ("They appear after the first evaluation.", "This run ended with no evaluation on held-out data.")
 NO_WEIGHTS = ("This opens once the experiment has finished, or was stopped after a step.", "This run saved no weights.")
 _IMPORTED = "This run was imported. Its results and its verification are as its folder stated them."
 _AS_A_JUDGE = "Wherever a judge is asked for, choose A reward model, and then this one."
+_LOWER_STRENGTH = "A lower strength often cures a harm, and takes no training."
 _OWN_ANSWERS = "Or let the model's own answers be the rejected ones, so that it learns against what it really writes."
 
 
@@ -103,11 +111,32 @@ class ExperimentPage(ExperimentActionsMixin):
     def on_own_answers(self) -> None:
         self.start_pairs(self.studio.rounds.plan_own_answers(self.id))
 
+    def on_try_strengths(self) -> None:
+        self.start_strengths(DEFAULT_STRENGTHS)
+
+    def on_notes(self) -> None:
+        def save() -> None:
+            self.studio.experiments.set_notes(self.id, self.get_text("notes_text"))
+
+        self.state.transient.add("notes_text")
+        self.state["notes_text"] = self.experiment.notes
+        box = partial(self.textbox, "notes_text", "Notes", multiline=True, height="160px")
+        self.prompt(f"Notes on experiment #{self.id}", box, "Save", save)
+
+    def start_strengths(self, strengths: Sequence[float]) -> None:
+        def start() -> None:
+            self.studio.strengths.start(self.id, strengths)
+            self.redirect = None if self.tab == "strengths" else f"experiment/{self.id}/strengths"
+
+        self.confirm_start(self.studio.strengths.check(self.id, strengths), start)
+
     def _next_steps(self, report: Report) -> str:
         parts: list[str] = []
-        if next_run := suggest_next_run(report, self.run.config()):
+        if report.harms and self.tab != "strengths" and self.run.weights_folder() and not why_not_scalable(self.run):
+            parts.append(html("<p>{} &nbsp; {}</p>", _LOWER_STRENGTH, action("Try other strengths", "try_strengths")))
+        if not self.experiment.source_id and (next_run := suggest_next_run(report, self.run.config())):
             parts.append(html("<p>{} &nbsp; {}</p>", next_run.why, action(next_run.action, "remedy")))
-        if report.conclusion == "learnt" and report.answers:
+        if report.conclusion == "learnt" and report.answers and not self.experiment.source_id:
             retrain = action("Make those pairs, and train again", "own_answers")
             parts.append(html("<p>{} &nbsp; {}</p>", _OWN_ANSWERS, retrain))
         links = [link("Read the answers", f"experiment/{self.id}/results")] if self.tab == "charts" else []
@@ -165,23 +194,41 @@ class ExperimentPage(ExperimentActionsMixin):
         parent = link(f"#{parent_id} {name}", f"experiment/{parent_id}") if parent_id else name
         return html(", continued from {}", parent)
 
+    def _origin(self) -> str:
+        metadata, source_id = self.run.metadata(), self.experiment.source_id
+        if source_id:
+            source = link(f"experiment #{source_id}", f"experiment/{source_id}/strengths")
+            return html("<br>It is {} at strength {:g}, with no further training.", source, metadata.strength or 1)
+        if not metadata.search_id:
+            return ""
+        search = link(f"search {metadata.search_id}", f"search/{metadata.search_id}")
+        if not self.experiment.search_id:
+            return html("<br>It won {}, so its results here flatter it. That page has its confirmation.", search)
+        return html("<br>It is a trial of {}, which keeps only the weights of the best and of the default.", search)
+
     def _header(self, weights: Path | None, check: Verification | None) -> FormCard:
-        experiment = self.experiment
+        experiment, is_own = self.experiment, may_change(self.experiment.owner)
         subtitle = html(
-            "{} on {} with {}{}{} &nbsp; {}",
+            "{} on {} with {}{}{}{} &nbsp; {}",
             OBJECTIVES[experiment.objective].label,
             self._dataset_link(),
             experiment.model,
             self._parent_link(),
             f", on the cluster {cluster}" if (cluster := self.run.config().hardware.cluster) else "",
-            joined([action("Rename", f"rename:{self.id}"), action("Delete", f"delete:{self.id}")]),
+            f", {by}" if (by := self.by(experiment.owner)) else "",
+            joined(
+                [action("Notes", "notes"), action("Rename", f"rename:{self.id}"), action("Delete", f"delete:{self.id}")]
+            )
+            if is_own
+            else "",
         )
+        subtitle += self._origin()
         aliases = [link(each.name, f"alias/{each.name}") for each in self.studio.aliases.load().pointing_to(self.id)]
         subtitle += html("<br>It is served as {}.", joined(aliases, ", ")) if aliases else ""
         buttons = []
-        if experiment.progress.get("stopping"):
+        if experiment.progress.get("stopping") and is_own:
             buttons.append(ui.button(f"cancel_now:{experiment.job_id}", "Stop now"))
-        elif experiment.active:
+        elif experiment.active and is_own:
             buttons.append(ui.button(f"stop:{self.id}", "Stop"))
         if weights:
             route = f"experiments/{self.id}"
@@ -193,7 +240,7 @@ class ExperimentPage(ExperimentActionsMixin):
             if self.generates:
                 buttons.append(ui.button(f"#evaluate/{self.id}", "Evaluate"))
             buttons.append(ui.button(f"#continue/{self.id}", "Continue from this experiment"))
-        if experiment.status in ("stopped", "failed") and not self.run.metadata().is_imported:
+        if experiment.status in ("stopped", "failed") and is_own and not self.run.metadata().is_imported:
             buttons.append(ui.button(f"resume:{self.id}", "Resume"))
         labels = {tab: label for tab, label in _TABS.items() if self.generates or tab not in _ANSWER_TABS}
         return card(
@@ -202,6 +249,7 @@ class ExperimentPage(ExperimentActionsMixin):
                 html("{} {} {}", muted(f"#{self.id}"), experiment.name, status_tag(display_status(experiment))),
                 subtitle,
             ),
+            text(experiment.notes) if experiment.notes else None,
             ui.buttons([*buttons, ui.button(f"#clone/{self.id}", "Clone")]),
             tabs(f"experiment/{self.id}", labels, self.tab),
         )
@@ -229,7 +277,7 @@ class ExperimentPage(ExperimentActionsMixin):
         parts.append(self._next_stage() if metadata.next_stage else "")
         if weights and not (check and check.passed):
             parts.append(notice(f"{describe_verification(check)} The files are in {weights}.", "error"))
-        if metadata.trained_steps and not weights and not experiment.active:
+        if metadata.trained_steps and not (weights or experiment.active or metadata.strength):
             parts.append(notice(f"The trained weights are missing from {self.run.path}.", "error"))
         if experiment.status == "failed" and weights and metadata.trained_steps:
             step = metadata.trained_steps

@@ -6,6 +6,7 @@ from h2o_wave import Component, ui
 
 from llm_studio.records.progress import IDLE
 from llm_studio.studio.descriptions import Job
+from llm_studio.studio.permissions import may_change
 
 from ..formatting import display_status, format_status, progress_fraction
 from .html import action, html, joined, link, muted, notice, progress_bar, status_tag
@@ -35,6 +36,8 @@ def job_with_experiment(noun: str, job: Job) -> str:
 
 
 def cancel_action(job: Job) -> str:
+    if not may_change(job.owner):
+        return ""
     if job.progress.get("stopping"):
         return action("Stop now", f"cancel_now:{job.id}")
     return action("Cancel", f"cancel:{job.id}") if job.active else ""

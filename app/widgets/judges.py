@@ -6,6 +6,7 @@ from h2o_wave import FormCard, ui
 
 from llm_studio.judges.verdicts import in_both_orders
 from llm_studio.records.results import AnyReport, WinRate
+from llm_studio.records.users import current_user
 from llm_studio.records.votes import YOU
 from llm_studio.reports.scorecard import all_answers
 from llm_studio.reports.sentences import percent_range
@@ -13,7 +14,7 @@ from llm_studio.reports.win_rates import all_comparisons
 from llm_studio.rules.checker import NOT_ASKED, rule_questions
 from llm_studio.settings.answers import JudgeSettings
 from llm_studio.studio.judging import AnswerJudging
-from llm_studio.utils.wording import pluralize, truncate
+from llm_studio.utils.wording import comma_list, pluralize, truncate
 
 from .html import action, card, checkbox, heading, html, joined, link, muted, notice, nowrap, table, tag, with_caption
 from .jobs import JobActionsMixin, cancel_action, job_progress
@@ -83,7 +84,11 @@ class JudgesMixin(JudgeFormMixin, JobActionsMixin):
 
     def _win_rates_card(self, report: AnyReport) -> FormCard | None:
         rates, jobs = {rate.judge_id: rate for rate in report.win_rates}, self._judging.latest_jobs()
-        rows = [[self._judge_name("You", YOU, report), *_win_rate_cells(rates[YOU]), ""]] if YOU in rates else []
+        voters = comma_list(dict.fromkeys(vote.user for vote in self._judging.folder.blind_votes()))
+        votes = with_caption(
+            self._judge_name("You" if voters == current_user().name else "Blind votes", YOU, report), self.by(voters)
+        )
+        rows = [[votes, *_win_rate_cells(rates[YOU]), ""]] if YOU in rates else []
         for judge in self._judging.folder.judges():
             details = [JUDGE_KINDS[judge.kind], judge.url, truncate(judge.rubric or judge.label or "", 90)]
             name = with_caption(self._judge_name(judge.title, judge.id, report), joined(details, " · "))

@@ -1,6 +1,13 @@
 """The layout around every page: its zones, the themes and the navigation."""
 
+import re
+from collections.abc import Callable
+from typing import Any
+
 from h2o_wave import Dialog, FormCard, Layout, ui
+
+from llm_studio.records.users import current_user
+from llm_studio.studio.permissions import has_role
 
 from ..card_diff import CardJson
 from .html import action, card, html, markup, notice, progress_bar
@@ -19,6 +26,8 @@ _NAV_ITEMS = (
     ("evaluations", "Evaluations", "Compare"),
     ("aliases", "Aliases", "Tag"),
     ("queue", "Queue", "BulletedList"),
+    ("activity", "Activity", "History"),
+    ("trash", "Trash", "Delete"),
     ("settings", "Settings", "Settings"),
 )
 _ROW1, _ROW2 = ui.zone("row1", direction="row"), ui.zone("row2", direction="row")
@@ -33,19 +42,23 @@ _RESTORED = "What you entered here earlier is back."
 RenderedCards = dict[str, CardJson]  # Every card on the screen, by key.
 
 
-def render_with_navigation(page: Page) -> RenderedCards:
+def render_with_navigation(page: Page, is_available: Callable[[str], bool]) -> RenderedCards:
+    """`is_available` says whether the user may press the button of some name. Others are disabled."""
     cards = _dump_in_order({"workspace_notice": _workspace_notice(page), **_render_cards(page)})
     theme = page.studio.preferences.theme()
     other = "dark" if theme == "light" else "light"
+    is_team, user = page.studio.users.are_several(), current_user()
+    items = [item for item in _NAV_ITEMS if is_available(f"#{item[0]}") and (is_team or item[0] != "activity")]
     navigation = ui.nav_card(
         box=ui.box("side", size="1"),
         color="card",
         title="Preference Studio",
-        subtitle="Teach a model your taste",
+        subtitle=f"{user.name} ({user.role})" if is_team else "Teach a model your taste",
         value=f"#{page.nav_item}",
-        items=[ui.nav_group("", [ui.nav_item(f"#{name}", label, icon) for name, label, icon in _NAV_ITEMS])],
+        items=[ui.nav_group("", [ui.nav_item(f"#{name}", label, icon) for name, label, icon in items])],
         secondary_items=[markup(html(_MENU), action(f"Switch to the {other} theme", f"theme:{other}"))],
     )
+    cards = cards if has_role("admin") else _with_disabled(cards, is_available)
     return {"meta": _meta_card(_LAYOUT, theme, page.title, page.dialog()), "navigation": navigation.dump(), **cards}
 
 
@@ -65,6 +78,22 @@ def _render_cards(page: BasePage) -> Cards:
         "toast": card("top", toast) if message else None,
         **page_cards,
     }
+
+
+def _with_disabled(node: Any, is_available: Callable[[str], bool]) -> Any:
+    """Returns cards with the unavailable buttons disabled: Wave's own, and those in our markup."""
+    if isinstance(node, list):
+        return [_with_disabled(child, is_available) for child in node]
+    if not isinstance(node, dict):
+        return node
+    if (button := node.get("button")) and not is_available(button["name"]):
+        return node | {"button": button | {"disabled": True}}
+    if content := node.get("markup", {}).get("content"):
+        content = re.sub(
+            r'data-action="([^"]*)"', lambda m: m[0] if is_available(m[1]) else f"disabled {m[0]}", content
+        )
+        return node | {"markup": node["markup"] | {"content": content}}
+    return {key: _with_disabled(child, is_available) for key, child in node.items()}
 
 
 def _dump_in_order(cards: Cards) -> RenderedCards:

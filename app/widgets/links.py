@@ -10,7 +10,7 @@ from llm_studio.studio.links import Link
 from llm_studio.studio.votes import LinkTarget
 
 from ..middleware import SHARED_PREFIX
-from .html import action, card, heading, html, joined, link, muted, notice, table, timestamp
+from .html import action, card, heading, html, joined, link, muted, notice, snippet, table, timestamp
 from .page import Page
 
 _MAY_LABEL = "A link lets one person label these pairs under their name, and do nothing else. Several can work at once."
@@ -29,7 +29,7 @@ class LinksMixin(Page):
         return card(
             zone,
             heading("A colleague can help", _MAY_LABEL) if is_for_labelling else heading("Share the report", _MAY_READ),
-            self._new_link_notice(*self._new_link) if self._new_link else None,
+            notice(secret_link(*self._new_link)) if self._new_link else None,
             ui.inline([box, ui.button("colleague_go", "Make a link")]),
             self.links_table([shared for shared in self.studio.links.all() if shared.subject == target]),
         )
@@ -66,10 +66,12 @@ class LinksMixin(Page):
         has_link = any(each.subject == self._target and each.name == name for each in self.studio.links.all())
         return not has_link and bool(self.studio.votes.pool(self._target).votes.votes_by(name))
 
-    def _new_link_notice(self, name: str, url: str) -> str:
-        is_local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
-        body = html('Send this to {}. It is shown only now.<div class="code secret">{}</div>', name, url)
-        return notice(joined([body, muted(_LOCAL) if is_local else ""]))
+
+def secret_link(name: str, url: str) -> str:
+    """Returns a link for someone else, with a Copy button."""
+    is_local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
+    body = html('Send this to {}. It is shown only now.<div class="secret">{}</div>', name, snippet(url))
+    return joined([body, muted(_LOCAL) if is_local else ""])
 
 
 def _link_row(shared: Link) -> list[str]:

@@ -1,5 +1,6 @@
 """The home page's overview: the next step, the running jobs and the latest conclusions."""
 
+from itertools import islice
 from typing import NamedTuple
 
 from llm_studio.records.progress import IDLE
@@ -36,7 +37,7 @@ _AFTER_PAIRS = {
     "stopped": "Making these pairs was stopped, and can go on.",
     "failed": "Making these pairs failed.",
 }
-_LOCATIONS = {"pairs": "pairs/{}", "evaluate": "evaluation/{}"}
+_LOCATIONS = {"pairs": "pairs/{}", "evaluate": "evaluation/{}", "search": "search/{}"}
 
 
 class _SuggestedStep(NamedTuple):
@@ -51,7 +52,13 @@ def overview_cards(studio: Studio) -> Cards:
     experiments = [run for run in studio.experiments.list(limit=20) if not run.problem]
     datasets = [dataset for dataset in studio.datasets.list() if not dataset.problem]
     pairs = [studio.jobs.get(job_id) for job_id in list(studio.pairs.specs())[:1]]
-    latest: list[Experiment | Dataset | Job] = [*experiments[:1], *datasets[:1], *pairs]
+    own_runs = (run for run in experiments if not RunFolder(run.folder).metadata().search_id)  # Its search leads.
+    latest: list[Experiment | Dataset | Job] = [
+        *islice(own_runs, 1),
+        *datasets[:1],
+        *pairs,
+        *studio.searches.list()[:1],
+    ]
     if not latest:
         return {}
     step = _suggest_step(max(latest, key=lambda item: item.created_at))
@@ -75,6 +82,10 @@ def _suggest_step(latest: Experiment | Dataset | Job) -> _SuggestedStep:
     if isinstance(latest, Dataset):
         reason = "It is your newest dataset, and nothing has been made of it yet."
         return _SuggestedStep(latest.title, reason, *get_next_step(latest))
+    if isinstance(latest, Job) and latest.kind == "search":
+        return _SuggestedStep(
+            latest.title, latest.message or "Its trials are running.", "Open it", f"search/{latest.id}"
+        )
     if isinstance(latest, Job):
         reason = _AFTER_PAIRS.get(latest.status, "These pairs are being made.")
         return _SuggestedStep(latest.title, reason, "Open the pairs", f"pairs/{latest.id}")

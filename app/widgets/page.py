@@ -3,12 +3,14 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from h2o_wave import Component, Dialog, FormCard, PlotCard, ui
 
 from llm_studio.pairing.plan import PlannedPairs
+from llm_studio.records.users import current_user
 from llm_studio.studio import Studio
 from llm_studio.studio.drafts import Drafts
 
@@ -26,7 +28,7 @@ def draft_name(location: str) -> str:
 
 
 def run_in_background(work: Callable[[], T]) -> Future[T]:
-    """Calls `work` in a daemon thread. An executor's threads would hold up the server's exit."""
+    """Calls `work` in a daemon thread, as the current user. An executor's threads would hold up the server's exit."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -35,7 +37,7 @@ def run_in_background(work: Callable[[], T]) -> Future[T]:
         except Exception as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
     return future
 
 
@@ -84,10 +86,12 @@ class BasePage:
     def unmount(self) -> None:
         """Is called when the user navigates away or closes the tab."""
 
+    def find_handler(self, action: str) -> Callable[..., None] | None:
+        return getattr(self, f"on_{action.partition(':')[0]}", None)
+
     def dispatch(self, submitted: str, args: WaveArgs) -> None:
-        name, _, argument = submitted.partition(":")
-        handler = getattr(self, f"on_{name}", None)
-        if handler is None:
+        argument = submitted.partition(":")[2]
+        if (handler := self.find_handler(submitted)) is None:
             self.handle_change(submitted)
         elif args.get(submitted) and argument:
             handler(argument)
@@ -175,7 +179,7 @@ class BasePage:
 
 
 class Page(BasePage):
-    """A page for the studio's owner, which can reach the studio."""
+    """A page for a user, which can reach the studio."""
 
     nav_item = "home"  # The navigation item to highlight.
 
@@ -194,6 +198,10 @@ class Page(BasePage):
             after()
 
         self.confirm_start(planned.warnings, start)
+
+    def by(self, owner: str) -> str:
+        """Returns who made something, for a caption. With one person there is nothing to say."""
+        return f"by {owner}" if owner != current_user().name or self.studio.users.are_several() else ""
 
     def move_to(self, location: str) -> None:
         """Goes on with this form at another address, which names what was just chosen in it."""

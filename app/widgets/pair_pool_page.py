@@ -1,5 +1,7 @@
 """The pairs so far, with their audit and their labellers, for generated pairs and for a chat's votes."""
 
+from collections.abc import Callable
+
 from h2o_wave import Component, ui
 
 from llm_studio.pairing.labels import LabelledPairs, resolve_labels
@@ -67,7 +69,11 @@ class PairPoolPage(LinksMixin):
             "result": card(
                 "top", stats(figures), joined([findings, notes, _discards(summary, counts)]), ui.buttons(buttons)
             ),
-            "labellers": card("top", heading("Labellers"), _labellers_summary(summary)) if summary.votes else None,
+            "labellers": card(
+                "top", heading("Labellers"), _labellers_summary(summary, self.studio.votes.describe_labeller)
+            )
+            if summary.votes
+            else None,
             "pairs": card("bottom", items, pager(self.offset, _PAGE_SIZE, summary.pairs)) if summary.pairs else None,
             "links": self.links_card("top" if primary else "bottom", self.target),
         }
@@ -84,11 +90,15 @@ def _discards(summary: PairsSummary, counts: GenerationCounts) -> str:
     return notice(html("<b>Set aside</b> &nbsp;{}{}", discard_text(summary.set_aside), collapsed), "same")
 
 
-def _labellers_summary(summary: PairsSummary) -> str:
-    counts = (f"{name[:1].upper()}{name[1:]}: {pluralize(count, 'vote')}" for name, count in summary.votes.items())
+def _labellers_summary(summary: PairsSummary, describe: Callable[[str], str]) -> str:
+    votes = {describe(labeller): count for labeller, count in summary.votes.items()}
+    counts = (f"{name[:1].upper()}{name[1:]}: {pluralize(count, 'vote')}" for name, count in votes.items())
     lines = [
         " · ".join(counts),
-        *(f"{' and '.join(overlap.labellers)} agree on {format_agreement(overlap)}." for overlap in summary.overlaps),
+        *(
+            f"{' and '.join(map(describe, overlap.labellers))} agree on {format_agreement(overlap)}."
+            for overlap in summary.overlaps
+        ),
         format_judge_agreement(summary.judge_agreement) if summary.judge_agreement else "",
     ]
     rule = muted("Where several label one pair, more than half must agree. People's votes go before a judge's.")

@@ -253,6 +253,10 @@ class SettingsForm:
         return named | ({"false": "no", "true": "yes"} if bool in parts else {})
 
 
+def get_setting_title(key: str) -> str:
+    return _TITLE_AND_HELP[key][0] if key in _TITLE_AND_HELP else str(_ALL_FIELDS[key].title)
+
+
 def add_setting_titles(message: str) -> str:
     """Adds the title after each setting's key in a message, since pages name settings by their titles."""
 

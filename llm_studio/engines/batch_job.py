@@ -47,8 +47,11 @@ class BatchJob(ABC):
         """Returns the script that trains a bundle from its folder. A file named `stop` there keeps it from going on."""
 
     @abstractmethod
-    def submit(self, hardware: HardwareSettings, *, time_limit: str | None = None) -> None:
-        """Submits the folder's script, unless this attempt has been. Raises RefusedError with the scheduler's words."""
+    def submit(self, hardware: HardwareSettings, *, time_limit: str | None = None, gives_way: bool = False) -> None:
+        """Submits the folder's script, unless this attempt has been. Raises RefusedError with the scheduler's words.
+
+        A job that `gives_way` waits behind the account's other jobs.
+        """
 
     @abstractmethod
     def status(self) -> BatchStatus: ...

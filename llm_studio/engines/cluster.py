@@ -63,6 +63,8 @@ class ClusterEngine(Engine):
             except (OSError, InputError, RunError) as error:
                 remedy = "Its job on the cluster was not ended: Resume looks for it again, and Delete cancels it."
                 raise RunError(f"{explain_error(error)} {remedy}") from None
+            if outcome.is_paused and (concluded := self._conclude()).status == "stopped":
+                outcome = concluded
             if outcome.status != "finished":
                 self.run.finish(outcome)  # First, so that no crash can start another attempt unasked.
                 self._record(state="idle")
@@ -117,7 +119,7 @@ class ClusterEngine(Engine):
         if not job.retrying(job.folder.has):  # It may be out of sight only, so the job is neither ended nor forgotten.
             raise RunError(f"Its folder, {job.remote.path}, was not found on {job.remote.cluster.name}.")
         try:
-            job.retrying(partial(job.submit, self._hardware))
+            job.retrying(partial(job.submit, self._hardware, gives_way=bool(self.run.metadata().search_id)))
         except RefusedError as error:
             log.info("%s", error)
             return Outcome(status="failed", message=f"{error} Correct the cluster in Settings, and resume.")
@@ -170,7 +172,7 @@ class ClusterEngine(Engine):
 
     def _decide_outcome(self, own: Outcome | None, status: BatchStatus) -> Outcome:
         """Returns how the attempt ended. The run's own outcome is the truth, unless the scheduler cut it short."""
-        if own and own.status == "finished":
+        if own and (own.status == "finished" or own.is_paused):
             return own
         if self.run.stop_requested():
             unsaved = Outcome(status="stopped", message=self.run.describe_resume_point())

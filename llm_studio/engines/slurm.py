@@ -17,6 +17,7 @@ _KILLED_STATES = ("BOOT_FAIL", "CANCELLED", "DEADLINE", "NODE_FAIL", "OUT_OF_MEM
 _ENDED_STATES = ("COMPLETED", "FAILED", *_KILLED_STATES)
 _CPUS_PER_GPU = 4
 _MAX_WARNING_SECONDS = 600
+_NICE = 10_000
 _NO_FILTERS = "unset ${!SQUEUE_@} ${!SCANCEL_@}"  # The user's defaults could hide the job.
 # Of all the calls for one attempt, only the one that makes its folder submits. The others wait for what sbatch said.
 _SUBMIT_ONCE = """
@@ -47,10 +48,11 @@ class SlurmJob(BatchJob):
         setup = cluster.setup if cluster else ""
         return template.render(options=options, setup=setup, processes=hardware.processes, start=_START_LINE).encode()
 
-    def submit(self, hardware: HardwareSettings, *, time_limit: str | None = None) -> None:
+    def submit(self, hardware: HardwareSettings, *, time_limit: str | None = None, gives_way: bool = False) -> None:
         self.status()  # Nothing is begun while the controller is down.
         options = _list_options(self.remote.cluster, hardware, self.remote.name)
         options += [f"--time={time_limit}"] if time_limit else []
+        options += [f"--nice={_NICE}"] if gives_way else []
         sbatch = shlex.join(["sbatch", "--parsable", "--export=ALL", *options, JOB_SCRIPT])
         attempt = f"attempts/{self.remote.attempt}"
         script = _SUBMIT_ONCE.format(attempt=attempt, squeue=self._squeue, sbatch=sbatch, log=_LOG_FILE)

@@ -110,10 +110,11 @@ def _render_card(run: RunFolder, folder: Path, card: ModelCard) -> str:
         ("name", "data.train", "data.validation")
     )
     settings |= {key: None for key in settings if key.startswith(ANSWER_KEYS) and not objective.generates}
+    strength = f" What it learnt is applied at a strength of {metadata.strength:g}." if metadata.strength else ""
     lines = [
         f"---\n{yaml.safe_dump(header)}---\n\n# {_escape(lineage[-1].name)}\n",
         f"{'A LoRA adapter for' if card.library == 'peft' else 'Tuned from'} {_escape(base)}, trained {method} "
-        f"for {card.steps:,} steps on {lineage[-1].examples:,} examples, in Preference Studio.\n",
+        f"for {card.steps:,} steps on {lineage[-1].examples:,} examples, in Preference Studio.{strength}\n",
         f"{history}## Held-out results\n\n{_render_results(run.report(), card.steps)}\n",
         f"## Use\n\n{usage}",
         "## Settings\n\n| Setting | Value |\n|---|---|",

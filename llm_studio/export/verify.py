@@ -136,13 +136,23 @@ def _encode_probe(chat: ChatFormat, probe: VerificationProbe) -> tuple[list[int]
     return ids, TokenSequence(as_token_ids(probe.prompt_ids), as_token_ids(probe.answer_ids), prompt_images)
 
 
+def score_probes(model: Any, chat: ChatFormat, probes: list[VerificationProbe]) -> list[float]:
+    """Returns the summed log-probability of each probe's answer."""
+    return _compute_logps(model, chat, [_encode_probe(chat, probe)[1] for probe in probes])
+
+
 @torch.no_grad()
+def compute_log_probs(model: Any, chat: ChatFormat, tokens: TokenSequence) -> torch.Tensor:
+    """Returns the distribution over the vocabulary at each token of the completion, from the model's own forward."""
+    inputs, (positions,) = padded_inputs([tokens], chat, model)
+    return model(**inputs, use_cache=False).logits[0, positions].float().log_softmax(-1)
+
+
 def _compute_logps(model: Any, chat: ChatFormat, batch: list[TokenSequence]) -> list[float]:
     scores = []
     for tokens in batch:
-        inputs, (positions,) = padded_inputs([tokens], chat, model)
-        logp = model(**inputs, use_cache=False).logits[0, positions].float().log_softmax(-1)
-        scores.append(logp[range(len(positions)), tokens.completion_ids.tolist()].sum().item())
+        logp = compute_log_probs(model, chat, tokens)
+        scores.append(logp[range(len(logp)), tokens.completion_ids.tolist()].sum().item())
     return scores
 
 

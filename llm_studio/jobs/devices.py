@@ -63,3 +63,21 @@ def find_eligible_devices(request: ResourceRequest, gpus: Sequence[Gpu]) -> Elig
     emptiest_first = sorted(gpus, key=lambda gpu: gpu.used // 2**30)  # Other programs may be using some.
     allowed = [gpu.uuid for gpu in emptiest_first if not request.gpus or gpu.index in request.gpus]
     return EligibleDevices(allowed, request.processes)
+
+
+def choose_to_preempt(
+    waiting: Sequence[ResourceRequest], busy: Collection[str], trials: Sequence[Sequence[str]], gpus: Sequence[Gpu]
+) -> list[int]:
+    """Returns the indices of the fewest running trials that must stop for all waiting jobs that then can start.
+
+    `busy` are the devices of other work, and `trials` those of each trial. The last are the first to be stopped.
+    """
+
+    def find_starting(kept: Collection[int]) -> set[int]:
+        return set(assign_devices(waiting, [*busy, *(device for index in kept for device in trials[index])], gpus))
+
+    kept: list[int] = []
+    for index in range(len(trials)):
+        if find_starting([*kept, index]) == find_starting([]):
+            kept.append(index)
+    return [index for index in range(len(trials)) if index not in kept]

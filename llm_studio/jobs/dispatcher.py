@@ -63,9 +63,10 @@ class Dispatcher:
         self.queue.record_outcomes()
         with self._workspace.read() as session:
             jobs = [*list_jobs_in_order(session, "running"), *list_jobs_in_order(session, "queued")]
-        specs = {job: other for job in jobs if not (other := self._workspace.spec(job)).preemptible}
+        all_specs = {job: self._workspace.spec(job) for job in jobs}
+        specs = {job: other for job, other in all_specs.items() if not (other.preemptible or other.gives_way)}
         gpus = self.supervisor.gpus() if specs else []
-        held = [device for job in jobs if self._workspace.spec(job) == spec for device in job.devices]
+        held = [device for job in jobs if all_specs[job] == spec for device in job.devices]
         request = replace(spec.needs, gpus=[gpu.index for gpu in gpus if gpu.uuid in held])  # It cannot move.
         waiting = [other.needs for job, other in specs.items() if job.status == "queued"]
         busy = [device for job in specs for device in job.devices]
@@ -76,9 +77,10 @@ class Dispatcher:
         job = next(job for job, devices in claimed.items() if eligible.intersection(devices))
         return f"{specs[job].activity} (job {job.id})"
 
-    def specs(self, kind: type[SpecT]) -> dict[int, SpecT]:
+    def specs(self, kind: type[SpecT], owner: str | None = None) -> dict[int, SpecT]:
         """Returns the specs of the jobs of one kind, by job id, newest first."""
         query = select(JobRow).where(JobRow.spec["kind"].as_string() == kind.model_fields["kind"].default)
+        query = query.where(JobRow.owner == owner) if owner else query
         with self._workspace.read() as session:
             jobs = session.scalars(query.order_by(JobRow.id.desc()))
             return {job.id: kind.model_validate(job.spec, context=self._workspace.home) for job in jobs}

@@ -10,7 +10,8 @@ from sqlalchemy.orm import Session, object_session
 
 from llm_studio.errors import DiskFullError, InputError
 from llm_studio.jobs import processes
-from llm_studio.jobs.devices import assign_devices, find_eligible_devices
+from llm_studio.jobs.announcements import plan_announcement
+from llm_studio.jobs.devices import assign_devices, choose_to_preempt, find_eligible_devices
 from llm_studio.models.hardware import Gpu
 from llm_studio.records.aliases import SavedAliases
 from llm_studio.records.job_folder import JobFolder
@@ -19,7 +20,7 @@ from llm_studio.records.specs import AnySpec, ClusterCleanupSpec
 from llm_studio.records.users import current_user
 from llm_studio.store.layout import next_position
 from llm_studio.store.recovery import find_finished_jobs, restore_status_from_folder
-from llm_studio.store.tables import ACTIVE_STATUSES, JobRow, utc_now
+from llm_studio.store.tables import ACTIVE_STATUSES, ExperimentRow, JobRow, utc_now
 from llm_studio.store.workspace import Workspace
 from llm_studio.utils.explanations import explain_error
 
@@ -157,7 +158,8 @@ class JobQueue:
         awaited_devices: set[str] = set()
         for index, job in enumerate(waiting):
             if index not in assigned:
-                awaited_devices.update(find_eligible_devices(requests[index], gpus).devices)
+                if not self._workspace.spec(job).gives_way:
+                    awaited_devices.update(find_eligible_devices(requests[index], gpus).devices)
             elif (devices := assigned[index]) is None:
                 self._end(job, "failed", "This machine does not have the GPUs that the job asks for.")
             else:
@@ -167,7 +169,21 @@ class JobQueue:
             folder, is_blocking = self._workspace.job_folder(job), awaited_devices.intersection(job.devices)
             if is_blocking and self._workspace.spec(job).preemptible and folder.progress().phase == IDLE:
                 folder.request_stop()
+        if awaited_devices:
+            self._preempt_trials([*running, *waiting], gpus)
         return [*to_find_again, *(job.id for job in waiting if job.status == "running")]
+
+    def _preempt_trials(self, jobs: Sequence[JobRow], gpus: Sequence[Gpu]) -> None:
+        """Asks trials to save and stop, where that lets other work start. One that is stopping is the first choice."""
+        specs, folder = {job: self._workspace.spec(job) for job in jobs}, self._workspace.job_folder
+        trials = [job for job in jobs if specs[job].gives_way and job.devices]
+        trials.sort(key=lambda job: (folder(job).stop_requested(), job.id))
+        others = [job for job in jobs if not (specs[job].gives_way or specs[job].needs.is_shared)]
+        waiting = [specs[job].needs for job in others if job.status == "queued"]
+        busy = [device for job in others for device in job.devices]
+        for index in choose_to_preempt(waiting, busy, [job.devices for job in trials], gpus):
+            if not folder(trials[index]).stop_requested():
+                folder(trials[index]).preempt()
 
     def _launch(self, job_id: int, session: Session) -> None:
         job = session.get(JobRow, job_id)
@@ -188,13 +204,16 @@ class JobQueue:
         """Ends or restarts a job whose lock is free. With an outcome it has ended, and with none it was interrupted."""
         spec, folder = self._workspace.spec(job), self._workspace.job_folder(job)
         if outcome := folder.outcome():
-            self._end(job, outcome.status, outcome.message)
+            if folder.is_preempted() and outcome.status == "stopped" and not outcome.is_paused:
+                job.status, job.devices = "queued", []
+            else:
+                self._end(job, outcome.status, outcome.message)
             return
         processes.kill_job(folder)  # Its lock may have been deleted under it.
         spec.remove_partial_files(folder)
         if not folder.path.is_dir():
             self._end(job, "failed", f"Its folder, {folder.path}, is missing.")
-        elif folder.stop_requested():
+        elif folder.stop_requested() and not folder.is_preempted():
             self._end(job, "stopped", spec.stopped_message(folder))
         elif job.restarts < MAX_RESTARTS:
             job.status, job.devices, job.restarts = "queued", [], job.restarts + 1
@@ -202,11 +221,18 @@ class JobQueue:
             self._end(job, "failed", _explain_repeated_exits(folder))
 
     def _end(self, job: JobRow, status: str, message: str) -> None:
-        """Ends a job. Its follow-up is queued in the same transaction, so that no crash can lose it."""
+        """Ends a job. What follows it is queued in the same transaction, so that no crash can lose it."""
         job.status, job.message, job.devices, job.ended_at = status, message, [], utc_now()
-        follow_up = self._workspace.spec(job).follow_up(job.id) if status == "finished" else None
-        if follow_up and (session := object_session(job)):
+        spec, session = self._workspace.spec(job), object_session(job)
+        assert session is not None
+        if status == "finished" and (follow_up := spec.follow_up(job.id)):
             self._add_in_new_folder(session, follow_up, job.owner)
+        for trial in session.scalars(select(ExperimentRow).where(ExperimentRow.search_id == job.id)).all():
+            if trial.job.status in ACTIVE_STATUSES:
+                self.stop(trial.job)
+        if announcement := plan_announcement(self._workspace, session, job):
+            with suppress(OSError):  # On a full disk the job must still end.
+                self._add_in_new_folder(session, announcement, job.owner)
 
     def _add_in_new_folder(self, session: Session, spec: AnySpec, owner: str) -> None:
         job_id = self._workspace.new_id(session, JobRow)

@@ -82,7 +82,7 @@ class JobFolder:
 
     def reset(self) -> None:
         """Forgets how the last attempt ended, before a new one."""
-        for name in ("outcome.json", "stop", "stop_now", "progress.json", "pid.json", "disconnected.json"):
+        for name in ("outcome.json", "stop", "stop_now", "preempted", "progress.json", "pid.json", "disconnected.json"):
             (self.path / name).unlink(missing_ok=True)
 
     def record_pid(self, pid: int) -> None:
@@ -100,9 +100,18 @@ class JobFolder:
 
     def request_stop(self, *, at_once: bool = False) -> None:
         """Asks the job to stop. `at_once` is for one on a cluster, which cannot simply be killed from here."""
+        (self.path / "preempted").unlink(missing_ok=True)
         (self.path / "stop").touch()
         if at_once:
             (self.path / "stop_now").touch()
+
+    def preempt(self) -> None:
+        """Asks the job to stop for other work, after which it waits in the queue again."""
+        for name in ("preempted", "stop"):
+            (self.path / name).touch()
+
+    def is_preempted(self) -> bool:
+        return (self.path / "preempted").exists()
 
     def must_stop_at_once(self) -> bool:
         return (self.path / "stop_now").exists()

@@ -19,6 +19,9 @@ PHASES = {
     "evaluating": "Evaluating on held-out data",
     "sampling": "Writing sample answers",
     "saving": "Saving the weights",
+    "scaling": "Scaling the adapter",
+    "searching": "Running trials",
+    "confirming": "Comparing the winner with the default settings",
     "verifying": "Verifying the export",
     "answering_start": "Writing the answers to compare with",
     "answering_tuned": "Writing the new answers",
@@ -67,3 +70,4 @@ class Outcome(Record):
     status: Literal["finished", "stopped", "failed"]
     message: str = ""
     input_error: bool = False
+    is_paused: bool = False  # A run that has stopped at training.pause_at, and was evaluated there.

@@ -218,6 +218,7 @@ class BaseReport(Record):
     names: ModelNames = ModelNames()
     trained_prompts: int = 0  # Those that were left out, since a model or a run that it continues trained on them.
     unanswered: dict[Literal["start", "tuned"], dict[MissingAnswerKind, int]] = {}  # Prompts, by model and kind.
+    kl: float | None = None  # From the start, in nats per answer. It is measured for an adapter's strengths.
     reward_model: RewardModelMetrics | None = None  # Only a reward model's run has these, and it has no answers.
 
     @property

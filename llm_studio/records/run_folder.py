@@ -18,7 +18,7 @@ from llm_studio.settings.config import Config, DeviceSettings
 from llm_studio.settings.loading import load_config
 from llm_studio.settings.rules import Rule
 from llm_studio.utils.files import atomic_write, link_or_copy, read_json, read_json_lines, read_tail, write_json_lines
-from llm_studio.utils.folders import clear_partial, recover_folder
+from llm_studio.utils.folders import clear_partial, recover_folder, remove_folder
 
 ENTRY_FILE = "entry.json"
 STARTING_WEIGHTS = {"name": "starting_model", "adapter": "starting_adapter"}  # Linked-in folders, by model setting.
@@ -41,6 +41,7 @@ class RunFolder(ResultsFolder):
     start_history_file = FolderEntry("start_history.json")  # That of the weights that it began with.
     training_keys_file = FolderEntry("training_keys.json")  # The keys of the examples on the training side.
     checkpoints = FolderEntry("checkpoints")
+    unscaled_adapter = FolderEntry("unscaled_adapter")  # In a run at another strength: the adapter as it was trained.
 
     def subfolder(self, name: str) -> Path:
         """Returns the path of a subfolder that is only ever replaced whole, after finishing an interrupted swap."""
@@ -79,6 +80,11 @@ class RunFolder(ResultsFolder):
         is_untuned = Path(source).parent.name == BASE_MODELS
         target = Path(BASE_MODELS, Path(source).name) if is_untuned else STARTING_WEIGHTS[key]
         return str(shutil.copytree(source, self.path / target, copy_function=link_or_copy))
+
+    def with_linked_weights(self, config: Config) -> Config:
+        """Returns the config with any starting weights of another experiment linked into this folder."""
+        weights = {key: self.link_weights(key, getattr(config.model, key)) for key in STARTING_WEIGHTS}
+        return config.model_copy(update={"model": config.model.model_copy(update=weights)})
 
     def latest_rules(self) -> list[Rule]:
         """Returns the rules that were last applied to its answers, or else its config's."""
@@ -150,6 +156,12 @@ class RunFolder(ResultsFolder):
                 f"The trained weights are missing from {self.path}. Restore them, or delete the run."
             )
         raise InputError("This experiment has no trained weights yet. Let it finish, or stop it after a step.")
+
+    def remove_weights(self) -> None:
+        """Deletes the trained weights and the checkpoints. The results stay."""
+        self.update_metadata(trained_steps=None)
+        for name in (*_WEIGHTS_FOLDERS, self.checkpoints.name):
+            remove_folder(self.path / name)
 
     def describe_resume_point(self) -> str:
         if (remote := RemoteJob.load(self)) and remote.attempt:

@@ -7,7 +7,7 @@ from llm_studio.records.record import FrozenStruct, Record
 
 _WORKSPACE_FIELDS = (
     *("rate_is_default", "sweep", "pairs_job", "earlier_rounds", "next_stage", "sft_stage", "is_imported"),
-    *("lineage", "expected_work"),
+    *("lineage", "expected_work", "search_id"),
 )
 
 
@@ -41,6 +41,8 @@ class RunMetadata(Record):
     next_stage: NextStage | None = None
     sft_stage: int | None = None  # The experiment whose next stage it is.
     is_imported: bool = False
+    search_id: int | None = None  # The search of which it was a trial.
+    strength: float | None = None  # Set if it has another run's adapter, at this multiple of what that one learnt.
     data_hash: str | None = None  # None until the run has begun.
     dataset_hash: str | None = None  # Of a studio's dataset, so that the run finds it again when it is imported.
     model_hash: str | None = None
@@ -73,6 +75,9 @@ class RunMetadata(Record):
     expected_seconds: int | None = None
     expected_work: float | None = None  # Of its training, as the time estimate counts it.
     trained_steps: int | None = None  # Of the saved weights.
+
+    def without_workspace_fields(self) -> Self:
+        return self.with_workspace_fields(RunMetadata())
 
     def with_workspace_fields(self, own: "RunMetadata") -> Self:
         """Returns the metadata of a run that was trained elsewhere, with what only this workspace can say of it."""

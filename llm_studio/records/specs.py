@@ -17,6 +17,7 @@ from llm_studio.records.model_spec import LocalModel, ModelSpec
 from llm_studio.records.record import FrozenStruct, Record
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.records.users import FIRST_ADMIN
+from llm_studio.records.webhook import EndedJob
 from llm_studio.settings.answers import JudgeSettings
 from llm_studio.settings.clusters import ClusterSettings
 from llm_studio.settings.config import HardwareSettings
@@ -57,9 +58,15 @@ class BaseJobSpec(FrozenStruct):
     priority: ClassVar[int] = 0  # Higher goes first.
     activity: ClassVar[str] = "other work"  # For those who may not see its title.
     preemptible: ClassVar[bool] = False  # Whether it is asked to end when it is idle and other work waits.
+    is_announced: ClassVar[bool] = True  # Whether the webhook hears of its end.
 
     needs: ResourceRequest = ResourceRequest()
     has_sequel: bool = False
+
+    @property
+    def gives_way(self) -> bool:
+        """Whether it waits behind all other work, and is paused when that needs its device."""
+        return False
 
     @property
     def title(self) -> str:
@@ -91,10 +98,15 @@ class TrainSpec(BaseJobSpec):
     activity = "training"
 
     kind: Literal["train"] = "train"
+    is_trial: bool = False  # Of a search.
+
+    @property
+    def gives_way(self) -> bool:
+        return self.is_trial
 
     @property
     def title(self) -> str:
-        return "Train"
+        return "Train a trial" if self.is_trial else "Train"
 
     def saves_on_stop(self, folder: JobFolder) -> bool:
         return folder.progress().phase not in ("", "loading", "copying", "fetching")  # These do not check for Stop.
@@ -104,6 +116,55 @@ class TrainSpec(BaseJobSpec):
 
     def remove_partial_files(self, folder: JobFolder) -> None:
         RunFolder(folder.path).remove_partial_files()
+
+
+class StrengthSpec(BaseJobSpec):
+    """The job of an experiment that has another one's adapter, which it scales, verifies and evaluates."""
+
+    priority = 1
+
+    kind: Literal["strength"] = "strength"
+    strength: float
+
+    @property
+    def title(self) -> str:
+        return f"Evaluate at strength {self.strength:g}"
+
+    def remove_partial_files(self, folder: JobFolder) -> None:
+        RunFolder(folder.path).remove_partial_files()
+
+
+class SearchSpec(BaseJobSpec):
+    """A job that queues a search's trials, and follows them. Its settings are in the plan in its folder."""
+
+    priority = 1
+
+    kind: Literal["search"] = "search"
+    needs: ResourceRequest = ResourceRequest("none")
+    name: str
+    plan_hash: str
+
+    @property
+    def title(self) -> str:
+        return self.name
+
+    def stopped_message(self, folder: JobFolder) -> str:
+        return "Stopped. Resuming goes on with its trials."
+
+
+class WebhookSpec(BaseJobSpec):
+    """A job that announces the end of another. The webhook's address is a secret, so it is not here."""
+
+    priority, is_announced = 1, False
+
+    kind: Literal["webhook"] = "webhook"
+    needs: ResourceRequest = ResourceRequest("none")
+    ended: EndedJob
+    folder: WorkspacePath  # That job's.
+
+    @property
+    def title(self) -> str:
+        return f"Announce the end of job {self.ended.id}"
 
 
 class ClusterTestSpec(BaseJobSpec):
@@ -121,7 +182,7 @@ class ClusterTestSpec(BaseJobSpec):
 class ClusterCleanupSpec(BaseJobSpec):
     """A job that cancels a deleted job on its cluster and removes its folder there, as soon as that can be reached."""
 
-    priority = 1
+    priority, is_announced = 1, False
 
     kind: Literal["cluster_cleanup"] = "cluster_cleanup"
     needs: ResourceRequest = ResourceRequest("none")
@@ -261,7 +322,7 @@ class PromptsSpec(BaseJobSpec):
 class FollowUpSpec(BaseJobSpec):
     """A job that queues what follows another: training after pairs or SFT, and evaluations after a round."""
 
-    priority = 1
+    priority, is_announced = 1, False
 
     kind: Literal["sequel"] = "sequel"
     needs: ResourceRequest = ResourceRequest("none")
@@ -275,7 +336,7 @@ class FollowUpSpec(BaseJobSpec):
 class ChatSpec(BaseJobSpec):
     """The job that serves chats and the endpoint. Each request names its own model. Live aliases have their own."""
 
-    priority, preemptible = 2, True
+    priority, preemptible, is_announced = 2, True, False
 
     kind: Literal["chat"] = "chat"
     idle_seconds: float
@@ -291,6 +352,9 @@ class ChatSpec(BaseJobSpec):
 
 AnySpec = (
     TrainSpec
+    | StrengthSpec
+    | SearchSpec
+    | WebhookSpec
     | ClusterTestSpec
     | ClusterCleanupSpec
     | ExportSpec

@@ -214,6 +214,13 @@ class TrainingSettings(ConfigSection):
         "Examples of one prompt share a step, so it is computed once. Steps then hold the batch size on average.",
     )
     seed: int = setting(0, "Seed", "Fixes the order of examples and the adapter's first values.", ge=0, lt=2**32)
+    pause_at: float | None = setting(
+        None,
+        "Pause at share",
+        "Stop and evaluate after this share of the steps. Resume goes on. Blank: never.",
+        gt=0,
+        lt=1,
+    )
     checkpoint_every: int | None = setting(None, "Steps between checkpoints", "Blank: by time.", ge=1)
     checkpoint_minutes: float = setting(2.0, "Minutes between checkpoints", "Used when steps are blank.", gt=0)
     keep_checkpoints: int = setting(2, "Checkpoints kept", "Older ones are deleted.", ge=1)

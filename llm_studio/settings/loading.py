@@ -32,7 +32,7 @@ _MAX_CHARACTERS, _MAX_VALUES = 1_000_000, 10_000
 def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     """Returns the config in a YAML file, a dict or a Config, with `KEY=VALUE` overrides and absolute paths."""
     values = read_config_values(source)
-    values = _resolve_paths(with_overrides(values, dict(map(parse_override, overrides))), Path.cwd())
+    values = resolve_paths(with_overrides(values, dict(map(parse_override, overrides))), Path.cwd())
     if isinstance(objective := values.get("objective"), dict):
         objective.setdefault("name", "dpo")
     return validate_settings(Config, values)
@@ -40,17 +40,17 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
 
 def load_evaluation_config(values: Mapping[str, Any] | None) -> EvaluationConfig:
     """Returns an evaluation's config, from keys that are nested or dotted."""
-    return validate_settings(EvaluationConfig, _resolve_paths(with_overrides({}, values or {}), Path.cwd()))
+    return validate_settings(EvaluationConfig, resolve_paths(with_overrides({}, values or {}), Path.cwd()))
 
 
 def load_pairs_config(values: Mapping[str, Any] | None) -> PairsConfig:
     """Returns the config for making pairs, from keys that are nested or dotted."""
-    return validate_settings(PairsConfig, _resolve_paths(with_overrides({}, values or {}), Path.cwd()))
+    return validate_settings(PairsConfig, resolve_paths(with_overrides({}, values or {}), Path.cwd()))
 
 
 def load_prompts_config(values: Mapping[str, Any] | None) -> PromptsConfig:
     """Returns the config for writing prompts, from keys that are nested or dotted."""
-    return validate_settings(PromptsConfig, _resolve_paths(with_overrides({}, values or {}), Path.cwd()))
+    return validate_settings(PromptsConfig, resolve_paths(with_overrides({}, values or {}), Path.cwd()))
 
 
 def load_judge_settings(values: Mapping[str, Any]) -> JudgeSettings:
@@ -62,7 +62,7 @@ def load_rules(rules: RulesSource) -> list[Rule]:
 
 
 def load_model_settings(values: Mapping[str, Any]) -> ModelSettings:
-    return validate_settings(ModelSettings, _resolve_paths({"model": dict(values)}, Path.cwd())["model"])
+    return validate_settings(ModelSettings, resolve_paths({"model": dict(values)}, Path.cwd())["model"])
 
 
 def parse_override(text: str) -> tuple[str, Any]:
@@ -79,7 +79,7 @@ def read_config_values(source: ConfigSource) -> dict[str, Any]:
     if isinstance(source, Mapping):
         return with_overrides(source, {})
     path = Path(source).expanduser()
-    return _resolve_paths(parse_config_text(read_config_text(path), str(path)), path.resolve().parent)
+    return resolve_paths(parse_config_text(read_config_text(path), str(path)), path.resolve().parent)
 
 
 def read_config_text(path: Path, name: str | None = None) -> str:
@@ -113,6 +113,8 @@ def _describe_error(root: type[ConfigSection], error: ErrorDetails) -> str:
     key = ".".join(path[:2])
     if path[:1] == ["rules"] and len(path) > 1:
         section, key = Rule, ".".join([f"rule {int(path[1]) + 1}", *path[2:3]])
+    if key == "search" and root is Config:
+        return "This config has a search section. Run it with `llm-studio search`, or remove that section."
     if error["type"] == "extra_forbidden":
         owner = f" for {section.label}" if issubclass(section, Objective) else ""
         elsewhere = [f"{name}.{path[-1]}" for name, other in sections.items() if path[-1] in other.model_fields]
@@ -165,7 +167,7 @@ def _count_values(node: yaml.Node | None, counts: dict[yaml.Node, int]) -> int:
     return counts[node]
 
 
-def _resolve_paths(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+def resolve_paths(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     sections = {name: section for name, section in values.items() if isinstance(section, dict)}
     is_local = sections.get("judge", {}).get("kind") in ("model", "reward_model")
     path_keys = (*PATH_KEYS, "judge.model") if is_local else PATH_KEYS

@@ -109,7 +109,7 @@ class WorkspaceLayout:
             spec=spec.model_dump(mode="json", context=self.home),
             folder=str(folder.relative_to(self.home)),
             experiment_id=experiment_id,
-            priority=spec.priority,
+            priority=-1 if spec.gives_way else spec.priority,
             position=next_position(session),
             devices=[],
         )

@@ -39,16 +39,20 @@ from llm_studio.studio.results import Results
 from llm_studio.studio.rounds import Rounds
 from llm_studio.studio.rule_checks import RuleChecks
 from llm_studio.studio.rule_sets import RuleSets
+from llm_studio.studio.searches import Searches
 from llm_studio.studio.serving import ServingClient
 from llm_studio.studio.stages import Stages
+from llm_studio.studio.strengths import Strengths
 from llm_studio.studio.submissions import Submissions
 from llm_studio.studio.time_estimates import TimeEstimator
 from llm_studio.studio.traffic import Traffic
 from llm_studio.studio.traffic_datasets import TrafficDatasets
 from llm_studio.studio.trash import Trash
+from llm_studio.studio.trials import Trials
 from llm_studio.studio.uploads import Uploads
 from llm_studio.studio.users import Users
 from llm_studio.studio.votes import Votes
+from llm_studio.studio.webhook import WebhookSettings
 from llm_studio.utils.files import default_home
 
 _CLEANUP_SECONDS = 600
@@ -82,6 +86,10 @@ class Studio:
         self.disk = Disk(*shared)
         self.submissions = Submissions(*shared)
         self.inputs = Inputs(*shared)
+        self.searches = Searches(*shared)
+        self.trials = Trials(*shared)
+        self.strengths = Strengths(*shared)
+        self.webhook = WebhookSettings(*shared)
         self.rounds = Rounds(*shared)
         self.stages = Stages(*shared)
         self.follow_ups = FollowUps(*shared)

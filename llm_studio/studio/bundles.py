@@ -1,6 +1,5 @@
 """Training on any other machine: making a bundle, and importing its run."""
 
-import io
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
@@ -93,11 +92,11 @@ class Bundles(StudioResource):
 
     def keep(self, planned: PlannedBundle) -> str:
         """Keeps a bundle's plan for a day, as an upload is kept, and returns the id by which it is downloaded."""
-        return self._studio.uploads.receive("bundle.json", io.BytesIO(planned.model_dump_json().encode()))
+        return self._studio.uploads.keep(planned.model_dump_json().encode())
 
     def stream(self, bundle_id: str) -> tuple[str, Iterator[bytes]]:
         """Returns a bundle's name, and the chunks of its zip."""
-        if (planned := PlannedBundle.read(self._studio.uploads.file(bundle_id))) is None:
+        if (planned := PlannedBundle.read(self._studio.uploads.kept_file(bundle_id))) is None:
             raise InputError("That is not the id of a bundle. Make the bundle again.")
         return str(planned.config.name), archive.zip_stream(self._list_files(planned))
 

@@ -153,8 +153,8 @@ class Evaluations(StudioResource):
         write_plan = partial(planned.write, home=self._workspace.home)
         return self._dispatcher.start(spec, pending.experiment_id, lambda path: write_plan(EvaluationFolder(path))).id
 
-    def specs(self) -> dict[int, EvaluateSpec]:
-        return self._dispatcher.specs(EvaluateSpec)
+    def specs(self, owner: str | None = None) -> dict[int, EvaluateSpec]:
+        return self._dispatcher.specs(EvaluateSpec, owner)
 
     def folder(self, evaluation_id: int) -> EvaluationFolder:
         if (job := self._dispatcher.get(evaluation_id)).spec["kind"] != "evaluate":

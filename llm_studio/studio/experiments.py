@@ -123,6 +123,8 @@ class Experiments(StudioResource):
         data = {key: value for key, value in values["data"].items() if key not in DATASET_KEYS}
         if run.metadata().is_imported:  # Its GPUs and its sharding were another machine's.
             values["hardware"] = run.local_device().model_dump()
+        if run.metadata().search_id:
+            values["training"]["pause_at"] = None
         return values | {"name": None, "data": data}
 
     def continuation(self, experiment_id: int) -> dict[str, Any]:
@@ -160,7 +162,7 @@ class Experiments(StudioResource):
         with self._workspace.write() as session:
             row = get_own_row(session, ExperimentRow, experiment_id)
             if not is_interrupted:
-                self._requeue(session, row)
+                self.requeue(session, row)
         self._log_change("resumed", experiment_id)
         self._supervisor.ensure_running()
 
@@ -238,7 +240,7 @@ class Experiments(StudioResource):
     def _log_change(self, verb: str, experiment_id: int, rest: str = "") -> None:
         self._log(f"{verb} experiment #{experiment_id}{rest}", f"experiment/{experiment_id}")
 
-    def _requeue(self, session: Session, row: ExperimentRow) -> None:
+    def requeue(self, session: Session, row: ExperimentRow) -> None:
         if row.job.status not in ("stopped", "failed"):
             raise InputError(f"Experiment {row.id} is {row.job.status}. Only a stopped or failed one resumes.")
         self._studio.aliases.require_unused(row.id, "resumed")

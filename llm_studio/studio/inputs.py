@@ -27,7 +27,7 @@ class UploadRef:
 
 
 ModelChoice: TypeAlias = Experiment | int | str | Path
-DataChoice: TypeAlias = Dataset | int | UploadRef | Table | Source
+DataChoice: TypeAlias = Dataset | int | UploadRef | PromptSet | Table | Source
 
 
 class Inputs(StudioResource):
@@ -45,6 +45,8 @@ class Inputs(StudioResource):
 
     def prompts(self, data: DataChoice, reading: ReadingSettings) -> PromptSet:
         """Returns the data's prompts. A dataset's validation examples become their `held_out`."""
+        if isinstance(data, PromptSet):
+            return data
         if isinstance(data, Dataset | int):
             refuse_reading(reading)
             dataset = self._studio.datasets.get(get_dataset_id(data))

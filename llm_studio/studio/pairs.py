@@ -115,8 +115,8 @@ class Pairs(StudioResource):
         )
         return self._dispatcher.start(spec, None, lambda path: planned.write(PairsFolder(path), home)).id
 
-    def specs(self) -> dict[int, PairsSpec]:
-        return self._dispatcher.specs(PairsSpec)
+    def specs(self, owner: str | None = None) -> dict[int, PairsSpec]:
+        return self._dispatcher.specs(PairsSpec, owner)
 
     def folder(self, pairs_id: int) -> PairsFolder:
         if (job := self._dispatcher.get(pairs_id)).spec["kind"] != "pairs":

@@ -24,7 +24,6 @@ from llm_studio.models.hardware import Machine
 from llm_studio.models.model_config import fetch_model_config
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.lineage import trace_lineage
-from llm_studio.records.run_folder import STARTING_WEIGHTS
 from llm_studio.records.run_metadata import NextStage
 from llm_studio.records.specs import ResourceRequest, TrainSpec
 from llm_studio.records.survey import ModelSurvey
@@ -76,6 +75,7 @@ class PlannedExperiments:
     earlier_rounds: Sequence[int] = ()
     sft_stage: int | None = None  # The experiment that they follow.
     next_stage: "PlannedStage | None" = None
+    search_id: int | None = None  # The search whose trials they are.
 
 
 @dataclass(frozen=True)
@@ -98,12 +98,16 @@ class Submissions(StudioResource):
         find_machine: FindMachine | None = None,
     ) -> PlannedExperiments:
         values = read_config_values(source)
-        given = _data_settings(values)
-        if dataset is not None and (clashes := [f"data.{key}" for key in DATASET_KEYS if given.get(key)]):
-            raise InputError(f"The dataset already decides {comma_list(clashes)}. Leave that out, or give no dataset.")
         _check_grid(grid := sweeps.with_full_keys(grid))
-        data = self._read(values) if dataset is None else self.stored(get_dataset_id(dataset))
-        return self.plan_on(values, data, grid, find_machine)
+        return self.plan_on(values, self.find_data(values, dataset), grid, find_machine)
+
+    def find_data(self, values: dict[str, Any], dataset: DatasetChoice) -> TrainingData:
+        """Returns the dataset, or else the data that the settings name."""
+        if dataset is None:
+            return self._read(values)
+        if clashes := [f"data.{key}" for key in DATASET_KEYS if _data_settings(values).get(key)]:
+            raise InputError(f"The dataset already decides {comma_list(clashes)}. Leave that out, or give no dataset.")
+        return self.stored(get_dataset_id(dataset))
 
     def plan_on(
         self,
@@ -173,8 +177,9 @@ class Submissions(StudioResource):
             configs = _with_distinct_names(session, submission)
             ids = []
             for config, memory in zip(configs, submission.expected_memory, strict=True):
-                spec = TrainSpec(needs=ResourceRequest.from_hardware(config.hardware, memory), has_sequel=has_follow_up)
-                ids.append(self._enqueue(session, created, source, config, spec))
+                needs = ResourceRequest.from_hardware(config.hardware, memory)
+                spec = TrainSpec(needs=needs, has_sequel=has_follow_up, is_trial=bool(submission.search_id))
+                ids.append(self._enqueue(session, created, source, config, spec, submission.search_id))
             for run, work in zip(map(self._workspace.run_folder, ids), submission.expected_work, strict=True):
                 run.update_metadata(
                     expected_work=work,
@@ -184,8 +189,9 @@ class Submissions(StudioResource):
                     earlier_rounds=submission.earlier_rounds,
                     sft_stage=submission.sft_stage,
                     next_stage=next_stage,
+                    search_id=submission.search_id,
                 )
-        for experiment_id, config in zip(ids, configs, strict=True):
+        for experiment_id, config in () if submission.search_id else zip(ids, configs, strict=True):
             self._log(f"queued experiment #{experiment_id} {config.name}", f"experiment/{experiment_id}")
         self._supervisor.ensure_running()
         return ids
@@ -207,21 +213,28 @@ class Submissions(StudioResource):
         examples, validation = folder.examples(), folder.validation()
         return TrainingData(dataset_id, title, examples, validation, dataset_files.read_split_history(folder.path))
 
-    def _enqueue(self, session: Session, created: list[Path], dataset_id: int, config: Config, spec: TrainSpec) -> int:
+    def _enqueue(
+        self,
+        session: Session,
+        created: list[Path],
+        dataset_id: int,
+        config: Config,
+        spec: TrainSpec,
+        search_id: int | None,
+    ) -> int:
         experiment_id = self._workspace.new_id(session, ExperimentRow)
         run, dataset = self._workspace.run_folder(experiment_id), self._workspace.dataset_folder(dataset_id)
         run.path.mkdir()
         created.append(run.path)
         validation = dataset.validation_file()
         files = {"train": str(dataset.train_file()), "validation": validation and str(validation)}
-        weights = {key: run.link_weights(key, getattr(config.model, key)) for key in STARTING_WEIGHTS}
-        own = {"data": config.data.model_copy(update=files), "model": config.model.model_copy(update=weights)}
-        run.write_config(config.model_copy(update=own), self._workspace.home)
+        own = config.model_copy(update={"data": config.data.model_copy(update=files)})
+        run.write_config(run.with_linked_weights(own), self._workspace.home)
         run.update_metadata(lineage=trace_lineage(config.model, run))
         model_history(ModelRef.from_settings(config.model)).write(run.start_history_file)
         job_id = self._workspace.new_id(session, JobRow)
         job = self._queue.add(session, job_id, spec, run.path, experiment_id)
-        self._workspace.add_experiment(session, experiment_id, config, dataset_id, job)
+        self._workspace.add_experiment(session, experiment_id, config, dataset_id, job, search_id=search_id)
         return experiment_id
 
 

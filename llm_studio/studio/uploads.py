@@ -1,5 +1,6 @@
 """Uploaded files, until they become datasets. The browser knows them by an opaque id, never by a path."""
 
+import io
 import re
 import secrets
 import shutil
@@ -27,6 +28,7 @@ from llm_studio.utils.subprocesses import call_in_subprocess
 
 _TTL_SECONDS = 24 * 3600
 _INFO = "upload.info"
+_KEPT = "kept"  # No file that a user sends is stored under this name.
 _GONE = "That upload is gone. Upload the file again."
 
 
@@ -41,6 +43,15 @@ class Uploads(StudioResource):
         name = PurePosixPath(name.replace("\\", "/")).name[-MAX_NAME_LENGTH:].strip() or "upload"
         suffix = re.search(r"(\.[a-z]{1,8})?(\.gz)?$", name.lower())
         return self._add(_UploadInfo(name=name, source=f"upload{suffix[0] if suffix else ''}"), content)
+
+    def keep(self, content: bytes) -> str:
+        """Stores what the studio has checked, for as long as an upload, and returns its id."""
+        return self._add(_UploadInfo(name="", source=_KEPT), io.BytesIO(content))
+
+    def kept_file(self, upload_id: str) -> Path:
+        if self._info(upload_id).source != _KEPT:
+            raise NotFoundError(_GONE)
+        return self.file(upload_id)
 
     def from_hub(self, name: str) -> str:
         name = re.sub(r"^(hf://|https://huggingface\.co/)?(datasets/)?", "", name.strip())

@@ -3,7 +3,7 @@
 One fresh process loads the saved weights for both, so the conclusion is about the files that users get.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from llm_studio.data.examples import Example
 from llm_studio.data.run_history import run_history
 from llm_studio.errors import InputError, ProcessKilledError, RunError
 from llm_studio.evaluation.baseline import baseline_prompts
@@ -29,7 +30,7 @@ from llm_studio.records.job_log import JobInterruptedError, log, logging_to
 from llm_studio.records.progress import Outcome
 from llm_studio.records.record import FrozenStruct
 from llm_studio.records.reporter import ProgressReporter, StopRequested
-from llm_studio.records.results import ModelNames
+from llm_studio.records.results import HeldOutResult, ModelNames
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.records.verification import VERIFICATION_FILE
 from llm_studio.settings.config import Config
@@ -51,7 +52,8 @@ def verify_and_evaluate(
     config: Config, run: RunFolder, data: PreparedData, runtime: DistributedRuntime, trained: Outcome
 ) -> Outcome:
     """Returns the run's outcome. A part that fails and leaves the run usable adds a warning to its message."""
-    is_sharded, has_answers = runtime.rank_sync.is_sharded, trained.status == "finished" and data.eval_prompts
+    is_sharded = runtime.rank_sync.is_sharded
+    has_answers = (trained.status == "finished" or trained.is_paused) and data.eval_prompts
     if is_sharded or not (has_answers and run.report()):
         verify_export(run, run.require_weights(), torch.device("cpu") if is_sharded else runtime.device)
     if not (has_answers and run.report()):
@@ -95,19 +97,25 @@ def _verify(run: RunFolder, device: torch.device) -> ReusedModel:
     return reused
 
 
-def _answer(request: _AnswerRequest, load: _LoadModel) -> Outcome:
-    """Writes the run's answers and checks. The outcome has a message if there are none."""
-    run, names = RunFolder(Path(request.run)), ModelNames()
-    config, reporter, history = run.config(), ProgressReporter(run), run_history(run)
+def answer_prompts(
+    run: RunFolder, prompts: list[PromptRecord], cautions: list[str], load: _LoadModel, examples: Sequence[Example] = ()
+) -> list[HeldOutResult]:
+    """Writes the answers and checks of the run's starting and tuned model, and returns their scores on `examples`."""
+    config, reporter, history, names = run.config(), ProgressReporter(run), run_history(run), ModelNames()
     start, tuned = pin_local_model(names.start, run.starting_model()), pin_local_model(names.tuned, run.tuned_model())
-    first, cautions = find_first_model(tuned, history, [start])
-    prompts = [*request.prompts, *baseline_prompts(request.prompts, config.evaluation.baseline_prompt)]
-    backend = partial(LocalBackend, prompts=prompts, hardware=config.hardware, reporter=reporter, load=load)
+    first, unchecked = find_first_model(tuned, history, [start])
+    all_prompts = [*prompts, *baseline_prompts(prompts, config.evaluation.baseline_prompt)]
+    backend = partial(LocalBackend, prompts=all_prompts, hardware=config.hardware, reporter=reporter, load=load)
     models = ComparedModels(
         backend(start), backend(tuned), backend(first) if first else None, history.label_sources, tuned_is_loaded=True
     )
+    return generate_and_check(run, models, prompts, config, examples=examples, cautions=[*cautions, *unchecked])
+
+
+def _answer(request: _AnswerRequest, load: _LoadModel) -> Outcome:
+    """Writes the run's answers and checks. The outcome has a message if there are none."""
     try:
-        generate_and_check(run, models, request.prompts, config, cautions=[*request.cautions, *cautions])
+        answer_prompts(RunFolder(Path(request.run)), request.prompts, request.cautions, load)
     except NothingToAnswerError as error:
         return Outcome(status="finished", message=str(error))
     except StopRequested:

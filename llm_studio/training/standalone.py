@@ -22,7 +22,7 @@ from llm_studio.utils.wording import comma_list
 
 # These may differ when a run is resumed: they do not change what is learnt.
 _MAY_CHANGE_ON_RESUME = (
-    *("name", "hardware.", "tracking.", "training.checkpoint_", "training.keep_checkpoints"),
+    *("name", "hardware.", "tracking.", "training.checkpoint_", "training.keep_checkpoints", "training.pause_at"),
     *("generation.", "judge.", "rules", "evaluation.prompts", "evaluation.task", "evaluation.length_is_wanted"),
 )
 # What a run writes. Its log is only ever added to.

@@ -57,6 +57,7 @@ class Trainer:
 
     def _training_loop(self) -> Outcome:
         plan, start_step, eval_steps = self.plan, self.global_step, get_eval_steps(self.config, self.plan)
+        pause_step = min(round((self.config.training.pause_at or 0) * plan.steps), plan.steps - 1)
         tokens_seen, tokens_computed, train_seconds = 0, 0, 0.0
         eval_tokens = sum(map(len, unique_sequences(self.held_out.sequences))) if self.held_out else 0
         self.logger.log_progress("training", step=start_step, steps=plan.steps)
@@ -83,9 +84,11 @@ class Trainer:
             self.logger.log_progress(
                 "training", step=step, seconds_left=seconds_left, tokens_per_second=throughput, work_saved=work_saved
             )
-            if self.held_out and (step % eval_steps == 0 or step == plan.steps):
+            if self.held_out and (step % eval_steps == 0 or step in (pause_step, plan.steps)):
                 self._evaluate(self.held_out)
                 self.logger.log_progress("training")
+            if step == pause_step:
+                return Outcome(status="stopped", message=f"Paused after step {step}.", is_paused=True)
             if self._should_save():
                 self._save_checkpoint()
         return Outcome(status="finished")

@@ -1,4 +1,4 @@
-"""Runs a `FollowUpSpec`, whose stored kind is `sequel`. It is the only worker that is a client of Studio."""
+"""Runs a `FollowUpSpec`, whose stored kind is `sequel`. It computes nothing, and is a client of Studio."""
 
 from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.progress import Outcome

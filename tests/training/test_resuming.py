@@ -114,3 +114,10 @@ def test_a_run_never_replaces_what_it_did_not_write(train_config, tmp_path, name
     with pytest.raises(InputError, match=f"would replace: {name.partition('/')[0]}"):
         train(train_config(), tmp_path / "out")
     assert own.read_text() == "mine"
+
+
+def test_a_run_that_pauses_is_evaluated_there_and_goes_on_to_the_same_weights(config, trained, tmp_path):
+    run = train(config({"training.pause_at": 0.3}), tmp_path / "run")
+    assert (run.outcome().status, run.report().step, len(run.answers())) == ("stopped", 1, 24)
+    train(config({"training.pause_at": 0.3, "evaluation.prompts": 0}), run.path, resume=True)
+    assert run.outcome().status == "finished" and torch.equal(weights(run), weights(trained.run_folder(1)))
