@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
@@ -19,17 +19,18 @@ import llm_studio
 
 MODEL = "distilbert/distilgpt2"
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+JUDGE = {"kind": "reward_model", "model": CLASSIFIER, "label": "POSITIVE"}
 TARGET = 0.9
 _SAMPLING = {"max_tokens": 20, "temperature": 1.0}
 _RATE = 1e-3  # At the default, 75 steps leave DPO far from its optimum.
 _HARDWARE = {"precision": "fp32"}
 # Model-written parts of film reviews' openings.
-_SUBJECTS = (
+SUBJECTS = (
     *("The plot", "The acting", "The ending", "The script", "The soundtrack", "The lead actor", "The dialogue"),
     *("The direction", "The first half", "The camera work", "This film", "This sequel", "The story", "The villain"),
     *("The pacing", "The final scene", "The cast", "The editing", "The humour", "This remake"),
 )
-_NEW_SUBJECTS = (
+NEW_SUBJECTS = (
     *("The opening scene", "The heroine", "This documentary", "The music", "The screenplay", "The second act"),
     *("This thriller", "The romance", "The narration", "The animation"),
 )
@@ -82,20 +83,35 @@ def full_text(prompt: str, answer: str) -> str:
     return prompt + ("" if answer[:1] in ".,;:!?)'’" else " ") + answer
 
 
+def make_pairs(subjects: Sequence[str], folder: Path) -> dict[str, Any]:
+    settings = {
+        "model": {"chat_template": "continue"},
+        "generation": _SAMPLING | {"answers": 4},
+        "judge": JUDGE,
+        "pairs": {"every_pair": True},
+        "hardware": _HARDWARE,
+    }
+    return llm_studio.make_pairs(MODEL, make_prompts(subjects), folder, settings=settings, resume=True)
+
+
+def training_settings(objective: str, beta: float) -> dict[str, Any]:
+    return {
+        "model": {"name": MODEL, "chat_template": "continue"},
+        "objective": {"name": objective, "beta": beta},
+        "training": {"batch_size": 16, "learning_rate": _RATE},
+        "generation": _SAMPLING,
+        "hardware": _HARDWARE,
+    }
+
+
 def measure(objective: str, beta: float, folder: Path, scorer: SentimentScorer) -> tuple[FrontierPoint, FrontierPoint]:
     """Trains and evaluates one run. Returns the starting model's point, and the tuned model's."""
     run = folder / f"{objective}-{beta}"
-    config = {
-        "model": {"name": MODEL, "chat_template": "continue"},
-        "data": {"train": str(folder / "pairs" / "pairs.jsonl"), "validation_fraction": 0},
-        "objective": {"name": objective, "beta": beta},
-        "training": {"batch_size": 16, "learning_rate": _RATE},
-        "hardware": _HARDWARE,
-    }
-    llm_studio.train(config, run, resume=True)
+    data = {"train": str(folder / "pairs" / "pairs.jsonl"), "validation_fraction": 0}
+    llm_studio.train(training_settings(objective, beta) | {"data": data}, run, resume=True)
     settings = {"generation": _SAMPLING, "hardware": _HARDWARE}
     evaluation = run.with_name(f"{run.name}-answers")
-    report = llm_studio.evaluate(run, make_prompts(_NEW_SUBJECTS), evaluation, settings=settings)
+    report = llm_studio.evaluate(run, make_prompts(NEW_SUBJECTS), evaluation, settings=settings)
     assert report is not None
     lines = [json.loads(line) for line in (evaluation / "answers.jsonl").read_bytes().splitlines()]
     prompts = [line["prompt"][0]["content"] for line in lines]
@@ -132,14 +148,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder, scorer = Path(options.keep or scratch).resolve(), SentimentScorer()
-        settings = {
-            "model": {"chat_template": "continue"},
-            "generation": _SAMPLING | {"answers": 4},
-            "judge": {"kind": "reward_model", "model": CLASSIFIER, "label": "POSITIVE"},
-            "pairs": {"every_pair": True},
-            "hardware": _HARDWARE,
-        }
-        counts = llm_studio.make_pairs(MODEL, make_prompts(_SUBJECTS), folder / "pairs", settings=settings, resume=True)
+        counts = make_pairs(SUBJECTS, folder / "pairs")
         pairs, set_aside = counts["pairs"], counts["set_aside"]
         print(f"{pairs:,} pairs from {counts['prompts']} openings. Set aside: {set_aside}", flush=True)
         betas = [float(beta) for beta in options.betas.split(",")]

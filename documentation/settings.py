@@ -9,6 +9,7 @@ from llm_studio.settings.objectives import LARGE_MODEL, OBJECTIVES, SMALL_MODEL
 from llm_studio.settings.pairs import CandidateSettings, PairSettings
 from llm_studio.settings.prompts import PromptSamplingSettings, PromptWritingSettings
 from llm_studio.settings.rules import Rule
+from llm_studio.settings.search import SearchSettings
 from llm_studio.settings.section import ConfigSection
 
 
@@ -39,6 +40,12 @@ for key, objective in OBJECTIVES.items():
     rule = f"Default [learning rate](objectives.md#learning-rates): {small:g} to {large:g}."
     print(f"\n### {key}\n\n{objective.advice} {rule}\n\n{render_table('objective.', objective)}")
 print(f"""
+## search
+
+Only for a [search](search.md).
+
+{render_table("search.", SearchSettings)}
+
 ## In an evaluation
 
 An [evaluation](evaluating.md) takes `generation`, `judge` and `rules` whole; the `data` settings from

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from h2o_wave import Component, ui
 
 from llm_studio.settings.answers import DEFAULT_RUBRIC, JUDGE_KEYS, JudgeSettings
+from llm_studio.studio.permissions import has_role
 from llm_studio.utils.endpoint_keys import url_origin
 
 from .endpoint_picker import EndpointPickerMixin
@@ -68,7 +69,7 @@ class JudgeFormMixin(EndpointPickerMixin, RewardPickerMixin):
             if name in JUDGE_KEYS[kind]
         }
         limits = [boxes.pop(name) for name in ("concurrency", "reply_tokens") if name in boxes]
-        if kind == "endpoint":
+        if kind == "endpoint" and has_role("admin"):
             is_saved = url_origin(self.get_text("url").strip()) in self.studio.keys.endpoints()
             hint = "One is saved for this address" if is_saved else "It will be saved"
             boxes["key"] = self.textbox("judge_key", "Key, if it needs one", hint, password=True, width="28%")

@@ -46,7 +46,7 @@ class Dispatcher:
                 if write_inputs:
                     write_inputs(folder)
                 job = self.queue.add(session, job_id, spec, folder, experiment_id)
-        if new_folders and not spec.preemptible:  # The job that answers chats and requests is nobody's own.
+        if new_folders and not spec.preemptible:  # The job that answers chats and requests starts by itself.
             self._workspace.activity.add(f"queued job {job.id}: {spec.title}", f"job/{job.id}")
         self.supervisor.ensure_running()
         return job

@@ -86,6 +86,11 @@ class JobQueue:
         folder.request_stop(at_once=at_once)
         return True
 
+    def stop_awaited_job(self, session: Session, job: JobRow) -> None:
+        awaited_id = self._workspace.spec(job).awaited_job(self._workspace.job_folder(job))
+        if awaited_id and (awaited := session.get(JobRow, awaited_id)) and awaited.status in ACTIVE_STATUSES:
+            self.stop(awaited)
+
     def end_for_deletion(self, session: Session, job: JobRow) -> None:
         """Kills a job's processes, and has a job of its own cancel what it runs on a cluster."""
         spec, folder = self._workspace.spec(job), self._workspace.job_folder(job)
@@ -230,6 +235,7 @@ class JobQueue:
         for trial in session.scalars(select(ExperimentRow).where(ExperimentRow.search_id == job.id)).all():
             if trial.job.status in ACTIVE_STATUSES:
                 self.stop(trial.job)
+        self.stop_awaited_job(session, job)
         if announcement := plan_announcement(self._workspace, session, job):
             with suppress(OSError):  # On a full disk the job must still end.
                 self._add_in_new_folder(session, announcement, job.owner)
@@ -250,5 +256,5 @@ def _explain_repeated_exits(folder: JobFolder) -> str:
         )
     return (
         f"Its process ended without a word {MAX_RESTARTS + 1} times. That usually means that the system ran "
-        "out of memory and killed it: try a smaller model or a shorter longest example. The log may say more."
+        "out of memory and killed it: try a smaller model or a lower data.max_length. The log may say more."
     )

@@ -40,12 +40,13 @@ def has_corrected_regex(tokenizer: Any) -> bool:
 
 
 def tokenize_alike(first: Any, second: Any) -> bool:
-    """Returns whether two tokenizers split the edge cases alike, also after a special token."""
+    """Returns whether two tokenizers have the same BOS and EOS, and split the edge cases alike, also after an EOS."""
 
     def split(tokenizer: Any) -> list[object]:
         texts = [*EDGE_CASE_TEXTS, f"{first.eos_token or ''}Hello"]
         rule = getattr(getattr(tokenizer, "backend_tokenizer", None), "pre_tokenizer", None)
         words = [[word for word, _ in rule.pre_tokenize_str(text)] if rule else [text] for text in texts]
-        return [words, tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]]
+        ids = tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
+        return [words, ids, tokenizer.bos_token, tokenizer.eos_token]
 
     return split(first) == split(second)

@@ -100,4 +100,4 @@ class WorkspaceRecord(Record):
         """Yields the record, whose lists and dicts may be changed, and writes it unless that raises."""
         with FileLock((home / cls.file_name).with_suffix(".lock")):
             yield (record := cls.load(home))
-            record.with_changes(format=cls.model_fields["format"].default).write(home / cls.file_name)
+            record.model_copy(update={"format": cls.model_fields["format"].default}).write(home / cls.file_name)

@@ -77,6 +77,7 @@ class SearchState(Record):
     trials: list[Trial] = []
     best: str | None = None  # The winner's run folder, relative to this file's.
     best_trial: int | None = None
+    harmed_trial: int | None = None  # One that scored above the winner. Its weights are kept, for other strengths.
     evaluation_id: int | None = None  # That which gives the confirmation.
     confirmation: Confirmation | None = None
     summary: str = ""

@@ -16,6 +16,7 @@ from llm_studio.records.job_folder import JobFolder
 from llm_studio.records.model_spec import LocalModel, ModelSpec
 from llm_studio.records.record import FrozenStruct, Record
 from llm_studio.records.run_folder import RunFolder
+from llm_studio.records.search import SearchFolder
 from llm_studio.records.users import FIRST_ADMIN
 from llm_studio.records.webhook import EndedJob
 from llm_studio.settings.answers import JudgeSettings
@@ -75,6 +76,10 @@ class BaseJobSpec(FrozenStruct):
     def follow_up(self, job_id: int) -> "FollowUpSpec | None":
         """Returns the job to queue when this one has finished."""
         return FollowUpSpec(after=job_id) if self.has_sequel else None
+
+    def awaited_job(self, folder: JobFolder) -> int | None:
+        """Returns the job that this one has queued and waits for, which ends with it."""
+        return None
 
     def runs_elsewhere(self, folder: JobFolder) -> bool:
         """Returns whether the work goes on without its worker. Then only a worker can end it, or say how it ended."""
@@ -147,6 +152,11 @@ class SearchSpec(BaseJobSpec):
     @property
     def title(self) -> str:
         return self.name
+
+    def awaited_job(self, folder: JobFolder) -> int | None:
+        with suppress(InputError):
+            return SearchFolder(folder.path).state().evaluation_id
+        return None
 
     def stopped_message(self, folder: JobFolder) -> str:
         return "Stopped. Resuming goes on with its trials."

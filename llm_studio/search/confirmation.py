@@ -69,20 +69,34 @@ def without_comparison(result: Confirmation, *, is_default: bool) -> Confirmatio
 
 
 def describe_result(state: SearchState) -> str:
-    if (result := state.confirmation) is None:
-        return "No trial can win: each one that completed was harmed. Try other strengths of one, or lower rates."
+    sentences = (
+        _describe_winner(state, state.confirmation) if state.confirmation else ["Every complete trial is harmed."]
+    )
+    if state.harmed_trial:
+        sentences.append(f"Trial {state.harmed_trial} scored highest, but is harmed. Try other strengths of it.")
+    if failed := [trial for trial in state.trials if trial.state == "failed"]:
+        sentences.append(f"{len(failed)} of {len(state.trials)} trials failed. The last: {failed[-1].message}")
+    return " ".join(sentences)
+
+
+def _describe_winner(state: SearchState, result: Confirmation) -> list[str]:
     winner, prompts = f"Trial {state.best_trial}", pluralize(result.prompts, "unused prompt")
+    default = state.trials[0].result
+    has_faulty_default = default is not None and (default.is_harmed or default.breaks_rules)
     if state.best_trial == 1:
         verdict = "No trial did better than the default settings."
     elif result.default is None:
         verdict = f"{winner} did best. The default settings did not complete, so it cannot be compared with them."
+    elif result.verdict != "better" and has_faulty_default:
+        verdict = (
+            f"{winner} is not shown to score above the default settings, but those harm the model or break a rule."
+        )
     else:
         verdict = {
             "better": f"{winner} is better than the default settings.",
             "worse": f"{winner} led the trials, but it is worse than the default settings. Keep those.",
-            "no_evidence": f"{winner} led the trials, but it is no better than the default settings, as far as shown.",
+            "no_evidence": f"{winner} led the trials, but there is no evidence that it beats the default settings.",
             "too_few_examples": f"{winner} led the trials, but too few prompts are left to say that it is better.",
         }[str(result.verdict)]
     against = f" against {result.default:.1%}" if result.verdict else ""
-    figures = f"{MEASURES[state.measure]} on {prompts}: {result.best:.1%}{against}."
-    return " ".join([verdict, figures, *result.faults])
+    return [verdict, f"{MEASURES[state.measure]} on {prompts}: {result.best:.1%}{against}.", *result.faults]

@@ -17,6 +17,7 @@ _PAIR_OBJECTIVES = ("dpo", "ipo", "cpo", "simpo", "orpo")
 # Multiples of each objective's own default, so that what is learnt of one objective carries over to the others.
 _RATE_FACTORS, _BETA_FACTORS = Range(low=0.2, high=10, log=True), Range(low=0.2, high=5, log=True)
 _LENGTH_FACTORS = Range(low=0.5, high=4, log=True)
+_OVERRIDDEN_BY = {"training.epochs": "training.max_steps", "training.warmup_fraction": "training.warmup_steps"}
 
 
 def list_objectives(space: Space, default: str, data_kind: str) -> list[str]:
@@ -51,8 +52,10 @@ def default_space(default: Config, others: Sequence[Config]) -> SearchSpace:
 def own_space(space: Space, values: Mapping[str, Any], default: Config, objectives: Sequence[str]) -> SearchSpace:
     """Returns a user's space, having checked each choice and bound as a setting."""
     dimensions: Space = {}
-    integers = []
+    integers, fixed = [], flatten_config(default.model_dump())
     for key, dimension in space.items():
+        if (stronger := _OVERRIDDEN_BY.get(key)) and (stronger in space or fixed[stronger] is not None):
+            raise InputError(f"search.space: {key} has no effect while {stronger} is set. Remove one of them.")
         if not (names := [name for name in objectives if applies_to(key, name)]):
             raise InputError(f"search.space: none of the search's objectives has the setting {key}. Remove it.")
         given = [dimension.low, dimension.high] if isinstance(dimension, Range) else dimension

@@ -44,6 +44,17 @@ def find_winner(trials: Sequence[Trial]) -> Trial | None:
     return next((trial for trial in trials if trial.number == best), None)
 
 
+def find_harmed_leader(trials: Sequence[Trial]) -> Trial | None:
+    """Returns the harmed trial with the highest score, unless one without harm scores as much."""
+    leader = max((trial for trial in trials if trial.result), key=_score_then_health, default=None)
+    return leader if leader and leader.result and leader.result.is_harmed else None
+
+
+def _score_then_health(trial: Trial) -> tuple[float, bool]:
+    assert trial.result is not None
+    return trial.result.value, not trial.result.is_harmed
+
+
 def _rebuild_study(space: SearchSpace, trials: Sequence[Trial]) -> optuna.Study:
     pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=2)
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.RandomSampler(), pruner=pruner)

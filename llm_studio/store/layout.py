@@ -105,7 +105,7 @@ class WorkspaceLayout:
         job = JobRow(
             id=job_id,
             created_at=utc_now(),
-            owner=current_user().name,
+            owner=FIRST_ADMIN if spec.preemptible else current_user().name,  # That job answers everyone.
             spec=spec.model_dump(mode="json", context=self.home),
             folder=str(folder.relative_to(self.home)),
             experiment_id=experiment_id,

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from llm_studio.errors import InputError, MissingFilesError
 from llm_studio.jobs.queue import list_jobs_in_order
-from llm_studio.store.tables import ACTIVE_STATUSES, ExperimentRow, JobRow, get_row
+from llm_studio.store.tables import ACTIVE_STATUSES, DatasetRow, ExperimentRow, JobRow, get_row
 from llm_studio.studio.descriptions import Job, describe, get_progress
 from llm_studio.studio.experiments import list_with_strengths
 from llm_studio.studio.permissions import require_owner
@@ -76,7 +76,9 @@ class Jobs(StudioResource):
                 raise InputError(f"Job {job_id} is the training of experiment {run_id}. Delete the experiment instead.")
             trials = list_with_strengths(session, ExperimentRow.search_id == job_id)
             title = f"Job {job_id}: {self._workspace.spec(job).title}"
-            self._studio.trash.add(session, [job, *trials], title, needs=[trash_id(ExperimentRow, job.experiment_id)])
+            needs = {trash_id(ExperimentRow, job.experiment_id), *(trash_id(DatasetRow, t.dataset_id) for t in trials)}
+            self._queue.stop_awaited_job(session, job)
+            self._studio.trash.add(session, [job, *trials], title, needs=sorted(needs))
             return title
 
         self._log(f"deleted {lower_first(self._workspace.write_with_reserve(delete))}")

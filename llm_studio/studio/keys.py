@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from llm_studio.errors import InputError
 from llm_studio.settings.answers import validate_url
+from llm_studio.studio.permissions import require_role
 from llm_studio.studio.resource import StudioResource
 from llm_studio.utils.endpoint_keys import load_keys, save_key, url_origin
 
@@ -25,6 +26,7 @@ class Keys(StudioResource):
         return sorted(load_keys(self._workspace.home))
 
     def set_endpoint_key(self, url: str, key: str | None) -> None:
+        require_role("admin", "save or remove an endpoint's key")
         if key is not None and not key.strip():
             raise InputError("Paste the endpoint's key first.")
         save_key(self._workspace.home, validate_url(url), key)

@@ -37,11 +37,11 @@ class _LinkFile(WorkspaceRecord):
 class Links(StudioResource):
     def add(self, subject: LinkTarget, name: str) -> str:
         """Returns the new link's secret."""
-        self._require_owner(subject)
         if not name.strip():
             raise InputError("Type your colleague's name first.")
         if (name := validate_name(name)).casefold() in (YOU, OWNER):
             raise InputError(f"Your own votes go by the name '{name}'. Type your colleague's.")
+        self._require_owner(subject)
         secret = secrets.token_urlsafe(24)
         link = Link(id=hash_secret(secret), subject=subject, name=name, created_at=datetime.now(UTC))
         if link.is_for_labelling and self._studio.users.find_by_name(name):

@@ -19,7 +19,7 @@ from llm_studio.records.run_folder import RunFolder
 from llm_studio.records.search import Trial
 from llm_studio.reports.scores import score_run
 from llm_studio.search.confirmation import describe_result, read_confirmation, without_comparison
-from llm_studio.search.study import find_winner, should_prune, suggest_trial
+from llm_studio.search.study import find_harmed_leader, find_winner, should_prune, suggest_trial
 from llm_studio.settings.config import with_overrides
 from llm_studio.settings.loading import load_config
 from llm_studio.settings.search import MAX_TRIALS
@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.25
 _MAX_FAILURES_IN_A_ROW = 10  # Then the cause is not in their settings.
+_MAX_BACKOFF_SECONDS = 120
 _OUT_OF_TIME, _PRUNED = "The time was up.", "It was in the worse half after a third of its steps."
+_NOT_CONFIRMED = "Trial {} leads, but other work had the device until the time was up. Resume the search to confirm it."
 _MODELS_IN_CONFIRMATION = 4  # The winner, the default, the starting model for the harms, and one to spare.
 
 
@@ -48,31 +50,34 @@ class SearchRunner:
         self._to_resume = {each.id for each in experiments if each.status == "stopped" or each.progress.get("stopping")}
         self._freed: set[int] = set()
         self._failures, self._is_exhausted = 0, False
+        self._next_start = 0.0  # After failures in a row it waits, in case their cause passes.
 
     def run(self) -> Outcome:
         while self._state.best_trial is None and self._advance():
             self._trials.keep_queue_running()
             time.sleep(_POLL_SECONDS)
         if not any(trial.state == "complete" for trial in self._state.trials):
-            raise RunError(f"No trial completed. The first: {self._state.trials[0].message}")
-        if winner := self._find_winner():
-            self._confirm(winner)
+            raise RunError(_explain_no_result(self._state.trials[0]))
+        harmed = find_harmed_leader(self._list_with_weights())
+        self._save(harmed_trial=harmed.number if harmed else None)
+        if (winner := self._find_winner()) and not self._confirm(winner):
+            return Outcome(status="stopped", message=_NOT_CONFIRMED.format(winner.number))
         self._save(summary=describe_result(self._state))
         self._free_losers()
         return Outcome(status="finished", message=self._state.summary)
 
     def _advance(self) -> bool:
-        """Follows the running trials and starts new ones. Returns whether any is running."""
+        """Follows the running trials and starts new ones. Returns whether there is more to do."""
         for trial in self._list_running():
             self._follow(trial)
         self._free_losers()
-        while len(self._list_running()) < self._slots and self._may_start():
+        while len(self._list_running()) < self._slots and self._may_start() and time.monotonic() >= self._next_start:
             if new := suggest_trial(self._plan.space, self._state.trials, self._config.training.seed):
                 self._update(new)
                 self._follow(new)
             self._is_exhausted = new is None
         self._report_progress()
-        return bool(self._list_running())
+        return bool(self._list_running()) or self._may_start()
 
     def _follow(self, trial: Trial) -> None:
         try:
@@ -83,7 +88,7 @@ class SearchRunner:
                 self._end(trial, "pruned", _OUT_OF_TIME)
             elif not experiment.active:
                 self._settle(trial, experiment)
-        except InputError as error:  # Its settings do not go together, or a user has deleted it.
+        except (InputError, RunError) as error:  # Its settings do not go together, or a user has deleted it.
             self._end(self._state.trials[trial.number - 1], "failed", str(error))
 
     def _submit(self, trial: Trial) -> int:
@@ -111,7 +116,7 @@ class SearchRunner:
             self._end(trial.with_changes(result=result), "complete" if result else "failed", experiment.message)
         elif self._is_out_of_time(trial):
             self._end(trial, "pruned", _OUT_OF_TIME)
-        elif (outcome := run.outcome()) and outcome.is_paused:
+        elif (outcome := run.outcome()) and outcome.is_paused and run.config().training.pause_at:
             self._update(trial := trial.with_changes(at_pause=score_run(run, self._config)))
             if should_prune(self._plan.space, self._state.trials, trial):
                 self._end(trial, "pruned", _PRUNED)
@@ -127,6 +132,7 @@ class SearchRunner:
         seconds = (datetime.now(UTC) - self._state.started_at).total_seconds()
         self._update(trial.with_changes(state=state, message=message, seconds=seconds))
         self._failures = self._failures + 1 if state == "failed" else 0
+        self._next_start = time.monotonic() + min(2 ** max(0, self._failures - 1) - 1, _MAX_BACKOFF_SECONDS)
         log.info("Trial %d: %s, with the score %s. %s", trial.number, state, trial.score, message)
 
     def _may_start(self) -> bool:
@@ -154,18 +160,27 @@ class SearchRunner:
         factor = _MODELS_IN_CONFIRMATION * max(1, self._plan.confirmation_prompts / self._plan.selection_prompts)
         return timedelta(seconds=seconds * factor)
 
-    def _confirm(self, winner: Trial) -> None:
+    def _confirm(self, winner: Trial) -> bool:
+        """Returns False if the time was up before the evaluation could start."""
         assert winner.experiment_id is not None
         run, default = self._studio.run_folder(winner.experiment_id), self._state.trials[0]
         self._save(best_trial=winner.number, best=os.path.relpath(run.path, self._folder.path))
         self._trials.make_listed(winner.experiment_id)
         self._folder.write_progress(Progress(phase="confirming"))
         against = default.experiment_id if winner.number > 1 and self._has_weights(default) else None
-        job = self._studio.jobs.wait(self._start_evaluation(winner.experiment_id, against).id)
+        job = self._start_evaluation(winner.experiment_id, against)
+        deadline = self._deadline if self._deadline and datetime.now(UTC) < self._deadline else None
+        while deadline and self._studio.jobs.get(job.id).status == "queued":
+            if datetime.now(UTC) >= deadline:
+                return False
+            self._trials.keep_queue_running()
+            time.sleep(_POLL_SECONDS)
+        job = self._studio.jobs.wait(job.id)
         if job.status != "finished":
             raise RunError(f"The winner could not be confirmed. {job.message} Resume the search to try again.")
         result = read_confirmation(self._studio.evaluations.folder(job.id), self._config)
         self._save(confirmation=result if against else without_comparison(result, is_default=winner.number == 1))
+        return True
 
     def _start_evaluation(self, winner_id: int, against: int | None) -> Job:
         with suppress(NotFoundError):
@@ -183,7 +198,10 @@ class SearchRunner:
         return job
 
     def _find_winner(self) -> Trial | None:
-        return find_winner([trial for trial in self._state.trials if self._has_weights(trial)])
+        return find_winner(self._list_with_weights())
+
+    def _list_with_weights(self) -> list[Trial]:
+        return [trial for trial in self._state.trials if self._has_weights(trial)]
 
     def _has_weights(self, trial: Trial) -> bool:
         """Returns whether the trial is complete, and neither freed nor deleted."""
@@ -193,8 +211,9 @@ class SearchRunner:
         return False
 
     def _free_losers(self) -> None:
-        """Keeps the weights of the leader, and of the default settings, with which it is compared."""
-        kept = (1, winner.number if (winner := self._find_winner()) else None)
+        """Keeps the weights of the default settings, of the leader, and of a harmed trial that scores above it."""
+        trials = self._list_with_weights()
+        kept = {1, *(trial.number for trial in (find_winner(trials), find_harmed_leader(trials)) if trial)}
         for trial in self._state.trials:
             is_loser = trial.state != "running" and trial.number not in kept
             if is_loser and (key := trial.experiment_id) and key not in self._freed and self._trials.free_weights(key):
@@ -217,3 +236,12 @@ class SearchRunner:
     def _save(self, **changes: object) -> None:
         self._state = self._state.with_changes(**changes)
         self._state.write(self._folder.state_file)
+
+
+def _explain_no_result(default: Trial) -> str:
+    if default.message != _OUT_OF_TIME:
+        return f"No trial completed. The first: {default.message}"
+    return (
+        f"The time was up before any trial completed. Search again with more time, or resume experiment "
+        f"{default.experiment_id}, which has the default settings."
+    )

@@ -17,7 +17,7 @@ from llm_studio.records.trash import JobState, TrashItem
 from llm_studio.records.users import current_user
 from llm_studio.store.recovery import RESTORERS
 from llm_studio.store.tables import BaseRow, DatasetRow, ExperimentRow, JobRow
-from llm_studio.studio.permissions import require_owner
+from llm_studio.studio.permissions import may_change, require_owner
 from llm_studio.studio.resource import StudioResource
 from llm_studio.utils.folders import find_leftovers, folder_size, remove_folder
 from llm_studio.utils.wording import lower_first
@@ -40,7 +40,8 @@ class Trash(StudioResource):
         with self._workspace.write() as session:
             item = self._get_own(item_id)
             if needed := next((other for other in self.load() if other.id in item.needs), None):
-                raise InputError(f"{needed.title} is in the trash too. Restore that first.")
+                remedy = "Restore that first" if may_change(needed.owner) else f"Ask {needed.owner} to restore it first"
+                raise InputError(f"{needed.title} is in the trash too. {remedy}.")
             if item.rule_set:
                 self._studio.rule_sets.restore(item.rule_set)
             self._restore_folders(session, item)
@@ -50,7 +51,12 @@ class Trash(StudioResource):
 
     def delete(self, item_id: str) -> None:
         """Deletes an item for good."""
-        self._purge([self._workspace.trash / (item := self._get_own(item_id)).id])
+        item = self._get_own(item_id)
+        if other := next((each for each in self.load() if item.id in each.needs), None):
+            raise InputError(
+                f"{other.title} is in the trash too, and cannot come back without this. Delete that first."
+            )
+        self._purge([self._workspace.trash / item.id])
         self._log(f"deleted {lower_first(item.title)} for good")
 
     def empty(self) -> int:
@@ -73,9 +79,13 @@ class Trash(StudioResource):
         """Moves rows to the trash as one item, named after the first, and ends their jobs. It can be repeated."""
         experiments = [row for row in rows if isinstance(row, ExperimentRow)]
         for experiment in experiments:
+            require_owner(experiment.owner, f"Experiment {experiment.id}, which would go with it,")
             self._studio.aliases.require_unused(experiment.id, "deleted")
         query = select(JobRow).where(JobRow.experiment_id.in_([experiment.id for experiment in experiments]))
         jobs = [*(row for row in rows if isinstance(row, JobRow)), *session.scalars(query)]
+        for job in jobs:
+            if job.spec["kind"] == "evaluate":
+                require_owner(job.owner, f"Evaluation {job.id}, which would go with it,")
         for job in jobs:
             self._queue.end_for_deletion(session, job)
         states = {job.id: JobState.model_validate(job, from_attributes=True) for job in jobs}

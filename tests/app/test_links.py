@@ -122,6 +122,7 @@ def test_a_link_dies_with_its_target_and_no_id_is_used_again(studio):
         assert studio.datasets.add_example().id > dataset.id
         assert make_finished_pairs(studio, 2, writer.model()) > first
         studio.jobs.delete(first + 1)
+        studio.disk.free()
         for name in ("studio.db", "last_ids.json"):  # An earlier release may have given the id out again.
             (studio.home / name).unlink()
         assert make_finished_pairs(studio, 2, writer.model()) == first and studio.links.find(secret) is None

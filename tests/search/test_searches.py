@@ -9,6 +9,7 @@ from llm_studio import InputError, Studio
 from llm_studio.jobs.devices import choose_to_preempt
 from llm_studio.models.hardware import Gpu
 from llm_studio.records.run_folder import RunFolder
+from llm_studio.records.search import Score
 from llm_studio.records.specs import ResourceRequest
 from llm_studio.records.verification import load_verification
 from llm_studio.settings.config import with_overrides
@@ -127,7 +128,7 @@ def test_a_trial_gives_way_stops_with_its_search_and_is_ended_when_the_time_is_u
     folder.state().with_changes(started_at=started_at).write(folder.state_file)
     studio.searches.resume(search_id)
     result = studio.searches.wait(search_id, 200)
-    assert result["message"] == "No trial completed. The first: The time was up." and not studio.jobs.list()
+    assert result["message"].startswith("The time was up before any trial completed.") and not studio.jobs.list()
 
 
 def test_only_the_trials_whose_gpus_are_needed_give_way():
@@ -152,3 +153,18 @@ def test_a_search_takes_every_gpu_and_refuses_what_would_spoil_its_measure(train
     for key, value in (("evaluation.keep_best", True), ("objective", "reward"), ("data.validation_fraction", 0)):
         with pytest.raises(InputError, match=r"confirm|answers"):
             trained.searches.plan(with_overrides(values, {key: value}), 1)
+
+
+def test_a_confirmation_that_waits_is_given_up_at_the_deadline_and_ends_with_its_search(trained, config, train_config):
+    search_id = trained.searches.start(config({"training.max_steps": 100_000, "search.hours": 1})).id
+    until(lambda: trained.trials.of_search(search_id))
+    colleagues = trained.experiments.submit(train_config({"training.max_steps": 100_000}))
+    trained.jobs.cancel(search_id)
+    folder, won = trained.searches.folder(search_id), {"state": "complete", "result": Score(value=0.5)}
+    trial = folder.state().trials[0].with_changes(experiment_id=1, **won)
+    started_at = trained.jobs.get(search_id).ended_at - timedelta(seconds=3590)
+    folder.state().with_changes(trials=[trial], best_trial=1, started_at=started_at).write(folder.state_file)
+    trained.searches.resume(search_id)
+    result = trained.searches.wait(search_id, 200)
+    assert result["status"] == trained.jobs.get(result["evaluation_id"]).status == "stopped"
+    assert "Resume the search to confirm it" in result["message"] and trained.experiments.get(colleagues.id).active

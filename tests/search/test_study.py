@@ -7,11 +7,11 @@ import yaml
 from benchmarks.search_null import simulate
 from llm_studio import InputError
 from llm_studio.data.examples import Example
-from llm_studio.records.search import Score, Trial
+from llm_studio.records.search import Confirmation, Score, SearchState, Trial
 from llm_studio.reports.scores import PairedScores, score_run
-from llm_studio.search.confirmation import compare_scores, read_confirmation, split_held_out
+from llm_studio.search.confirmation import compare_scores, describe_result, read_confirmation, split_held_out
 from llm_studio.search.space import default_space, list_objectives, own_space, trial_values
-from llm_studio.search.study import find_winner, should_prune, suggest_trial
+from llm_studio.search.study import find_harmed_leader, find_winner, should_prune, suggest_trial
 from llm_studio.settings.loading import load_config, validate_settings
 from llm_studio.settings.search import SearchConfig
 from tests.support.answers import JUDGE, judged_by, kind_and_rude, kindness, line, results_folder
@@ -156,3 +156,20 @@ def test_among_equal_trials_the_winner_is_called_better_in_at_most_5_percent_of_
     simulated = simulate(measure, searches, trials=20, prompts=40)
     assert simulated["confirmed"] <= 0.05 * searches < simulated["naive"]
     assert simulate(measure, 10, trials=20, prompts=40, lead=2)["confirmed"] == 10
+
+
+def test_the_summary_never_recommends_a_harmed_default_and_names_what_strength_may_save():
+    scores = (Score(value=0.95, is_harmed=True), Score(value=0.7), None)
+    trials = [Trial(number=n, settings={}, result=score, state="complete") for n, score in enumerate(scores, 1)]
+    trials[2] = trials[2].with_changes(state="failed", message="No model.")
+    assert find_harmed_leader(trials) is trials[0] and find_harmed_leader(trials[1:]) is None
+    result = Confirmation(prompts=50, best=0.2, default=0.8, verdict="worse")
+    found = {"trials": trials, "best_trial": 2, "harmed_trial": 1, "confirmation": result}
+    summary = describe_result(SearchState(measure="win_rate", started_at=datetime.now(UTC), **found))
+    assert "those harm the model" in summary and "Keep those" not in summary
+    assert "Trial 1 scored highest" in summary and summary.endswith("1 of 3 trials failed. The last: No model.")
+
+
+def test_a_range_that_another_setting_overrides_is_refused():
+    with pytest.raises(InputError, match=r"training\.epochs has no effect while training\.max_steps"):
+        space_of("{training.epochs: [1, 2], training.max_steps: [50]}")

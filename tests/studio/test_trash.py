@@ -1,3 +1,5 @@
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pandas as pd
@@ -5,6 +7,7 @@ import pytest
 
 from llm_studio import InputError, Studio
 from llm_studio.records.trash import TrashItem
+from llm_studio.records.users import User, acting_as
 from llm_studio.studio.votes import LinkTarget
 from tests.support.processes import cli, until
 from tests.support.tables import pairs, user
@@ -72,3 +75,24 @@ def test_an_item_goes_after_seven_days_and_free_empties_the_rest(studio):
     use = studio.disk.use()
     assert 0 < use["trash"] == use["spare"] == studio.disk.free()
     assert list((studio.home / "trash").iterdir()) == []
+
+
+def test_a_member_cannot_delete_a_colleagues_work_along_with_their_own(trained):
+    ana, bo = (User(name=name, role="member") for name in ("ana", "bo"))
+    with closing(sqlite3.connect(trained.home / "studio.db")) as database, database:
+        database.execute("UPDATE experiments SET owner = 'ana'")
+    with acting_as(bo):
+        evaluation = trained.evaluations.start(1, settings={"generation.max_tokens": 8})
+        with pytest.raises(InputError, match="Only an admin"):
+            trained.keys.set_endpoint_key("http://127.0.0.1:9/v1", "key")
+    with (
+        acting_as(ana),
+        pytest.raises(InputError, match=f"Evaluation {evaluation.id}, which would go .* belongs to bo"),
+    ):
+        trained.experiments.delete(1)
+    trained.experiments.delete(1)
+    trained.datasets.delete(1)
+    with acting_as(ana), pytest.raises(InputError, match="Ask admin to restore it first"):
+        trained.trash.restore("experiment-1")
+    with pytest.raises(InputError, match="cannot come back without this"):
+        trained.trash.delete("dataset-1")
