@@ -79,8 +79,8 @@ def format_winner(experiment_id: int | None, name: str) -> str:
     if experiment_id is None:
         return "No winner can be named."
     return (
-        f"The winner by its conclusion is #{experiment_id}, {name}. Picking the best of several flatters it, since "
-        "part of its lead is luck: confirm it on new prompts."
+        f"The best run is #{experiment_id}, {name}. The best of several has an optimistic score, so confirm it on "
+        "new prompts."
     )
 
 

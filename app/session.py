@@ -162,11 +162,13 @@ class _WaveSession:
         self._page.state.autosave()
 
     def _navigate(self, location: str) -> None:
-        if self._page:
-            self._page.unmount()
+        if previous := self._page:
+            previous.unmount()
         self._location = location
         try:
             self._page = self._router.open_page(location)
+            if previous:
+                self._page.follow(previous)
         except Exception as error:
             self._page = self._router.error_page(self._router.describe_error(error))
 

@@ -7,8 +7,8 @@ from fastapi.responses import HTMLResponse
 from h2o_lightwave_web import web_directory
 
 _ASSETS = Path(__file__).with_name("browser")
-_STYLES = ("layout", "widgets", "answers", "narrow")  # A later one overrides an earlier one.
-_SCRIPTS = ("events", "connection", "patching", "controls", "focus")
+_STYLES = ("layout", "widgets", "answers", "marks", "narrow")  # A later one overrides an earlier one.
+_SCRIPTS = ("events", "connection", "patching", "controls", "focus", "accessibility")
 
 
 def index_response(base: str) -> HTMLResponse:

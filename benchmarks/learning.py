@@ -12,7 +12,7 @@ from llm_studio.settings.loading import load_config
 from llm_studio.settings.objectives import OBJECTIVES
 
 _HEADER = (
-    *("Objective", "Rate", "Conclusion", "Closer to the chosen", "Characters"),
+    *("Objective", "Rate", "Conclusion", "chrF win rate", "Characters"),
     *("Reward accuracy", "Smoke test", "Neutral loss"),
 )
 

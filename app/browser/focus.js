@@ -60,6 +60,15 @@ onAppear("body:not(:has(.ms-Dialog)) [data-reveal]", (result) =>
   setTimeout(() => result.scrollIntoView({ block: "start", behavior: "smooth" }), 100),
 );
 
+// A setting's label in a message leads to its input.
+onAppear("body:not(:has(.ms-Dialog)) [data-focus]", ({ dataset }) =>
+  setTimeout(() => {
+    const input = document.querySelector(`[data-test="${CSS.escape(dataset.focus)}"]`);
+    input?.scrollIntoView({ block: "center" });
+    input?.focus({ preventScroll: true });
+  }, 100),
+);
+
 // Paging through a list scrolls to its top.
 on("click", ({ target }) => {
   const list = target.matches('[data-action^="page:"]') && target.closest('[data-test]:has(> div > [data-visible])');

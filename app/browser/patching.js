@@ -53,6 +53,8 @@ function removeAndAdvance(node) {
   return next;
 }
 
+const KEPT_ATTRIBUTES = new Set(["open", "tabindex"]); // The user sets one, and accessibility.js the other.
+
 function patchNode(current, target) {
   if (current.isEqualNode(target)) return;
   if (current.nodeType !== Node.ELEMENT_NODE) {
@@ -60,7 +62,7 @@ function patchNode(current, target) {
     return;
   }
   for (const { name } of [...current.attributes]) {
-    if (name !== "open" && !target.hasAttribute(name)) current.removeAttribute(name); // The user owns `open`.
+    if (!KEPT_ATTRIBUTES.has(name) && !target.hasAttribute(name)) current.removeAttribute(name);
   }
   for (const { name, value } of target.attributes) {
     if (current.getAttribute(name) !== value) current.setAttribute(name, value);

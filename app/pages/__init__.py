@@ -15,7 +15,6 @@ from llm_studio.utils.explanations import explain_error
 from ..access import action_rule, authorize, is_allowed, page_rule
 from ..widgets import layout
 from ..widgets.page import Page, PageContext, WaveArgs, draft_name
-from ..widgets.settings_form import add_setting_titles
 from .activity import ActivityPage
 from .alias_conversations import AliasConversationsPage
 from .alias_promotion import AliasPromotionPage
@@ -197,4 +196,4 @@ class UserRouter:
             return error.ui_message
         if not isinstance(error, InputError | RunError):
             log.error("A page failed", exc_info=error)
-        return add_setting_titles(explain_error(error))
+        return explain_error(error)

@@ -5,10 +5,10 @@ from h2o_wave import FormCard, ui
 from ..formatting import format_conclusion
 from ..widgets.alias_page import AliasPage, experiment_link, experiment_picker
 from ..widgets.fields import HALF
-from ..widgets.html import card, empty_state, heading, html, joined, link, muted, notice, tag
+from ..widgets.html import card, cautions, empty_state, heading, html, joined, link, muted, notice, tag
 from ..widgets.jobs import job_progress
 from ..widgets.page import Cards, PageContext
-from ..widgets.results import conclusion_notice
+from ..widgets.result_summary import result_verdict, win_rate_marks
 from ..widgets.scorecard import scorecard_table
 
 _CANDIDATE = "candidate"
@@ -78,4 +78,6 @@ class AliasPromotionPage(AliasPage):
             return card("top", head, job_progress(found.job) if found.job.active else failure)
         links = [link("Read the answers", location), link("Judge them yourself, or ask a judge", f"{location}/judges")]
         scorecard = scorecard_table(found.report, None) if found.report.rules else None
-        return card("top", head, conclusion_notice(found.report), scorecard, html("<p>{}</p>", joined(links, " · ")))
+        result = joined([result_verdict(found.report), win_rate_marks(found.report)])
+        result += cautions(found.report.cautions_about("length"))
+        return card("top", head, result, scorecard, html("<p>{}</p>", joined(links, " · ")))

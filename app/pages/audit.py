@@ -14,7 +14,21 @@ from llm_studio.utils.wording import comma_list, pluralize
 from ..formatting import format_meaning, format_read_options
 from ..widgets.charts import histogram
 from ..widgets.dataset_page import DatasetPage, finding_notice, rule_notice
-from ..widgets.html import action, card, heading, html, joined, link, muted, notice, nowrap, stats, table, with_caption
+from ..widgets.html import (
+    action,
+    banner,
+    card,
+    heading,
+    html,
+    joined,
+    link,
+    muted,
+    notice,
+    nowrap,
+    stats,
+    table,
+    with_caption,
+)
 from ..widgets.page import Cards, draft_name
 from ..widgets.rule_picker import NO_RULES, rule_set_chips
 
@@ -79,7 +93,7 @@ class AuditPage(DatasetPage):
         if can_train and (fraction := fraction_for_a_conclusion(held_out, _FRACTION)):
             fixes.insert(0, action(f"Train with {fraction:.0%} held out", f"hold_out:{fraction}"))
         problem = f"A run holds out {pluralize(held_out, 'prompt')} of these, and a conclusion needs {MIN_PROMPTS}."
-        return notice(html("<b>Too few prompts</b> &nbsp;{}<br>{}", problem, joined(fixes, " &nbsp; ")), "warning")
+        return banner(html("<b>Too few prompts.</b> {}", problem), joined(fixes))
 
     def _rules_card(self, rule_set_id: str | None, audits: list[RuleAudit]) -> FormCard:
         chips = rule_set_chips(self.studio, "attach", rule_set_id, offers_none=bool(rule_set_id))

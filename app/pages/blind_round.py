@@ -10,7 +10,7 @@ from ..widgets.answer_list import generated_answer
 from ..widgets.html import card, columns, html, joined, key_button, link, progress_bar, title
 from ..widgets.messages import answer_box, prompt_view
 from ..widgets.page import Cards, Page, PageContext
-from ..widgets.results import conclusion_notice
+from ..widgets.result_summary import result_verdict, win_rate_marks
 
 _PREFERENCES = {"a": 1.0, "tie": 0.5, "b": 0.0}
 _UNDO = key_button("Undo", "undo", {"u": "U"})
@@ -35,7 +35,15 @@ class BlindRoundPage(Page):
         progress = f"You have judged {voting.done:,} of the {voting.total:,} pairs that differ."
         back = link("Back to the results", f"{self.location}/results")
         header = title("The round is over", html("{} {}", progress, back))
-        return {"round": card("top", header, conclusion_notice(report), joined([more, _UNDO if voting.done else ""]))}
+        return {
+            "round": card(
+                "top",
+                header,
+                result_verdict(report),
+                win_rate_marks(report),
+                joined([more, _UNDO if voting.done else ""]),
+            )
+        }
 
     def on_vote(self, argument: str) -> None:
         side, _, key = argument.partition(",")

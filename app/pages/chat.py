@@ -90,14 +90,14 @@ class ChatPage(ExperimentPage):
     def _controls(self) -> Component:
         settings, choices = self.chat.settings, dropdown_choices(self.names)
         sides = [
-            ui.dropdown(name, name.capitalize(), value=model, choices=choices, trigger=True, width="19%")
-            for name, model in (("left", settings.left), ("right", settings.right))
+            ui.dropdown(name, label, value=model, choices=choices, trigger=True, width="19%")
+            for name, label, model in (("left", "Model A", settings.left), ("right", "Model B", settings.right))
             if not settings.is_blind
         ]
         width = f"calc({100 - 19 * len(sides)}% - {256 + 8 * len(sides)}px)"
-        system = self.textbox("system", "System text", "The model's own", width=width)
+        system = self.textbox("system", "System prompt", "The model's own", width=width)
         temperature = self.textbox("temperature", "Temperature", "0", width="110px")
-        max_tokens = self.textbox("max_tokens", "Most tokens", "1024", width="110px")
+        max_tokens = self.textbox("max_tokens", "Max new tokens", "1024", width="110px")
         return ui.inline([*sides, system, temperature, max_tokens])
 
     def _render_round(self, chat_round: ChatRound) -> str:

@@ -206,6 +206,8 @@ class ColumnMappingPage(Page):
         if isinstance(self.source, DatasetSource):  # An upload's draft stays, for going back to it.
             self._store_mapping()
             self.state.mark_submitted()
+        elif isinstance(self.source, UploadSource):
+            self.studio.uploads.mark_finished(self.source.upload_id)
         return dataset
 
     def _set_validation(self, upload_id: str | None, sheet: str) -> None:
@@ -307,7 +309,7 @@ class ColumnMappingPage(Page):
             choices = (action(name, f"uploaded_sheet:{index}") for index, name in enumerate(self.validation_sheets))
             return [html("The validation file holds several tables. Choose one: {} &nbsp; {}", joined(choices), cancel)]
         if self.adding_validation:
-            description = html("It needs the same columns, and replaces the held-out share. {}", cancel)
+            description = html("It needs the same columns, and replaces the validation fraction. {}", cancel)
             upload = ui.file_upload("validation", "Upload the validation file", height="200px")
             return [heading("A validation file", description), upload]
         if validation is not None:

@@ -15,6 +15,7 @@ from ..formatting import format_winner
 from ..widgets.charts import COLOURS, ChartSeries, SmoothingMixin, get_last_step, get_points, line_chart
 from ..widgets.html import (
     action,
+    banner,
     card,
     details,
     heading,
@@ -28,14 +29,15 @@ from ..widgets.html import (
     wide_table,
 )
 from ..widgets.jobs import job_status
-from ..widgets.leaderboard import leaderboard, run_cell, unranked_table
+from ..widgets.leaderboard import Sorting, leaderboard, run_cell, unranked_table
 from ..widgets.page import Cards, PageContext
 from ..widgets.rule_picker import rule_set_chips
+from ..widgets.setting_labels import LABELS
 
 _LEGEND_LENGTH = 28
-_ACCURACY_TITLE = "Chosen reward is higher on held-out data, by each objective's own reward"
+_ACCURACY_TITLE = "Held-out reward accuracy, by each objective's own reward"
 _INTERVALS = "Ranges are 95% intervals. Runs whose intervals overlap widely may differ by chance alone."
-_SCALES = "Losses of different objectives are on different scales. The leaderboard measures all alike."
+_SCALES = "Losses of different objectives are on different scales. The table above measures all alike."
 _CHARTS = (
     ("row1", "Training loss", "train", "loss"),
     ("row1", "Held-out loss", "validation", "loss"),
@@ -46,6 +48,7 @@ _CHARTS = (
 
 class ComparisonPage(SmoothingMixin):
     nav_item, title, poll_seconds = "experiments", "Compare", 2.0
+    sorting = Sorting()
 
     def __init__(self, context: PageContext, experiment_ids: str) -> None:
         super().__init__(context)
@@ -53,35 +56,40 @@ class ComparisonPage(SmoothingMixin):
 
     def render(self) -> Cards:
         comparison = self.studio.results.comparison(self.ids)
-        warnings = comparison.warnings
-        if "objective.name" in comparison.differences:
-            warnings.append(_SCALES)
-        if len(self.ids) > len(COLOURS):
-            warnings.append(f"The charts show the first {len(COLOURS)} runs.")
+        notes = [_SCALES] if "objective.name" in comparison.differences else []
+        notes += [f"The charts show the first {len(COLOURS)} runs."] if len(self.ids) > len(COLOURS) else []
         runs = {run_id: self.studio.experiments.get(run_id) for run_id in self.ids}
         rows = (
-            [key, *(_format_setting(key, each) for each in values)] for key, values in comparison.differences.items()
+            [LABELS.get(key, key.capitalize()), *(_format_setting(key, each) for each in values)]
+            for key, values in comparison.differences.items()
         )
         header = ["Setting", *(link(f"#{run_id}", f"experiment/{run_id}") for run_id in self.ids)]
         differences = wide_table(header, rows) if comparison.differences else muted("None.")
-        failed = [_failed_run_row(run) for run in runs.values() if run.status == "failed"]
+        ranked = {run.id for board in comparison.boards for run, _ in board}
         all_generate = all(OBJECTIVES[run.objective].generates for run in runs.values())
         rule_sets = details("Check all these runs by one rule set", rule_set_chips(self.studio, "apply_rules"))
+        mismatch = " ".join(comparison.mismatches)
+        is_offered = all_generate and not comparison.comparable
+        fair = self._fair_comparison_card(runs) if is_offered else None
+        remedy = action("Evaluate them on the same prompts", "evaluate", "button")
         return {
             "leaderboard": card(
                 "top",
                 title("Compare", _INTERVALS),
-                joined(notice(warning, "warning") for warning in warnings),
+                mismatch and (banner(mismatch, remedy) if is_offered and not fair else notice(mismatch, "warning")),
                 self._winner_notice(comparison.winner) if comparison.comparable else None,
-                *map(_stored_leaderboard, comparison.boards),
-                unranked_table(failed),
+                *(_stored_leaderboard(board, self.sorting) for board in comparison.boards),
+                unranked_table([_unranked_row(run) for run in runs.values() if run.id not in ranked]),
                 rule_sets if all_generate else None,
             ),
-            "fair": self._fair_comparison_card(runs) if all_generate and not comparison.comparable else None,
-            "smoothing": card("top", self.smoothing_chips()),
+            "fair": fair,
+            "smoothing": card("top", self.smoothing_chips(), joined(map(notice, notes))),
             **self._charts(list(runs.values())[: len(COLOURS)]),
             "differences": card("bottom", heading("Settings that differ"), differences),
         }
+
+    def on_sort(self, column: str) -> None:
+        self.sorting = Sorting(column, self.sorting == Sorting(column))
 
     def on_evaluate(self) -> None:
         judge = self._comparison_judge()
@@ -135,12 +143,14 @@ class ComparisonPage(SmoothingMixin):
             return None
         return notice(format_winner(winner_id, self.studio.experiments.get(winner_id).name))
 
-    def _fair_comparison_card(self, runs: dict[int, Experiment]) -> FormCard:
-        """Returns the card with each run's latest evaluation on the prompts that all of them held out."""
+    def _fair_comparison_card(self, runs: dict[int, Experiment]) -> FormCard | None:
+        """Returns the card with each run's latest evaluation on the prompts that all of them held out, if any."""
         evaluations, group = self.studio.evaluations, sorted(self.ids)
         specs = reversed(evaluations.specs().items())
         jobs = [self.studio.jobs.get(job_id) for job_id, spec in specs if spec.group == group]
         latest = {job.experiment_id: job for job in jobs if job.experiment_id}
+        if not latest:
+            return None
         cells = {run_id: _run_link(runs[run_id], f"evaluation/{job.id}") for run_id, job in latest.items()}
         finished = {run_id: evaluations.folder(job.id) for run_id, job in latest.items() if job.status == "finished"}
         reports = {run_id: report for run_id, folder in finished.items() if (report := folder.report())}
@@ -149,14 +159,13 @@ class ComparisonPage(SmoothingMixin):
         ]
         hint = f"Each run against the starting model of #{group[0]}, on held-out prompts that none of them trained on."
         hint += f" The judge {judge.title} reads the answers." if (judge := self._comparison_judge()) else ""
-        button = ui.button("evaluate", "Evaluate them again" if latest else "Evaluate them", primary=not latest)
         return card(
             "top",
             heading("A fair comparison", hint),
             self._winner_notice(winner(reports)) if not unranked else None,
-            leaderboard(reports, cells, {run_id: run.name for run_id, run in runs.items()}),
+            leaderboard(reports, cells, self.sorting),
             unranked_table(unranked),
-            None if any(job.active for job in jobs) else ui.buttons([button]),
+            None if any(job.active for job in jobs) else ui.buttons([ui.button("evaluate", "Evaluate them again")]),
         )
 
 
@@ -185,16 +194,18 @@ def _run_link(run: Experiment, location: str) -> str:
     return html("{} {}", link(run.name, location), status_tag(run.status))
 
 
-def _stored_leaderboard(board: Leaderboard) -> str:
+def _stored_leaderboard(board: Leaderboard, sorting: Sorting) -> str:
     cells = {}
     for run, report in board:
         step = muted(f"at step {report.step:,}") if run.status != "finished" else ""
         cells[run.id] = joined([_run_link(run, f"experiment/{run.id}"), step], " ")
-    return leaderboard({run.id: report for run, report in board}, cells, {run.id: run.name for run, _ in board})
+    return leaderboard({run.id: report for run, report in board}, cells, sorting)
 
 
-def _failed_run_row(run: Experiment) -> list[str]:
+def _unranked_row(run: Experiment) -> list[str]:
     cell = run_cell(run.id, _run_link(run, f"experiment/{run.id}"))
+    if run.status != "failed":
+        return [cell, muted("It has no held-out results."), ""]
     return [cell, notice(run.message, "error"), action("Resume", f"resume_run:{run.id}")]
 
 

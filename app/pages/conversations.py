@@ -1,5 +1,7 @@
 """A dataset's Conversations tab, for reading and searching its examples."""
 
+from typing import Self
+
 from h2o_wave import ui
 
 from llm_studio.data import dataset_queries
@@ -23,9 +25,16 @@ class ConversationsPage(DatasetPage):
     side: Side = "any"
     _shown_query = ""  # What the hits on the page were found by. The box may have been typed in since.
 
+    def return_to(self, earlier: Self) -> None:
+        super().return_to(earlier)
+        self.side, self.state["search"] = earlier.side, earlier.get_text("search")
+
     def render(self) -> Cards:
         query = self._shown_query = self.get_text("search")
         total, found = dataset_queries.search(self.version, query, self.offset, _PAGE_SIZE, self.side)
+        if self.offset and not found:  # The last page's only example was deleted.
+            self.offset = max(0, total - 1) // _PAGE_SIZE * _PAGE_SIZE
+            total, found = dataset_queries.search(self.version, query, self.offset, _PAGE_SIZE, self.side)
         # A row that was set aside, or is an earlier round, has no example of its own.
         named_rows = (
             set() if self.offset or self.side != "any" else dataset_queries.parse_row_query(self.version, query)

@@ -18,4 +18,4 @@ class AppendPage(DatasetPage):
         return {"header": self.header(), "append": card("top", heading("Append a file", _DESCRIPTION), upload, more)}
 
     def on_upload(self) -> None:
-        self.redirect = f"import/{self.state['upload'][0]}/into/{self.dataset.id}"
+        self.map_upload(self.state["upload"][0], self.dataset.id)

@@ -2,6 +2,7 @@
 
 from ..widgets.html import card, empty_state, html, link
 from ..widgets.page import Cards, Page, PageContext
+from ..widgets.setting_labels import link_settings
 
 
 class ErrorPage(Page):
@@ -12,5 +13,5 @@ class ErrorPage(Page):
         self.message = message
 
     def render(self) -> Cards:
-        advice = html("{}<br>{}", self.message, link("Go to Home", "home"))
+        advice = html("{}<br>{}", link_settings(self.message), link("Go to Home", "home"))
         return {"problem": card("top", empty_state("This page cannot be shown", advice))}

@@ -11,7 +11,7 @@ from llm_studio.errors import NotFoundError
 from ..widgets.dataset_page import DatasetPage
 from ..widgets.html import button_row, card, heading, html, link, muted
 from ..widgets.messages import example_view, rows_label
-from ..widgets.page import Cards, PageContext
+from ..widgets.page import BasePage, Cards, PageContext
 
 _TITLES = {"chosen": "Chosen answer", "rejected": "Rejected answer", "completion": "Answer"}
 
@@ -27,6 +27,10 @@ class ExamplePage(DatasetPage):
         self.example = found[self.key].example
         self.record = self.example.to_dict()
         self.state |= {name: _message_text(message) for name, message in self._get_messages().items()}
+
+    def follow(self, previous: BasePage) -> None:
+        if isinstance(previous, DatasetPage):
+            self.opened_from = previous.opened_from if isinstance(previous, ExamplePage) else previous
 
     def render(self) -> Cards:
         back = link("All conversations", f"dataset/{self.dataset.id}/conversations")

@@ -31,10 +31,12 @@ from ..widgets.reward_picker import RewardPickerMixin
 from ..widgets.rule_picker import RULE_SET, RulePicker
 from ..widgets.run_on import KEYS as RUN_ON_KEYS
 from ..widgets.run_on import RunOnPicker
+from ..widgets.setting_labels import QUANTIZATION, link_settings
 from ..widgets.settings_form import OBJECTIVE, SettingsForm
 from ..widgets.token_view import token_cards
 
 _MAIN_SETTINGS = ("training.epochs", "training.learning_rate", "training.batch_size", "data.max_length")
+_MODEL_ROW = {"model.name": HALF, OBJECTIVE: QUARTER, QUANTIZATION: QUARTER}
 _SUBTITLES = {
     "new": "The defaults are a good start.",
     "clone": "With the settings of {}.",
@@ -51,7 +53,7 @@ _BUNDLE_STEPS = (
     "installed, and in its folder run:</p>{}<p>Or, on Slurm:</p>{}"
     "<p>Then zip its <b>run</b> folder, and press <b>Import a run</b> under Experiments.</p>"
 )
-_BASICS = (*_MAIN_SETTINGS, "name", "model.name", GROUP_BY, *RUN_ON_KEYS)
+_BASICS = (*_MAIN_SETTINGS, "name", "model.name", QUANTIZATION, GROUP_BY, *RUN_ON_KEYS)
 
 
 class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMixin, ExperimentActionsMixin):
@@ -120,7 +122,7 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
             title("Set up the experiment", joined(hints, " ")),
             notice("Its dataset is missing. Check the one chosen here.", "warning") if self.dataset_was_lost else None,
             ui.inline([picker, form.control("name", HALF)]),
-            ui.inline([form.control("model.name", HALF), form.control(OBJECTIVE, HALF)], align="start"),
+            ui.inline([form.control(key, width) for key, width in _MODEL_ROW.items()], align="start"),
             html('<div class="columns small"><div>{}</div>{}</div>', self.model_suggestions(), muted(advice)),
             ui.inline([form.control(key, QUARTER) for key in _MAIN_SETTINGS]),
             ui.inline(self.run_on.controls()),
@@ -161,8 +163,8 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
                 width=HALF,
                 tooltip=_SFT_HELP,
             ),
-            self.textbox("sft.training.epochs", "SFT's epochs", "1", width=QUARTER),
-            self.textbox("sft.training.learning_rate", "SFT's learning rate", "by model size", width=QUARTER),
+            self.textbox("sft.training.epochs", "SFT epochs", "1", width=QUARTER),
+            self.textbox("sft.training.learning_rate", "SFT learning rate", "by model size", width=QUARTER),
         ]
 
     def answer_controls(self) -> list[Component]:
@@ -170,7 +172,7 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
         return present(
             self.rules.control(HALF),
             self.form.control(GROUP_BY, QUARTER),
-            self.endpoint_picker("judge.model", QUARTER, label="Judge's model") if "endpoint" in kinds else None,
+            self.endpoint_picker("judge.model", QUARTER, label="Judge model") if "endpoint" in kinds else None,
             self.reward_picker("judge.model", QUARTER) if "reward_model" in kinds else None,
         )
 
@@ -203,6 +205,15 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
     def get_settings(self) -> tuple[dict[str, Any], sweeps.SweepGrid]:
         values, grid = self.form.to_settings()
         return values | {"rules": self.rules.to_settings() if self.form.generates else []}, grid
+
+    def can_reveal(self, key: str) -> bool:
+        return key in self.form.get_fields()
+
+    def on_setting(self, key: str) -> None:
+        super().on_setting(key)
+        if key not in (*_BASICS, OBJECTIVE):
+            self.shows_advanced = True
+            self.advanced.reveal(key)
 
     def on_model(self, name: str) -> None:
         self.state["model.name"] = name
@@ -298,7 +309,7 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
             preflight.check_machine(config, machine := self.run_on.machine())
         except InputError as error:
             self.poll_seconds = None
-            return None, html('<span class="fault">{}</span>', str(error))
+            return None, html('<span class="fault">{}</span>', link_settings(str(error)))
         panel = self.model_info.render(config, self.dataset.id, machine)
         self.poll_seconds = self.model_info.poll_seconds
         prefix = muted("The first run:") if runs[1:] and not self.poll_seconds else ""

@@ -18,7 +18,7 @@ from ..widgets.page import Cards, PageContext
 _PAGE_SIZE = 10
 _STATUSES = {"all": "All", "suspect": "Probably mislabelled", "broken": "Broken", "fixed": "Fixed", "same": "Unchanged"}
 _PAIRS_LEGEND = (
-    "Fixed and broken pairs changed places in the model's own ranking. An example is probably mislabelled when "
+    "Fixed and broken pairs changed places in the ranking by likelihood. An example is probably mislabelled when "
     "training moved against its label and the tuned model prefers the other answer; after a short run, many such "
     "labels are right. Change only those that you judge wrong: agreeing with the model would flatter the next result."
 )

@@ -1,13 +1,13 @@
 """The home page. It asks a new user what data they have, and shows a returning one where their work stands."""
 
-from h2o_wave import Component, ui
+from h2o_wave import Component, FormCard, ui
 
 from llm_studio.errors import InputError
 
 from ..widgets.fields import table_upload
-from ..widgets.html import card, heading, html, joined, muted, table, title
+from ..widgets.html import action, card, heading, html, joined, link, list_item, muted, table, title
 from ..widgets.overview import overview_cards
-from ..widgets.page import Cards, Page, PageContext
+from ..widgets.page import Cards, Page, PageContext, mapping_location
 
 _PROMPT = "My soup is too salty."
 _GOOD_ANSWER = "Add a little water, and taste again."
@@ -76,6 +76,7 @@ class HomePage(Page):
         ]
         tiles = html('<div class="tiles">{}</div>', joined(map(self._tile, _DATA_KINDS)))
         return {
+            "unfinished": self._unfinished_card(),
             **overview,
             "welcome": card("middle", header, tiles),
             "bring": card("row2", heading("Upload your table", _FILE_FORMATS), sample, table_upload("220px")),
@@ -88,7 +89,7 @@ class HomePage(Page):
             self.state["have"] = kind
 
     def on_upload(self) -> None:
-        self.redirect = f"import/{self.state['upload'][0]}"
+        self.map_upload(self.state["upload"][0])
 
     def on_paste(self) -> None:
         self.redirect = f"dataset/{self.studio.uploads.save_lines(self.get_text('lines')).id}/make-pairs"
@@ -100,8 +101,24 @@ class HomePage(Page):
     def on_hub_go(self) -> None:
         if not self.get_text("hub").strip():
             raise InputError("Type the dataset's name first, as owner/name.")
-        self.redirect = f"import/{self.studio.uploads.from_hub(self.get_text('hub'))}"
+        self.map_upload(self.studio.uploads.from_hub(self.get_text("hub")))
         self.state.mark_submitted("hub")
+
+    def on_drop_upload(self, upload_id: str) -> None:
+        self.studio.uploads.mark_finished(upload_id)
+
+    def _unfinished_card(self) -> FormCard | None:
+        uploads = self.studio.uploads
+        items = [
+            list_item(
+                html("{} &nbsp; ", uploads.name(upload_id)),
+                link("Continue mapping its columns", mapping_location(upload_id, dataset_id)),
+                action("Dismiss", f"drop_upload:{upload_id}"),
+            )
+            for upload_id, dataset_id in uploads.unfinished().items()
+        ]
+        hint = "An upload is kept for a day."
+        return card("top", heading("Uploads that are not saved yet", hint), joined(items)) if items else None
 
     def _tile(self, kind: str) -> str:
         name, description, *_ = _DATA_KINDS[kind]

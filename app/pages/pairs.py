@@ -9,7 +9,21 @@ from llm_studio.studio.votes import LinkTarget
 from llm_studio.utils.wording import comma_list, pluralize
 
 from ..formatting import KEPT_IN_TRASH, format_duration
-from ..widgets.html import action, button_row, card, html, joined, link, markup, muted, notice, status_tag, title
+from ..widgets.html import (
+    action,
+    banner,
+    button_link,
+    button_row,
+    card,
+    html,
+    joined,
+    link,
+    markup,
+    muted,
+    notice,
+    status_tag,
+    title,
+)
 from ..widgets.jobs import JobActionsMixin, job_status, stop_button
 from ..widgets.page import Cards, PageContext
 from ..widgets.pair_pool_page import PairPoolPage
@@ -43,6 +57,12 @@ class PairsPage(PairPoolPage, JobActionsMixin):
     def on_resume(self) -> None:
         self.studio.pairs.resume(self.id)
 
+    def can_reveal(self, key: str) -> bool:
+        return bool(self.plan.dataset_id)
+
+    def on_setting(self, key: str) -> None:
+        self.redirect, self.setting_for_next_page = f"pairs/{self.id}/again", key
+
     def on_rest(self) -> None:
         counts = self.folder.counts()
         warnings = endpoint_notices(self.plan, counts.all_prompts - counts.prompts)
@@ -74,21 +94,20 @@ class PairsPage(PairPoolPage, JobActionsMixin):
         return card("top", title(heading, html("{} &nbsp; {}", subtitle, joined(actions))), button_row(*buttons))
 
     def _trial_card(self, counts: GenerationCounts) -> FormCard:
-        seconds = self.get_summary(counts)[0].seconds_left
-        estimate = f" will take about {format_duration(seconds)}" if seconds else " remain"
-        message = (
-            f"This was a trial on {pluralize(counts.prompts, 'prompt')}: read its result below. "
-            f"The other {counts.all_prompts - counts.prompts:,}{estimate}."
-        )
-        rest = ui.buttons([ui.button("rest", "Make the rest", primary=True)])
-        return card("top", notice(message, "lead info"), rest)
+        summary, trial = self.get_summary(counts)[0], f"This trial on {pluralize(counts.prompts, 'prompt')}"
+        if not (summary.pairs or summary.waiting or summary.validation_pairs):
+            change = button_link("Change the settings", f"pairs/{self.id}/again") if self.plan.dataset_id else ""
+            return card("top", banner(f"{trial} made no pairs. The reasons are below.", change))
+        estimate = f"will take about {format_duration(summary.seconds_left)}" if summary.seconds_left else "remain"
+        message = f"{trial} is ready to read. The other {counts.all_prompts - counts.prompts:,} {estimate}."
+        return card("top", banner(message, action("Make the rest", "rest", "button"), "info"))
 
     def _follow_up_status(self, job: Job) -> str:
         if not self.plan.then:
             return ""
         if experiment_id := self.studio.pairs.follow_up_experiment(self.id):
             experiment = link(f"experiment {experiment_id}", f"experiment/{experiment_id}")
-            return notice(html("Training on these pairs is {}.", experiment), "lead info")
+            return notice(html("Training on these pairs is {}.", experiment))
         follow_up_id = self.studio.pairs.follow_up_job(self.id)
         follow_up = self.studio.jobs.get(follow_up_id) if follow_up_id else None
         if follow_up and follow_up.status in ("failed", "stopped"):

@@ -25,7 +25,8 @@ _METHODS = {
     ),
     "guide": (
         "From a style guide",
-        "A stronger model, or the same one reading your guide, writes the chosen answer. No pair holds the guide.",
+        "A stronger model, or the same one reading your guide, writes the chosen answer. "
+        "The guide is not included in the training pairs.",
     ),
     "candidates": (
         "Rank several answers",
@@ -36,7 +37,10 @@ _SAMPLING = ("generation.answers", "generation.temperature", "generation.max_tok
 _ADVANCED = ("generation.top_p", "generation.seed", "pairs.concurrency", "model.chat_template")
 _CHOICES = {  # The first is the default.
     "model.quantization": ("Quantization", {"none": "none", "nf4": "nf4", "int8": "int8"}),
-    "pairs.keep_cut": ("Keep cut answers", {"auto": "With the template 'continue'", "true": "Yes", "false": "No"}),
+    "pairs.keep_cut": (
+        "Keep truncated answers",
+        {"auto": "With the template 'continue'", "true": "Yes", "false": "No"},
+    ),
 }
 
 
@@ -112,6 +116,13 @@ class PairsSetupPage(JudgeFormMixin):
 
     def on_advanced(self) -> None:
         self.shows_advanced = True
+
+    def can_reveal(self, key: str) -> bool:
+        return key in (*self._advanced_keys(), *_CHOICES)
+
+    def on_setting(self, key: str) -> None:
+        super().on_setting(key)
+        self.shows_advanced |= self.can_reveal(key)
 
     def on_try(self) -> None:
         self._start(_TRIAL_PROMPTS)

@@ -9,11 +9,13 @@ from llm_studio.studio.judging import AnswerJudging
 from llm_studio.studio.votes import LinkTarget
 
 from ..widgets.evaluation_page import EvaluationPage
-from ..widgets.experiment_page import NOT_EVALUATED, ExperimentPage
+from ..widgets.experiment_page import NOT_EVALUATED
 from ..widgets.html import card, chip, columns, heading, joined, list_item, text
 from ..widgets.links import LinksMixin
 from ..widgets.messages import answer_box, markdown_text, message_row
+from ..widgets.next_steps import NextStepsMixin
 from ..widgets.page import Cards
+from ..widgets.result_summary import result_verdict
 from ..widgets.results import ResultsMixin
 
 
@@ -25,13 +27,19 @@ class EvaluationResultsPage(ResultsMixin, LinksMixin, EvaluationPage):
         return {**self.results_cards(report, f"evaluation/{self.id}"), "links": links}
 
 
-class ResultsPage(ResultsMixin, LinksMixin, ExperimentPage):
+class ResultsPage(ResultsMixin, LinksMixin, NextStepsMixin):
     tab = "results"
     step: int | None = None
 
     @cached_property
     def judging(self) -> AnswerJudging:  # type: ignore[override]
         return self.studio.results.judging(self.id)
+
+    def tab_status(self) -> str:
+        if not (report := self.run.report()):
+            return ""
+        step = "" if self.experiment.status == "finished" else f"At step {report.step:,}. "
+        return joined([result_verdict(report, step), "" if self.experiment.active else self.next_steps(report)])
 
     def render_tab(self) -> Cards:
         if not (report := self.run.report()):

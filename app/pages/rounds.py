@@ -26,7 +26,7 @@ class RoundsPage(JudgeFormMixin, ExperimentPage):
     def render_tab(self) -> Cards:
         rounds = self.studio.rounds.containing(self.id)
         win_rates = {entry.round: entry.win_rate for entry in rounds if entry.win_rate is not None}
-        header = ["Round", "Win rate against the first model", "At equal length", "Conclusion against it"]
+        header = ["Round", "Win rate against the first model", "Length-controlled", "Conclusion against it"]
         items = [table(header, map(self._row, rounds)), notice(_JUDGE_BIAS, "warning") if win_rates else ""]
         return {
             "round_chart": round_chart("row1", "Win rate against the first model, in %, by round", win_rates),

@@ -20,19 +20,19 @@ from ..widgets.html import (
     joined,
     link,
     markup,
-    muted,
-    notice,
     pager,
+    stacking_table,
     status_tag,
-    table,
     tag,
     title,
+    verdict,
     wide_table,
     with_caption,
 )
 from ..widgets.jobs import JobActionsMixin, job_status, stop_button
+from ..widgets.marks import IntervalRow, interval_plot
 from ..widgets.page import Cards, PageContext
-from ..widgets.settings_form import get_setting_title
+from ..widgets.setting_labels import LABELS
 
 _PAGE_SIZE = 25
 _ZONES = ("row1", "row1", "row2", "row2", "row2")  # Any further chart gets a row of its own.
@@ -43,9 +43,15 @@ _COLOURS = {
     "Default": COLOURS[1],
     "Winner": COLOURS[2],
 }
+_VERDICTS = {
+    "better": "Better than the default settings",
+    "worse": "Worse than the default settings",
+    "no_evidence": "No better than the default settings",
+    "too_few_examples": "Too few prompts to tell",
+}
 _TONES = {"running": "running", "complete": "finished", "pruned": "same", "failed": "failed"}
 _TRIALS = (
-    "The leader's score here flatters it, since it was chosen by that. A pruned trial's is from a third of its steps."
+    "The winner was chosen by these scores, so its own is optimistic. A pruned trial's is from a third of its steps."
 )
 
 
@@ -61,10 +67,10 @@ class SearchPage(JobActionsMixin):
     def render(self) -> Cards:
         job, state = self.studio.jobs.get(self.id), self.folder.state()
         self.poll_seconds = 1.0 if job.active else 3.0
-        verdict = notice(state.summary, f"lead {_get_tone(state)}") if job.status == "finished" else job_status(job)
+        status = verdict(*_get_verdict(state)) if job.status == "finished" else job_status(job)
         return {
             "header": self._header(job, state),
-            "state": card("top", markup(verdict, name="status"), *self._winner_beside_default(state)),
+            "state": card("top", markup(status, name="status"), *self._winner_beside_default(state)),
             **self._charts(state),
             "trials": self._trials_card(state) if state.trials else None,
         }
@@ -121,18 +127,13 @@ class SearchPage(JobActionsMixin):
                 f"{measure}, on the {self.plan.selection_prompts} prompts of the trials",
                 *(_format_score(t.score) for t in trials.values()),
             ],
-            *(
-                [get_setting_title(key), *(_format_setting(t, key) for t in trials.values())]
-                for key in self.plan.space.dimensions
-            ),
+            *([LABELS[key], *(_format_setting(t, key) for t in trials.values())] for key in self.plan.space.dimensions),
             ["Experiment", *map(_experiment_link, trials.values())],
         ]
         answers = link("Read the answers side by side", f"evaluation/{state.evaluation_id}")
-        if result.win_rate_interval:
-            low, high = result.win_rate_interval
-            share = f"{result.win_rate:.0%} of prompts ({low:.0%} to {high:.0%})"
-            answers = html("{} {}", muted(f"The winner's answer is better on {share}, with ties as half."), answers)
-        return [html('<div class="even">{}</div>', table(["", *trials], rows)), html("<p>{}</p>", answers)]
+        row = IntervalRow("The winner against the default", result.win_rate, result.win_rate_interval)
+        plot = interval_plot([row], "Prompts on which its answer is better") if result.win_rate_interval else ""
+        return [plot, stacking_table(["", *trials], rows), html("<p>{}</p>", answers)]
 
     def _charts(self, state: SearchState) -> Cards:
         scored = [
@@ -153,7 +154,7 @@ class SearchPage(JobActionsMixin):
                 for t, score, series in values
             ]
             is_log = isinstance(dimension, Range) and dimension.log and all(row[0] for row in rows)
-            zone, name = _ZONES[index] if index < len(_ZONES) else "bottom", f"{measure} by {get_setting_title(key)}"
+            zone, name = _ZONES[index] if index < len(_ZONES) else "bottom", f"{measure} by {LABELS[key]}"
             charts[f"by_{key.replace('.', '_')}"] = scatter_chart(
                 zone, name, rows, _COLOURS, "log" if is_log else "linear"
             )
@@ -170,13 +171,21 @@ class SearchPage(JobActionsMixin):
             ]
             for trial in self.paginate(state.trials, _PAGE_SIZE)
         )
-        header = ["Trial", *map(get_setting_title, keys), MEASURES[state.measure], "State"]
+        header = ["Trial", *(LABELS[key] for key in keys), MEASURES[state.measure], "State"]
         footer = pager(self.offset, _PAGE_SIZE, len(state.trials))
         return card("bottom", heading("Trials", _TRIALS), wide_table(header, rows), footer)
 
 
-def _get_tone(state: SearchState) -> str:
-    return (state.confirmation.verdict or "same") if state.confirmation else "harmed"
+def _get_verdict(state: SearchState) -> tuple[str, str, str]:
+    if state.confirmation is None:
+        return "No winner", state.summary, "harmed"
+    if outcome := state.confirmation.verdict:
+        return _VERDICTS[outcome], state.summary, outcome
+    return (
+        "The default settings won" if state.best_trial == 1 else "Not compared with the default",
+        state.summary,
+        "same",
+    )
 
 
 def _get_score(trial: Trial) -> float | None:

@@ -4,7 +4,6 @@ from h2o_wave import ui
 
 from llm_studio.errors import InputError
 from llm_studio.export.scaled_run import why_not_scalable
-from llm_studio.records.results import CONCLUSIONS
 from llm_studio.records.search import MEASURES
 from llm_studio.studio.strengths import DEFAULT_STRENGTHS, StrengthResult, find_best
 
@@ -13,6 +12,7 @@ from ..widgets.charts import COLOURS, scatter_chart
 from ..widgets.experiment_page import NO_WEIGHTS, ExperimentPage
 from ..widgets.html import (
     card,
+    conclusion_tag,
     empty_state,
     heading,
     html,
@@ -77,7 +77,7 @@ class StrengthsPage(ExperimentPage):
         rows = wide_table(
             ["Strength", measure, "KL (nats)", "Conclusion", ""], (self._row(each, best) for each in results)
         )
-        caution = "The best of several on one set of prompts is flattered. Evaluate it on new prompts before a release."
+        caution = "The best of several has an optimistic score. Evaluate it on new prompts before a release."
         return {
             "by_strength": scatter_chart("row1", f"{measure} (%) by strength", by_strength, _COLOURS),
             "by_kl": scatter_chart("row1", f"{measure} (%) by KL from the start, in nats per answer", by_kl, _COLOURS),
@@ -87,7 +87,7 @@ class StrengthsPage(ExperimentPage):
     def _row(self, result: StrengthResult, best: StrengthResult | None) -> list[str]:
         name = link(f"{result.strength:g}", f"experiment/{result.experiment_id}")
         if result.conclusion:
-            outcome = with_caption(tag(CONCLUSIONS[result.conclusion], result.conclusion), " ".join(result.harms))
+            outcome = with_caption(conclusion_tag(result.conclusion), " ".join(result.harms))
         else:
             experiment = self.studio.experiments.get(result.experiment_id)
             outcome = with_caption(status_tag(experiment.status), format_status(experiment))

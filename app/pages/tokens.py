@@ -24,7 +24,7 @@ class TokensPage(DatasetPage):
     def render(self) -> Cards:
         controls = [
             self.textbox("model", "Model", width="420px"),
-            self.textbox("max_length", "Longest example", "The model's", width="160px"),
+            self.textbox("max_length", "Max length (tokens)", "The model's", width="160px"),
             ui.button("check", "Check", primary=True),
         ]
         hint = muted("See lengths in tokens, what would be cut, and what is trained. Only the tokenizer is loaded.")

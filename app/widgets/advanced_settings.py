@@ -7,16 +7,16 @@ from h2o_wave import Component, FormCard, ui
 from llm_studio.settings.answers import JudgeSettings
 
 from .html import action, card, chip, empty_state, html, joined, markup, muted, tag
-from .settings_form import WEIGHTS, SettingsForm
+from .settings_form import SettingsForm
 
 SEARCH = "find"
 # The judge's settings appear only once a judge is chosen, so a search for one of them finds that choice.
 _JUDGE_KEYWORDS = [f"judge.{name} {field.title}" for name, field in JudgeSettings.model_fields.items()]
 _SECTIONS = {
     "objective": ("Objective", "The loss and its weights"),
-    "model": ("Model", "Quantization, thinking and the chat template"),
+    "model": ("Model", "Revision, thinking and the chat template"),
     "lora": ("LoRA", "The adapter's size and layers"),
-    "data": ("Data", "Lengths, and the held-out share"),
+    "data": ("Data", "Max lengths and the validation split"),
     "training": ("Training", "Steps, schedule, optimizer and checkpoints"),
     "evaluation": ("Evaluation", "What is measured, and when"),
     "generation": ("Generating answers", "For the comparison at the end"),
@@ -34,6 +34,10 @@ class AdvancedSettings:
 
     def get_changes(self) -> dict[str, str]:
         return {key: change for key, change in self._form.describe_changes().items() if key not in self._excluded}
+
+    def reveal(self, key: str) -> None:
+        self.open_sections.add(key.partition(".")[0])
+        self._form.state[SEARCH], self.shows_only_changes = "", False
 
     def render(self) -> FormCard:
         search, changes = str(self._form.state.get(SEARCH) or ""), self.get_changes()
@@ -57,8 +61,7 @@ class AdvancedSettings:
         return card("top", ui.inline([search_box, markup(changes_filter)]), *items, no_match)
 
     def _section_keys(self, section: str) -> list[str]:
-        keys = [key for key in self._form.get_fields() if key.startswith(f"{section}.") and key not in self._excluded]
-        return [WEIGHTS, *keys] if section == "model" else keys
+        return [key for key in self._form.get_fields() if key.startswith(f"{section}.") and key not in self._excluded]
 
     def _matches(self, key: str, search: str) -> bool:
         keywords = " ".join([key, *self._form.describe(key), *(_JUDGE_KEYWORDS if key == "judge.kind" else ())])
@@ -74,5 +77,5 @@ class AdvancedSettings:
         reset = action(f"Back to {self._form.get_default(key) or 'blank'}", f"default:{key}")
         state = joined([tag("Changed", "info"), reset], " ") if is_changed else ""
         template = '<div class="help">{}<div class="small"><code>{}</code> {}</div></div>'
-        help = html(template, self._form.describe(key)[1], "lora" if key == WEIGHTS else key, state)
+        help = html(template, self._form.describe(key)[1], key, state)
         return ui.inline([self._form.control(key, "320px", has_tooltip=False), markup(help)], align="start")

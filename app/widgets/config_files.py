@@ -20,7 +20,7 @@ from llm_studio.studio.descriptions import Dataset
 from llm_studio.utils.wording import comma_list
 
 from .fields import HALF, QUARTER, dropdown_choices
-from .html import action, card, chip, details, heading, html, joined, muted, notice, table
+from .html import action, banner, card, chip, details, heading, html, joined, muted, notice, table
 from .page import Page
 from .rule_picker import RulePicker
 from .settings_form import SettingsForm
@@ -128,7 +128,7 @@ class ConfigFilesMixin(Page):
         data_keys += [key for key, reason in imported.refused.items() if reason == SEVERAL_DATASETS]
         parts = [notice(f"{name} is loaded, as a config of {imported.tool}.", "good")]
         if imported.asks_for_remote_code and self.get_text(REMOTE_CODE) != "true":
-            parts.append(notice(html("{} {}", _REMOTE_CODE, action("Yes, run it", "trust_remote_code")), "warning"))
+            parts.append(banner(_REMOTE_CODE, action("Yes, run it", "trust_remote_code", "button")))
         if refused := _refused_settings(imported):
             parts.append(notice(f"Left out, though they change the result: {', '.join(refused)}.", "warning"))
         notes = [note for note in imported.notes if REMOTE_CODE not in note and "data.train" not in note]

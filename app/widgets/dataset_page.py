@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
+from typing import Self
 
 from h2o_wave import FormCard, ui
 
@@ -18,7 +19,7 @@ from llm_studio.utils.wording import pluralize, truncate
 from .example_matches import fix_labels
 from .html import action, button_row, card, html, joined, link, list_item, muted, notice, tabs, tag, text, title
 from .messages import example_view, message_row, rows_caption, rows_label
-from .page import Page, PageContext
+from .page import BasePage, Page, PageContext
 
 _TABS = {"audit": "Audit", "conversations": "Conversations", "tokens": "Tokens"}
 
@@ -84,12 +85,20 @@ def get_next_step(dataset: Dataset) -> tuple[str, str]:
 
 class DatasetPage(Page):
     nav_item, tab = "datasets", ""
+    opened_from: "DatasetPage | None" = None  # On the page of one example, the list that it was opened from.
 
     def __init__(self, context: PageContext, dataset_id: str) -> None:
         super().__init__(context)
         self.dataset = self.studio.datasets.get(int(dataset_id))
         self.version = self.studio.dataset_folder(self.dataset.id)
         self.title, self.parts = self.dataset.title, self.version.parts()
+
+    def follow(self, previous: BasePage) -> None:
+        if isinstance(previous, DatasetPage) and isinstance(previous.opened_from, type(self)):
+            self.return_to(previous.opened_from)
+
+    def return_to(self, earlier: Self) -> None:
+        self.offset = earlier.offset
 
     def apply_fix(self, kind: str, file: str) -> Dataset:
         return self.studio.datasets.fix(self.dataset.id, kind, file=file)

@@ -6,10 +6,10 @@ from llm_studio.records.results import AnyReport
 from llm_studio.studio.descriptions import Job
 
 from ..formatting import KEPT_IN_TRASH
-from .html import action, button_row, card, html, joined, link, markup, status_tag, tabs, title
+from .html import action, button_row, card, conclusion_tag, html, joined, link, markup, status_tag, tabs, title
 from .jobs import JobActionsMixin, job_status, job_with_experiment, stop_button
 from .page import Cards, PageContext
-from .results import conclusion_notice
+from .result_summary import result_verdict
 
 
 class EvaluationPage(JobActionsMixin):
@@ -27,9 +27,10 @@ class EvaluationPage(JobActionsMixin):
     def render(self) -> Cards:
         job, report = self.studio.jobs.get(self.id), self.judging.folder.report()
         self.poll_seconds = 0.5 if job.active else 2.0
+        status = joined([job_status(job), result_verdict(report) if report and self.tab == "results" else ""])
         return {
-            "header": self._header(job, has_report=report is not None),
-            "state": card("top", markup(job_status(job), conclusion_notice(report) if report else "", name="status")),
+            "header": self._header(job, report),
+            "state": card("top", markup(status, name="status")) if status else None,
             **(self.render_tab(report) if report else {}),
         }
 
@@ -48,18 +49,19 @@ class EvaluationPage(JobActionsMixin):
             delete,
         )
 
-    def _header(self, job: Job, *, has_report: bool) -> FormCard:
+    def _header(self, job: Job, report: AnyReport | None) -> FormCard:
+        conclusion = conclusion_tag(report.conclusion) if report else ""
         name = joined([job_with_experiment("Evaluation", job), self.by(job.owner)], ", ")
         subtitle = html("{} &nbsp; {}", name, joined([link("Log", f"job/{job.id}"), action("Delete", "delete")]))
         download = self.download_button("Download the report", f"evaluations/{job.id}/report.html", "download_report")
         buttons = button_row(
             stop_button(job) if job.active else None,
             ui.button("resume", "Resume") if job.status in ("stopped", "failed") else None,
-            download if has_report else None,
+            download if report else None,
         )
         return card(
             "top",
-            title(html("{} {}", self.title, status_tag(job.status)), subtitle),
+            title(html("{} {} {}", self.title, status_tag(job.status), conclusion), subtitle),
             buttons,
-            tabs(f"evaluation/{job.id}", {"results": "Results", "judges": "Judges"}, self.tab) if has_report else None,
+            tabs(f"evaluation/{job.id}", {"results": "Results", "judges": "Judges"}, self.tab) if report else None,
         )

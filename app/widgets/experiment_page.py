@@ -1,29 +1,27 @@
 """The base class of an experiment's tabs, with their header and the run's status."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from h2o_wave import FormCard, ui
 
 from llm_studio.errors import ONLY_SCORES, MissingFilesError, NotFoundError
-from llm_studio.export.scaled_run import why_not_scalable
 from llm_studio.records.lineage import load_lineage
-from llm_studio.records.results import Report
 from llm_studio.records.run_folder import RunFolder
 from llm_studio.records.verification import Verification, describe_verification, load_verification
-from llm_studio.reports.next_run import suggest_next_run
-from llm_studio.settings.config import with_overrides
 from llm_studio.settings.objectives import OBJECTIVES
-from llm_studio.studio.permissions import may_change
+from llm_studio.studio.permissions import has_role, may_change
 from llm_studio.studio.strengths import DEFAULT_STRENGTHS
 
-from ..formatting import display_status, format_bytes, format_duration, format_status, format_winner, progress_fraction
+from ..formatting import display_status, format_status, progress_fraction
 from .experiment_actions import ExperimentActionsMixin
 from .html import (
     action,
+    banner,
+    button_link,
     card,
+    conclusion_tag,
     empty_state,
     html,
     joined,
@@ -32,34 +30,25 @@ from .html import (
     muted,
     notice,
     progress_bar,
-    stats,
     status_tag,
     tabs,
     text,
     title,
 )
 from .page import Cards, PageContext
-from .results import conclusion_notice
+from .settings_form import RUN_SETTINGS
 
-_TABS = {
-    "results": "Results",
-    "judges": "Judges",
-    "rounds": "Rounds",
-    "charts": "Charts",
-    "held-out": "Held-out examples",
-    "strengths": "Strength",
-    "chat": "Chat",
-    "export": "Export",
-    "log": "Log",
-    "config": "Config",
+_TABS = {  # Each with its views, of which it opens the first.
+    "Results": {"results": "Summary", "judges": "Judges", "held-out": "Held-out examples"},
+    "Training": {"charts": "Charts", "log": "Log", "config": "Config"},
+    "Chat": {"chat": "Chat"},
+    "Improve": {"strengths": "Strength", "rounds": "Rounds"},
+    "Export": {"export": "Export"},
 }
 _ANSWER_TABS = ("judges", "rounds", "strengths", "chat")  # A reward model writes no answers, so it has none of these.
 NOT_EVALUATED = ("They appear after the first evaluation.", "This run ended with no evaluation on held-out data.")
 NO_WEIGHTS = ("This opens once the experiment has finished, or was stopped after a step.", "This run saved no weights.")
 _IMPORTED = "This run was imported. Its results and its verification are as its folder stated them."
-_AS_A_JUDGE = "Wherever a judge is asked for, choose A reward model, and then this one."
-_LOWER_STRENGTH = "A lower strength often cures a harm, and takes no training."
-_OWN_ANSWERS = "Or let the model's own answers be the rejected ones, so that it learns against what it really writes."
 
 
 class ExperimentPage(ExperimentActionsMixin):
@@ -76,6 +65,10 @@ class ExperimentPage(ExperimentActionsMixin):
 
     def render_tab(self) -> Cards:
         raise NotImplementedError
+
+    def tab_status(self) -> str:
+        """Returns what this tab adds to the run's status."""
+        return ""
 
     def render(self) -> Cards:
         self.experiment = self.studio.experiments.get(self.id)
@@ -102,15 +95,6 @@ class ExperimentPage(ExperimentActionsMixin):
         super().delete(experiment_id)
         self.redirect = "experiments"
 
-    def on_remedy(self) -> None:
-        experiments, report = self.studio.experiments, self.run.report()
-        if report and (next_run := suggest_next_run(report, self.run.config())):
-            settings = with_overrides(experiments.config(self.id), next_run.changes)
-            self.start_experiments(self.studio.submissions.plan(settings, self.experiment.dataset_id, {}))
-
-    def on_own_answers(self) -> None:
-        self.start_pairs(self.studio.rounds.plan_own_answers(self.id))
-
     def on_try_strengths(self) -> None:
         self.start_strengths(DEFAULT_STRENGTHS)
 
@@ -130,25 +114,11 @@ class ExperimentPage(ExperimentActionsMixin):
 
         self.confirm_start(self.studio.strengths.check(self.id, strengths), start)
 
-    def _next_steps(self, report: Report) -> str:
-        parts: list[str] = []
-        if report.harms and self.tab != "strengths" and self.run.weights_folder() and not why_not_scalable(self.run):
-            parts.append(html("<p>{} &nbsp; {}</p>", _LOWER_STRENGTH, action("Try other strengths", "try_strengths")))
-        if not self.experiment.source_id and (next_run := suggest_next_run(report, self.run.config())):
-            parts.append(html("<p>{} &nbsp; {}</p>", next_run.why, action(next_run.action, "remedy")))
-        if report.conclusion == "learnt" and report.answers and not self.experiment.source_id:
-            retrain = action("Make those pairs, and train again", "own_answers")
-            parts.append(html("<p>{} &nbsp; {}</p>", _OWN_ANSWERS, retrain))
-        links = [link("Read the answers", f"experiment/{self.id}/results")] if self.tab == "charts" else []
-        if report.answers and report.answers.changed and self.tab != "judges":
-            links.append(link("Judge them yourself, or ask a judge", f"experiment/{self.id}/judges"))
-        if report.answers and links:
-            parts.append(html("<p>{}</p>", joined(links, " · ")))
-        if report.reward_model and self.experiment.status == "finished":
-            parts.append(html("<p>{} {}</p>", _AS_A_JUDGE, link("Choose prompts to make pairs of", "datasets")))
-        if self.tab in ("results", "charts"):
-            parts.append(self._sweep_summary())
-        return joined(parts)
+    def can_reveal(self, key: str) -> bool:
+        return key in RUN_SETTINGS and has_role("member")
+
+    def on_setting(self, key: str) -> None:
+        self.redirect, self.setting_for_next_page = f"clone/{self.id}", key
 
     def _next_stage(self) -> str:
         links = [link(run.title, f"experiment/{run.id}") for run in self.studio.experiments.next_stage(self.id)]
@@ -159,20 +129,6 @@ class ExperimentPage(ExperimentActionsMixin):
                 "This is the SFT stage. When it has finished, the preference stage is queued from its weights."
             )
         return notice(html("This is the SFT stage. {} says what became of the next.", link("The queue", "queue")))
-
-    def _sweep_summary(self) -> str:
-        runs = []
-        for experiment_id in self.run.metadata().sweep:
-            with suppress(NotFoundError):
-                runs.append(self.studio.experiments.get(experiment_id))
-        if len(runs := [run for run in runs if not run.problem]) < 2:
-            return ""
-        ids, outcome = [run.id for run in runs], ""
-        if not any(run.active for run in runs):
-            winner = self.studio.results.comparison(ids).winner
-            outcome = format_winner(winner, next((run.name for run in runs if run.id == winner), ""))
-        compare = link("Compare them", f"compare/{','.join(map(str, ids))}")
-        return html("<p>This is one of a sweep of {} runs. {} {}</p>", len(runs), outcome, compare)
 
     def _render_tab_or_error(self) -> Cards:
         try:
@@ -203,7 +159,7 @@ class ExperimentPage(ExperimentActionsMixin):
             return ""
         search = link(f"search {metadata.search_id}", f"search/{metadata.search_id}")
         if not self.experiment.search_id:
-            return html("<br>It won {}, so its results here flatter it. That page has its confirmation.", search)
+            return html("<br>It won {}, so its results here are optimistic. That page has its confirmation.", search)
         return html("<br>It is a trial of {}, which keeps only the weights of the best and of the default.", search)
 
     def _header(self, weights: Path | None, check: Verification | None) -> FormCard:
@@ -242,57 +198,55 @@ class ExperimentPage(ExperimentActionsMixin):
             buttons.append(ui.button(f"#continue/{self.id}", "Continue from this experiment"))
         if experiment.status in ("stopped", "failed") and is_own and not self.run.metadata().is_imported:
             buttons.append(ui.button(f"resume:{self.id}", "Resume"))
-        labels = {tab: label for tab, label in _TABS.items() if self.generates or tab not in _ANSWER_TABS}
+        conclusion = conclusion_tag(experiment.conclusion) if experiment.conclusion and not experiment.active else ""
         return card(
             "top",
             title(
-                html("{} {} {}", muted(f"#{self.id}"), experiment.name, status_tag(display_status(experiment))),
+                joined(
+                    [muted(f"#{self.id}"), experiment.name, status_tag(display_status(experiment)), conclusion], " "
+                ),
                 subtitle,
             ),
             text(experiment.notes) if experiment.notes else None,
             ui.buttons([*buttons, ui.button(f"#clone/{self.id}", "Clone")]),
-            tabs(f"experiment/{self.id}", labels, self.tab),
+            self._tabs(),
+        )
+
+    def _tabs(self) -> str:
+        offered = {
+            name: {view: label for view, label in views.items() if self.generates or view not in _ANSWER_TABS}
+            for name, views in _TABS.items()
+        }
+        base, views = f"experiment/{self.id}", next(views for views in offered.values() if self.tab in views)
+        first_views = {next(iter(each)): name for name, each in offered.items() if each}
+        return joined(
+            [tabs(base, first_views, next(iter(views))), tabs(base, views, self.tab, "views") if len(views) > 1 else ""]
         )
 
     def _status(self, weights: Path | None, check: Verification | None) -> str:
-        experiment, metadata, report = self.experiment, self.run.metadata(), self.run.report()
-        progress = self.run.progress()
+        """Returns what every tab must say: the progress, and what is wrong with the weights. A tab adds its own."""
+        experiment, metadata = self.experiment, self.run.metadata()
         parts: list[str] = []
         if display_status(experiment) == "queued":
             parts.append(html("<b>{}</b> &nbsp; {}", format_status(experiment), link("See the queue", "queue")))
         elif experiment.active:
             parts.append(html("<b>{}</b>", format_status(experiment)))
             parts.append(progress_bar(progress_fraction(experiment.progress)))
-        elif experiment.message:
-            parts.append(notice(experiment.message, "error" if experiment.status == "failed" else "info"))
-        if metadata.is_imported:
-            parts.append(html("<p>{}</p>", muted(_IMPORTED)))
-        elif experiment.status == "failed":
-            parts.append(html("<p>{}</p>", muted("Resume tries again as it is. To change a setting, press Clone.")))
-        if report:
-            step_prefix = "" if experiment.status == "finished" else f"At step {report.step:,}. "
-            parts += [conclusion_notice(report, step_prefix), "" if experiment.active else self._next_steps(report)]
-        elif experiment.status == "finished":
-            parts.append(notice("Finished, with no held-out data to judge it by."))
-        parts.append(self._next_stage() if metadata.next_stage else "")
+        elif self.tab in ("results", *_TABS["Training"]):
+            parts.append(self._outcome())
         if weights and not (check and check.passed):
             parts.append(notice(f"{describe_verification(check)} The files are in {weights}.", "error"))
         if metadata.trained_steps and not (weights or experiment.active or metadata.strength):
             parts.append(notice(f"The trained weights are missing from {self.run.path}.", "error"))
-        if experiment.status == "failed" and weights and metadata.trained_steps:
-            step = metadata.trained_steps
+        if experiment.status == "failed" and weights and (step := metadata.trained_steps):
             parts.append(notice(f"The download and the chat use the weights saved after step {step:,}."))
-        if metadata.layout and self.tab == "charts":
-            seconds = self.run.training_seconds() if weights else None
-            sharded = ", sharded" if metadata.is_sharded else ""
-            examples = metadata.used_examples or metadata.train_examples
-            figures = {
-                "Examples": f"{examples:,} + {metadata.held_out_examples:,} held out",
-                "Device": f"{metadata.processes} × {str(metadata.device).upper()}, {metadata.precision}{sharded}",
-                "Expected memory": format_bytes(metadata.expected_memory) if metadata.expected_memory else None,
-                "Tokens a second": f"{progress.tokens_per_second:,.0f}" if progress.tokens_per_second else None,
-                "Work saved by sharing": f"{progress.work_saved:.0%}" if progress.work_saved is not None else None,
-                "Training took": format_duration(seconds) if seconds else None,
-            }
-            parts.append(stats(figures))
-        return joined(parts)
+        if metadata.next_stage and self.tab in ("results", "charts"):
+            parts.append(self._next_stage())
+        return joined([*parts, self.tab_status()])
+
+    def _outcome(self) -> str:
+        message, is_imported = self.experiment.message, self.run.metadata().is_imported
+        if self.experiment.status == "failed" and not is_imported:
+            return banner(message, button_link("Clone, to change a setting", f"clone/{self.id}"), "error")
+        tone = "error" if self.experiment.status == "failed" else "info"
+        return joined([message and notice(message, tone), notice(_IMPORTED) if is_imported else ""])

@@ -5,11 +5,16 @@ Plain labels, text boxes and dropdown choices are also safe. `ui.text`, message 
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
 from h2o_wave import Component, FormCard, ui
 from markupsafe import Markup
+
+from llm_studio.records.results import CONCLUSIONS
+
+from .setting_labels import link_settings
 
 MAX_CHARACTERS = 6000
 MAX_COLLAPSED = 10  # The most that is collapsed, as a multiple of what is shown.
@@ -78,6 +83,10 @@ def text(value: str, *, whole: bool = False) -> Markup:
     return html('<div class="text">{}{}</div>', shown, more)
 
 
+def text_with_settings(message: str) -> Markup:
+    return html('<div class="text">{}</div>', link_settings(message[:MAX_CHARACTERS]))
+
+
 def link(label: Any, location: str) -> Markup:
     return html('<a href="#{}">{}</a>', location, label)
 
@@ -129,8 +138,27 @@ def status_tag(status: str) -> Markup:
     return tag(status.capitalize(), status)
 
 
+def conclusion_tag(conclusion: str) -> Markup:
+    return tag(CONCLUSIONS[conclusion], conclusion)
+
+
 def notice(message: Any, tone: str = "info") -> Markup:
-    return html('<div class="notice {}">{}</div>', tone, message)
+    """Returns a remark that stands beside what it is about."""
+    return html('<div class="notice {}">{}</div>', tone, link_settings(message))
+
+
+def cautions(messages: Iterable[str]) -> Markup:
+    return joined(notice(message, "warning") for message in messages)
+
+
+def banner(message: Any, remedy: Any, tone: str = "warning") -> Markup:
+    """Returns something that the user should act on, with the action. The layout shows at most one on a page."""
+    template = '<div class="banner {}"><div>{}</div><div class="remedy">{}</div></div>'
+    return html(template, tone, link_settings(message), remedy)
+
+
+def verdict(label: str, explanation: Any, tone: str) -> Markup:
+    return html('<div class="verdict {}"><h2>{}</h2><p>{}</p></div>', tone, label, link_settings(explanation))
 
 
 def empty_state(headline: str, advice: Any) -> Markup:
@@ -159,6 +187,13 @@ def table(header: Sequence[Any], rows: Iterable[Sequence[Any]], keys: Iterable[A
     return html("<table><tr>{}</tr>{}</table>", head, body)
 
 
+def stacking_table(header: Sequence[Any], rows: Iterable[Sequence[Any]], labels: Sequence[str] = ()) -> Markup:
+    """Returns a table whose cells stack on a narrow screen, each beside its column's label, by default its header."""
+    template = '<div class="cell" data-label="{}"><div>{}</div></div>'
+    labelled = ([row[0], *map(partial(html, template), (labels or header)[1:], row[1:])] for row in rows)
+    return html('<div class="stacking">{}</div>', table(header, labelled))
+
+
 def wide_table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> Markup:
     return html('<div class="wide">{}</div>', table(header, rows))
 
@@ -168,12 +203,10 @@ def list_table(header: Sequence[Any], rows: Iterable[Sequence[Any]], keys: Itera
     return html('<div class="list">{}</div>', table(header, rows, keys))
 
 
-def tabs(base: str, labels: dict[str, str], current: str) -> Markup:
-    parts = (
-        html('<a class="{}" href="#{}/{}">{}</a>', "on" if key == current else "", base, key, label)
-        for key, label in labels.items()
-    )
-    return html('<div class="tabs">{}</div>', joined(parts))
+def tabs(base: str, labels: dict[str, str], current: str, style: str = "tabs") -> Markup:
+    template = '<a aria-current="{}" href="#{}/{}">{}</a>'
+    parts = (html(template, "page" if key == current else "false", base, key, label) for key, label in labels.items())
+    return html('<div class="{}">{}</div>', style, joined(parts))
 
 
 def pager(offset: int, page_size: int, total: int) -> Markup:

@@ -32,6 +32,9 @@ class JudgeFormMixin(EndpointPickerMixin, RewardPickerMixin):
         self.state[f"model of {self.state['kind']}"] = self.get_text("model")
         self.state |= {"kind": kind, "judge_key": "", "model": self.state.pop(f"model of {kind}", "")}
 
+    def input_name(self, key: str) -> str:
+        return key.removeprefix("judge.")
+
     def prefill_judge(self, judge: JudgeSettings) -> None:
         self.state.set_defaults(_to_fields(judge))
 

@@ -16,10 +16,30 @@ from llm_studio.settings.answers import JudgeSettings
 from llm_studio.studio.judging import AnswerJudging
 from llm_studio.utils.wording import comma_list, pluralize, truncate
 
-from .html import action, card, checkbox, heading, html, joined, link, muted, notice, nowrap, table, tag, with_caption
+from .html import (
+    action,
+    card,
+    cautions,
+    checkbox,
+    heading,
+    html,
+    joined,
+    link,
+    muted,
+    notice,
+    nowrap,
+    stacking_table,
+    tag,
+    with_caption,
+)
 from .jobs import JobActionsMixin, cancel_action, job_progress
 from .judge_form import JUDGE_KINDS, JudgeFormMixin
 from .page import Cards
+
+_WIN_RATES = (
+    "How often each judge prefers the new answer, with 95% intervals. A tie counts half. "
+    "The primary judge decides the conclusion."
+)
 
 
 class JudgesMixin(JudgeFormMixin, JobActionsMixin):
@@ -96,22 +116,21 @@ class JudgesMixin(JudgeFormMixin, JobActionsMixin):
             rows.append([name, *_win_rate_cells(rate), self._judge_progress(judge, rate, jobs.get(judge.id), report)])
         if not rows:
             return None
-        header = ["Judge", "Win rate", "At equal length", "Agrees with your labels", ""]
-        label = "Shorter or longer answers are what I want, so a win needs no control for length"
+        header = ["Judge", "Win rate", "Length-controlled", "Agreement with your labels", ""]
+        label = "No length control: shorter or longer answers are the aim"
         return card(
             "top",
-            heading("Win rates", "How often each judge prefers the new answer, with 95% intervals. A tie counts half."),
-            table(header, rows),
+            heading("Win rates", _WIN_RATES),
+            stacking_table(header, rows),
+            cautions(report.cautions_about("win_rate")),
             html("{} &nbsp; {}", checkbox(label, "length", self._judging.folder.length_is_wanted()), label),
         )
 
     def _judge_name(self, name: str, judge_id: str, report: AnyReport) -> str:
         if report.answers and report.answers.judge_id == judge_id:
-            return html("<b>{}</b> {}", name, tag("The conclusion goes by it", "info"))
+            return html("<b>{}</b> {}", name, tag("Primary judge", "info"))
         is_sound = any(rate.judge_id == judge_id and not rate.failure for rate in report.win_rates)
-        return html(
-            "<b>{}</b> &nbsp; {}", name, action("Use for the conclusion", f"pick:{judge_id}") if is_sound else ""
-        )
+        return html("<b>{}</b> &nbsp; {}", name, action("Make primary", f"pick:{judge_id}") if is_sound else "")
 
     def _judge_progress(self, judge: JudgeSettings, rate: WinRate | None, job_id: int | None, report: AnyReport) -> str:
         job = self.studio.jobs.get(job_id) if job_id else None
@@ -150,5 +169,5 @@ def _win_rate_cells(rate: WinRate | None) -> list[str]:
     return [
         with_caption(html("<b>{}</b>", nowrap(percent_range(rate.win_rate, rate.win_rate_interval))), counts),
         nowrap(percent_range(rate.length_controlled_win_rate, rate.length_controlled_interval)),
-        nowrap(agreement) if agreement else muted("–" if rate.judge_id == YOU else "No pairs to tell by"),
+        nowrap(agreement) if agreement else muted("–" if rate.judge_id == YOU else "No labelled pairs"),
     ]

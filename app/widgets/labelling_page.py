@@ -18,12 +18,13 @@ from .messages import answer_box, markdown_text, prompt_view
 from .page import BasePage, Cards
 
 _VOTE_BUTTONS = {  # The up and down arrows are left for scrolling.
-    "left": ("Left is better", {"ArrowLeft": "←", "a": "A"}),
-    "right": ("Right is better", {"ArrowRight": "→", "d": "D"}),
+    "left": ("A is better", {"ArrowLeft": "←", "a": "A"}),
+    "right": ("B is better", {"ArrowRight": "→", "b": "B"}),
     TIE: ("Tie", {"t": "T"}),
     BOTH_BAD: ("Both bad", {"x": "X"}),
     SKIP: ("Skip", {"s": "S"}),
 }
+_LETTERS = {"left": "A", "right": "B"}  # On a narrow screen the two are stacked.
 _EDIT_KEYS = {"left": "q", "right": "e"}
 _UNDO = key_button("Undo", "undo", {"u": "U"})
 
@@ -119,13 +120,13 @@ class LabellingPage(BasePage):
         for side, name in labeller.sides(pair).items():
             key = _EDIT_KEYS[side]
             edit = "" if self._edited_side else key_button("Edit", f"edit:{side},{pair.key}", {key: key.upper()})
-            label = html("{} {}", side.capitalize(), edit)
+            label = html("{} {}", _LETTERS[side], edit)
             tone = "info" if side == self._edited_side else ""
             sides.append(answer_box(label, markdown_text(pair.answers[name], whole=True), tone))
         return columns(*sides)
 
     def _editor_card(self) -> FormCard:
-        label = f"Correct the {self._edited_side} answer. Your version is then chosen over both."
+        label = f"Correct answer {_LETTERS[str(self._edited_side)]}. Your version is then chosen over both."
         box = self.textbox("correction", label, multiline=True, height="200px")
         buttons = [ui.button("correction_go", "Save", primary=True), ui.button("correction_off", "Cancel")]
         return card("top", box, ui.buttons(buttons), muted("Enter saves, Shift+Enter breaks the line, Esc cancels."))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from itertools import count
 from typing import Any
 
 from h2o_wave import Dialog, FormCard, Layout, ui
@@ -9,8 +10,8 @@ from h2o_wave import Dialog, FormCard, Layout, ui
 from llm_studio.records.users import current_user
 from llm_studio.studio.permissions import has_role
 
-from ..card_diff import CardJson
-from .html import action, card, html, markup, notice, progress_bar
+from ..card_diff import CardJson, find_inputs
+from .html import action, banner, card, html, markup, notice, progress_bar
 from .page import BasePage, Cards, Page
 
 _THEMES = [
@@ -37,6 +38,8 @@ _ROOT_ZONE = ui.zone("all", size="1", direction="row", zones=_COLUMNS)
 _LAYOUT = ui.layout("xs", min_height="100vh", max_width="1560px", zones=[_ROOT_ZONE])
 _STANDALONE_LAYOUT = ui.layout("xs", min_height="100vh", max_width="1200px", zones=[ui.zone("main", zones=_ZONES)])
 _MENU = '<button class="menu" data-menu aria-expanded="false">Menu</button>'
+_SETTING_LINK = re.compile(r'<button class="link setting" (?:disabled )?data-action="setting:([\w.]+)">(.*?)</button>')
+_DISABLED = {"disabled": True}
 _RESTORED = "What you entered here earlier is back."
 
 RenderedCards = dict[str, CardJson]  # Every card on the screen, by key.
@@ -58,42 +61,59 @@ def render_with_navigation(page: Page, is_available: Callable[[str], bool]) -> R
         items=[ui.nav_group("", [ui.nav_item(f"#{name}", label, icon) for name, label, icon in items])],
         secondary_items=[markup(html(_MENU), action(f"Switch to the {other} theme", f"theme:{other}"))],
     )
-    cards = cards if has_role("admin") else _with_disabled(cards, is_available)
-    return {"meta": _meta_card(_LAYOUT, theme, page.title, page.dialog()), "navigation": navigation.dump(), **cards}
+    cards = {"meta": _meta_card(_LAYOUT, theme, page.title, page.dialog()), "navigation": navigation.dump(), **cards}
+    return _finish(page, cards if has_role("admin") else _with_disabled(cards, is_available))
 
 
 def render_standalone(page: BasePage, theme: str) -> RenderedCards:
     """Renders a page with no navigation."""
     cards = _dump_in_order(_render_cards(page))
-    return {"meta": _meta_card(_STANDALONE_LAYOUT, theme, page.title, page.dialog()), **cards}
+    return _finish(page, {"meta": _meta_card(_STANDALONE_LAYOUT, theme, page.title, page.dialog()), **cards})
+
+
+def _finish(page: BasePage, cards: RenderedCards) -> RenderedCards:
+    """Shows each banner after the first as a notice, and a setting that the page cannot lead to as no link."""
+    inputs, banners = {field["name"] for _, field in find_inputs(cards)}, count()
+
+    def finish_setting(match: re.Match[str]) -> str:
+        return match[0] if page.input_name(match[1]) in inputs or page.can_reveal(match[1]) else f"<b>{match[2]}</b>"
+
+    def finish_markup(content: str) -> str:
+        content = re.sub('<div class="banner ', lambda m: '<div class="notice ' if next(banners) else m[0], content)
+        return _SETTING_LINK.sub(finish_setting, content)
+
+    return _map_components(cards, "markup", lambda each: each | {"content": finish_markup(each["content"])})
 
 
 def _render_cards(page: BasePage) -> Cards:
     page_cards = page.render()
-    count, message = page.toast
+    number, message = page.toast
     restored = notice(html("{} &nbsp; {}", _RESTORED, action("Start afresh", "start_afresh")))
-    toast = html('<div class="toast" role="status" data-key="{}">{}</div>', count, message)
+    toast = html('<div class="toast" role="status" data-key="{}">{}</div>', number, message)
+    focus = html('<div data-key="{}" data-focus="{}"></div>', *page.field_to_focus)
     return {
         "restored": card("top", restored) if page.state.has_restored_values else None,
-        "toast": card("top", toast) if message else None,
+        "toast": card("top", toast if message else None, focus) if message or page.field_to_focus[0] else None,
         **page_cards,
     }
 
 
-def _with_disabled(node: Any, is_available: Callable[[str], bool]) -> Any:
+def _with_disabled(cards: RenderedCards, is_available: Callable[[str], bool]) -> RenderedCards:
     """Returns cards with the unavailable buttons disabled: Wave's own, and those in our markup."""
+
+    def disable_actions(content: str) -> str:
+        return re.sub(r'data-action="([^"]*)"', lambda m: m[0] if is_available(m[1]) else f"disabled {m[0]}", content)
+
+    cards = _map_components(cards, "button", lambda each: each if is_available(each["name"]) else each | _DISABLED)
+    return _map_components(cards, "markup", lambda each: each | {"content": disable_actions(each["content"])})
+
+
+def _map_components(node: Any, kind: str, change: Callable[[CardJson], CardJson]) -> Any:
     if isinstance(node, list):
-        return [_with_disabled(child, is_available) for child in node]
+        return [_map_components(child, kind, change) for child in node]
     if not isinstance(node, dict):
         return node
-    if (button := node.get("button")) and not is_available(button["name"]):
-        return node | {"button": button | {"disabled": True}}
-    if content := node.get("markup", {}).get("content"):
-        content = re.sub(
-            r'data-action="([^"]*)"', lambda m: m[0] if is_available(m[1]) else f"disabled {m[0]}", content
-        )
-        return node | {"markup": node["markup"] | {"content": content}}
-    return {key: _with_disabled(child, is_available) for key, child in node.items()}
+    return {key: change(child) if key == kind else _map_components(child, kind, change) for key, child in node.items()}
 
 
 def _dump_in_order(cards: Cards) -> RenderedCards:
@@ -107,7 +127,7 @@ def _dump_in_order(cards: Cards) -> RenderedCards:
 
 def _workspace_notice(page: Page) -> FormCard | None:
     if text := page.studio.notice():
-        return card("top", notice(html("{} &nbsp; {}", text, action("Dismiss", "dismiss_notice")), "warning"))
+        return card("top", banner(text, action("Dismiss", "dismiss_notice", "button")))
     return None
 
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from llm_studio.records.progress import IDLE
 from llm_studio.records.run_folder import RunFolder
-from llm_studio.reports.sentences import summary_text
+from llm_studio.reports.sentences import evidence_text
 from llm_studio.studio import Studio
 from llm_studio.studio.descriptions import Dataset, Experiment, Job
-from llm_studio.utils.wording import pluralize, truncate
+from llm_studio.utils.wording import pluralize, truncate, upper_first
 
 from ..formatting import format_conclusion
 from .dataset_page import get_next_step
@@ -26,7 +26,7 @@ _AFTER_A_RUN = {
     "stopped": ("It was stopped, and can go on.", "Open it", "charts"),
     "better": ("Its answers are better.", "Export the model", "export"),
     "closer": ("No judge has found its answers better yet.", "Judge the answers", "judges"),
-    "learnt": ("It learnt the pairs, but its answers do not show it yet.", "See what to try", "results"),
+    "learnt": ("Its reward accuracy rose, but its answers show no gain.", "See what to try", "results"),
     "worse": ("Its answers became worse.", "Read the results", "results"),
     "too_few_examples": ("Too little was held out to conclude anything.", "See what to try", "results"),
     "harmed": ("Training harmed its answers.", "See what to try", "results"),
@@ -110,11 +110,11 @@ def _job_link(studio: Studio, job: Job) -> str:
 
 def _conclusion_item(experiment: Experiment) -> str:
     report, result = RunFolder(experiment.folder).report(), format_conclusion(experiment)
-    summary = summary_text(report).removeprefix(result).lstrip(":., ") if report else ""
+    summary = evidence_text(report, with_rubric=False) if report else ""
     stopped = status_tag(experiment.status) if experiment.status != "finished" else ""
     name = link(experiment.title, f"experiment/{experiment.id}")
     return list_item(
         joined([name, tag(result, str(experiment.conclusion)), stopped], " "),
-        small(muted(truncate(summary[:1].upper() + summary[1:], 200))),
+        small(muted(truncate(upper_first(summary), 200))),
         key=experiment.id,
     )

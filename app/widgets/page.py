@@ -15,7 +15,7 @@ from llm_studio.studio import Studio
 from llm_studio.studio.drafts import Drafts
 
 from .form_state import FormState
-from .html import joined, markup, notice, text
+from .html import joined, markup, notice, text_with_settings
 
 T = TypeVar("T")
 Cards = dict[str, FormCard | PlotCard | None]  # By key, in order. None leaves a card out.
@@ -25,6 +25,10 @@ WaveArgs = dict[str, FieldValue]  # Wave's `q.args`: the fields' values, and Tru
 
 def draft_name(location: str) -> str:
     return f"page {location or 'home'}"
+
+
+def mapping_location(upload_id: str, dataset_id: int | None) -> str:
+    return f"import/{upload_id}" + (f"/into/{dataset_id}" if dataset_id else "")
 
 
 def run_in_background(work: Callable[[], T]) -> Future[T]:
@@ -65,6 +69,8 @@ class BasePage:
         self.toast = (0, "")  # The number of toasts so far, and the last one's message.
         self.redirect: str | None = None
         self.offset = 0
+        self.field_to_focus = (0, "")  # The number of requests so far, and the last one's input.
+        self.setting_for_next_page = ""  # The key of a setting that the page in `redirect` is to show.
         self._confirm_callback: Callable[[], None] | None = None
 
     def render(self) -> Cards:
@@ -79,6 +85,24 @@ class BasePage:
 
     def sync_with_state(self) -> None:
         """Is called after the form state was restored or reset. What the state refers to may be gone by now."""
+
+    def follow(self, previous: "BasePage") -> None:
+        """Is called with the page that this one replaces in its tab."""
+        if previous.setting_for_next_page:
+            self.on_setting(previous.setting_for_next_page)
+
+    def input_name(self, key: str) -> str:
+        """Returns the name that the input of a setting has on this page."""
+        return key
+
+    def can_reveal(self, key: str) -> bool:
+        """Returns whether `on_setting` leads to a setting whose input is not on the screen."""
+        return False
+
+    def on_setting(self, key: str) -> None:
+        """Leads from a setting's label in a message to its input."""
+        self.on_close()
+        self.field_to_focus = (self.field_to_focus[0] + 1, self.input_name(key))
 
     def set_field(self, name: str, value: FieldValue) -> None:
         self.state[name] = value
@@ -106,7 +130,7 @@ class BasePage:
         self.toast = (self.toast[0] + 1, message)
 
     def show_error(self, message: str) -> None:
-        body = markup(text(message), name="problem")
+        body = markup(text_with_settings(message), name="problem")
         self.open_dialog("That did not work", lambda: body, [ui.button("close", "Close", primary=True)])
 
     def confirm(self, question: str, body: str, button_label: str, callback: Callable[[], None]) -> None:
@@ -198,6 +222,10 @@ class Page(BasePage):
             after()
 
         self.confirm_start(planned.warnings, start)
+
+    def map_upload(self, upload_id: str, dataset_id: int | None = None) -> None:
+        self.studio.uploads.mark_unfinished(upload_id, dataset_id)
+        self.redirect = mapping_location(upload_id, dataset_id)
 
     def by(self, owner: str) -> str:
         """Returns who made something, for a caption. With one person there is nothing to say."""

@@ -9,7 +9,7 @@ from llm_studio.pairing.summary import PairsSummary, audit_findings, discard_tex
 from llm_studio.records.pairs import DISCARD_REASONS, GenerationCounts
 from llm_studio.studio.descriptions import Dataset
 from llm_studio.studio.votes import LinkTarget
-from llm_studio.utils.wording import pluralize
+from llm_studio.utils.wording import pluralize, upper_first
 
 from ..formatting import format_agreement, format_judge_agreement
 from .dataset_page import finding_notice
@@ -17,6 +17,7 @@ from .html import card, details, heading, html, joined, muted, notice, pager, st
 from .links import LinksMixin
 from .messages import answer_box, example_view, rows_label
 from .page import Cards
+from .setting_labels import link_settings
 
 _PAGE_SIZE = 10
 
@@ -87,12 +88,12 @@ def _discards(summary: PairsSummary, counts: GenerationCounts) -> str:
         label = joined([DISCARD_REASONS[discard.reason], rows_label(discard.rows), discard.writer], " · ")
         examples += html("<p>{}</p>", answer_box(label, text(discard.text)))
     collapsed = details("See some", examples) if examples else ""
-    return notice(html("<b>Set aside</b> &nbsp;{}{}", discard_text(summary.set_aside), collapsed), "same")
+    return notice(html("<b>Set aside</b> &nbsp;{}{}", link_settings(discard_text(summary)), collapsed), "same")
 
 
 def _labellers_summary(summary: PairsSummary, describe: Callable[[str], str]) -> str:
     votes = {describe(labeller): count for labeller, count in summary.votes.items()}
-    counts = (f"{name[:1].upper()}{name[1:]}: {pluralize(count, 'vote')}" for name, count in votes.items())
+    counts = (f"{upper_first(name)}: {pluralize(count, 'vote')}" for name, count in votes.items())
     lines = [
         " · ".join(counts),
         *(

@@ -8,7 +8,7 @@ from llm_studio.reports import display
 from llm_studio.reports.sentences import percent_range
 from llm_studio.utils.wording import pluralize, truncate
 
-from .html import action, html, joined, link, muted, small, table, tag, wide_table, with_caption
+from .html import action, html, joined, link, muted, small, stacking_table, tag, wide_table, with_caption
 
 
 def rate_bar(share: float | None, interval: Interval | None = None, tone: str = "tie") -> str:
@@ -41,7 +41,7 @@ def scorecard_table(report: AnyReport, run_location: str | None) -> str:
 
     start, tuned = map(display.heading_for, (report.names.start, report.names.tuned))
     header = ["Rule", start, *([display.BASELINE_HEADING] if report.baseline else []), tuned, ""]
-    return html('<div class="rates">{}</div>', table(header, map(row, report.rules)))
+    return html('<div class="rates">{}</div>', stacking_table(header, map(row, report.rules)))
 
 
 def groups_table(report: AnyReport) -> str:
@@ -76,7 +76,7 @@ def habits_table(report: AnyReport, run_location: str | None) -> str:
         for habit in report.habits
     )
     header = ["Phrase", *map(display.heading_for, (report.names.start, report.names.tuned)), ""]
-    return html('<div class="rates">{}</div>', table(header, rows))
+    return html('<div class="rates">{}</div>', stacking_table(header, rows))
 
 
 def rules_by_run(reports: Mapping[int, AnyReport]) -> str:

@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args, get_origin
 from h2o_wave import Component, ui
 from pydantic.fields import FieldInfo
 
+from llm_studio.errors import InputError
 from llm_studio.settings.answers import JUDGE_KEYS
 from llm_studio.settings.config import ANSWER_KEYS, DATASET_KEYS, SECTIONS, Config, flatten_config, with_overrides
 from llm_studio.settings.objectives import OBJECTIVES
@@ -18,8 +19,8 @@ from llm_studio.utils.wording import comma_list, format_exact, truncate
 
 from .fields import dropdown_choices, get_blank_meaning
 from .form_state import FormState
+from .setting_labels import FULL, METHODS, QUANTIZATION
 
-WEIGHTS = "weights"  # Not a setting of its own: it stands for `lora: null`.
 OBJECTIVE = "objective.name"
 CLUSTER = "hardware.cluster"
 THIS_MACHINE, OTHER_HARDWARE = "(this machine)", "(other hardware)"  # Its choices that are no cluster.
@@ -33,15 +34,18 @@ _FREE_TEXT_KEYS = (
 )  # A comma in these does not divide a sweep's values.
 _TITLE_AND_HELP = {
     OBJECTIVE: ("Objective", "What the model is trained toward."),
-    WEIGHTS: ("What to train", "An adapter is small and quick. All weights need about 16 bytes of memory a parameter."),
+    QUANTIZATION: (
+        "Fine-tuning method",
+        "LoRA trains a small adapter. QLoRA also quantizes the frozen weights, so that a larger model fits. "
+        "Full fine-tuning trains all weights, and needs about 16 bytes of memory a parameter.",
+    ),
 }
 _IGNORED_BECAUSE_OF = {
-    "lora": "training all weights",
+    "lora": "full fine-tuning",
     "data": "a dataset with a validation file",
     "judge": "this choice of judge",
     "hardware": "this choice of Run on",
 }
-_WEIGHT_CHOICES = {"lora": "A LoRA adapter", "all": "All weights"}
 
 
 def _get_objective_fields(names: list[str]) -> dict[str, FieldInfo]:
@@ -57,6 +61,7 @@ _SECTION_FIELDS = {
     if section != "data" or key not in DATASET_KEYS
 }
 _ALL_FIELDS = {"name": Config.model_fields["name"], **_OBJECTIVE_FIELDS, **_SECTION_FIELDS}
+RUN_SETTINGS = _ALL_FIELDS.keys()
 
 
 class SettingsForm:
@@ -72,13 +77,14 @@ class SettingsForm:
         """Replaces all that the form holds. A setting that is left out goes back to its default."""
         state, given = self.state, flatten_config(values)
         state[OBJECTIVE] = given.get(OBJECTIVE, self.objectives[0])
-        state[WEIGHTS] = "all" if values.get("lora", {}) is None else "lora"
         objective_fields = _get_objective_fields([state[OBJECTIVE]])
         for key in _ALL_FIELDS:
             if key in given and not (key in _OBJECTIVE_FIELDS and given[key] == objective_fields[key].default):
                 state[key] = _to_text(given[key])
             else:
                 self.reset_to_default(key)
+        if values.get("lora", {}) is None:
+            state[QUANTIZATION] = FULL
         state.pop(_PAUSED_SWEEP, None)
 
     def load_sections(self, values: Mapping[str, Any], keys: tuple[str, ...]) -> None:
@@ -122,20 +128,15 @@ class SettingsForm:
 
     def get_default(self, key: str) -> str:
         """Returns a setting's default as text. It is blank if the selected objectives have different defaults."""
-        if key == WEIGHTS:
-            return _WEIGHT_CHOICES["lora"]
         defaults = {"" if field.is_required() else _to_text(field.default) for field in self._get_definitions(key)}
         return defaults.pop() if len(defaults) == 1 else ""
 
     def reset_to_default(self, key: str) -> None:
-        if key == WEIGHTS:
-            self.state[key] = "lora"
-        else:
-            self.state[key] = "" if key in _OBJECTIVE_FIELDS else self.get_default(key)
+        self.state[key] = "" if key in _OBJECTIVE_FIELDS else self.get_default(key)
 
     def describe_changes(self) -> dict[str, str]:
         """Describes each setting that is not at its default, by dotted key."""
-        changes = {WEIGHTS: "all weights are trained"} if self.state[WEIGHTS] == "all" else {}
+        changes = {}
         for key, field in self.get_fields().items():
             if (value := ", ".join(self.get_selected(key))) and value != self.get_default(key):
                 changes[key] = f"{field.title} {value}"
@@ -175,7 +176,7 @@ class SettingsForm:
             selected, placeholder = self.get_selected(key), self.get_default(key) if key in _OBJECTIVE_FIELDS else None
             options = dropdown_choices(choices)
             dropdown = partial(ui.dropdown, choices=options, trigger=True, width=width, tooltip=tooltip)
-            if self.is_sweep and key != WEIGHTS:
+            if self.is_sweep:
                 return dropdown(key, label, placeholder, values=selected)
             return dropdown(key, label, placeholder, value=next(iter(selected), ""))
         placeholder = get_blank_meaning(self._get_field(key)) or self.get_default(key)
@@ -194,8 +195,11 @@ class SettingsForm:
             del entries[CLUSTER]
         if "hardware.gpus" in entries and entries.get("hardware.processes") == ["1"]:
             del entries["hardware.processes"]  # It follows the list of GPUs.
+        is_full = FULL in entries.get(QUANTIZATION, ())
+        if is_full and len(entries.pop(QUANTIZATION)) > 1:
+            raise InputError("A sweep cannot mix full fine-tuning with LoRA. Start the full run by itself.")
         single = {key: options[0] for key, options in entries.items() if len(options) == 1}
-        values = with_overrides({"model": {}} | ({} if self.state[WEIGHTS] == "lora" else {"lora": None}), single)
+        values = with_overrides({"model": {}} | ({"lora": None} if is_full else {}), single)
         return values, {key: options for key, options in entries.items() if len(options) > 1}
 
     def _applies(self, key: str) -> bool:
@@ -207,7 +211,7 @@ class SettingsForm:
         if key in ("hardware.nodes", "hardware.gpus"):
             return self.runs_elsewhere == (key == "hardware.nodes")
         if section == "lora":
-            return bool(self.state[WEIGHTS] == "lora")
+            return FULL not in self._get_entered(QUANTIZATION)
         return not (key == "data.validation_fraction" and self.has_validation_file)
 
     def _get_entered(self, key: str) -> list[str]:
@@ -242,8 +246,8 @@ class SettingsForm:
         """Returns the labels of a setting's choices, or nothing for a setting that is typed in."""
         if key == OBJECTIVE:
             return {name: OBJECTIVES[name].label for name in self.objectives}
-        if key == WEIGHTS:
-            return _WEIGHT_CHOICES
+        if key == QUANTIZATION:
+            return METHODS
         parts: list[Any] = []
         for kind in (field.annotation for field in self._get_definitions(key)):
             parts += [kind] if get_origin(kind) in (None, Literal, list) else get_args(kind)
@@ -251,19 +255,6 @@ class SettingsForm:
             return {}
         named = {value: value for part in parts for value in get_args(part)}
         return named | ({"false": "no", "true": "yes"} if bool in parts else {})
-
-
-def get_setting_title(key: str) -> str:
-    return _TITLE_AND_HELP[key][0] if key in _TITLE_AND_HELP else str(_ALL_FIELDS[key].title)
-
-
-def add_setting_titles(message: str) -> str:
-    """Adds the title after each setting's key in a message, since pages name settings by their titles."""
-
-    def add_title(match: re.Match[str]) -> str:
-        return f"{match[0]} ({_ALL_FIELDS[match[0]].title})" if match[0] in _ALL_FIELDS else match[0]
-
-    return re.sub(r"(?<=[Ss]et )[a-z]+\.\w+\b(?! \()", add_title, message)
 
 
 def _is_list(key: str) -> bool:

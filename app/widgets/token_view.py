@@ -16,7 +16,7 @@ _LEGEND = (
 
 def token_cards(inspection: TokenInspection, dataset_id: int, anchor: str = "", *, fixable: bool = False) -> Cards:
     findings = [Finding.from_dict(values) for values in inspection["findings"]]
-    advice = f"With 'Longest example' at {inspection['suggested_max_length']:,} tokens, 99% of the examples stay whole."
+    advice = f"With a max length of {inspection['suggested_max_length']:,} tokens, 99% of the examples stay whole."
     lengths, views = inspection["lengths"], joined(map(_token_view, inspection["views"]))
     notices = [finding_notice(finding, fixable=fixable, dataset_id=dataset_id) for finding in findings]
     return {

@@ -27,7 +27,7 @@ FINDING_KINDS = {
     "identical": _skip("Identical answers", "Set aside: they state no preference."),
     "unreadable": _skip("Unreadable cells", "Set aside until the cells are corrected.", "error"),
     "tie": _skip("Ties", "Set aside: neither answer is preferred.", "info"),
-    "small_gap": _skip("Scores too close", "Set aside: they are closer than the least gap.", "info"),
+    "small_gap": _skip("Scores too close", "Set aside: they differ by less than the min score margin.", "info"),
     "unpaired": _skip("Rows in no pair", "Set aside: no other answer is ranked against them.", "info"),
     "unused_judgement": FindingKind(
         "Unused judgements", "If it says which answer is better, map it: the pairs may be wrong.", fix=None
@@ -98,7 +98,7 @@ FINDING_KINDS = {
     "model_labelled": FindingKind(
         "Model-labelled pairs", "They carry its taste, and its mistakes.", fix=None, severity="info"
     ),
-    "cut": FindingKind("Cut to fit", "Raise the longest example to keep them whole."),
+    "cut": FindingKind("Cut to fit", "Raise the max length to keep them whole."),
     "answer_too_long": _skip(
         "Answers that do not fit",
         "Set aside, since a cut answer teaches no ending. To cut them, set data.long_answers.",
@@ -106,7 +106,7 @@ FINDING_KINDS = {
     "identical_when_cut": _skip("Identical once cut", "Set aside: the sides differ only past the limit."),
     "too_long": _skip(
         "Too long to cut",
-        "Set aside: images, tools and the template's own text are never cut. Raise the longest example or prompt.",
+        "Set aside: images, tools and the template's own text are never cut. Raise the max lengths.",
     ),
     "template_error": _skip("Refused by the chat template", "Set aside for this model.", "error"),
     "template_mismatch": FindingKind(

@@ -48,7 +48,7 @@ ROLES = {
     ),
     "chosen_score": ColumnRole(
         "Answer's score",
-        "Shows pairs whose scores are equal, and lets you set a least gap.",
+        "Shows pairs whose scores are equal, and lets you set a min score margin.",
         "score_chosen chosen_score chosen_rating rating_chosen chosen_reward reward_chosen",
     ),
     "rejected_score": ColumnRole(

@@ -24,7 +24,7 @@ def build_encoder(
     chat = ChatFormat(loader.load_processor(), loader.kind, loader.load_eos_token_ids(), loader.vocab_size)
     patch_chat_template(chat, loader.ref, examples, is_multimodal=loader.is_multimodal)
     if (positions := loader.max_position_embeddings) and (settings.max_length or 0) > positions:
-        chat.notes.append(f"The model has {positions:,} positions, so that is the longest example.")
+        chat.notes.append(f"The model has {positions:,} positions, so that is the max length.")
     limits = LengthLimits.from_settings(settings, positions, memory_limit)
     if loader.kind != "reward":
         return ExampleEncoder(chat, limits)

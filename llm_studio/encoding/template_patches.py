@@ -33,7 +33,7 @@ def patch_chat_template(
     has_system = folds_tools or any(message["role"] == "system" for message in messages)
     if has_system and not _renders(chat, [sentinels.SYSTEM, sentinels.USER], (), "system"):
         _prepend_patch(chat, "fold_system")
-        chat.notes.append("The template has no system role, so system text goes into the first user turn.")
+        chat.notes.append("The template has no system role, so a system prompt goes into the first user turn.")
     if folds_tools:
         _prepend_patch(chat, "fold_tools")
         chat.notes.append("The template knows no tools, so their definitions, calls and results are written as text.")

@@ -32,6 +32,7 @@ def generate_continuous(
     """`next_sequence` is polled whenever the batch has room."""
     waiting = deque(_group_by_prompt(sequences, limits))
     running: list[SequenceState] = []
+    dtype = model.dtype
     kv_cache = KVCache(model, graphs)
     with kv_cache_attention(model):
         while running or waiting:
@@ -43,7 +44,7 @@ def generate_continuous(
                 while scheduled := _schedule_prefill(waiting, running, limits):
                     logits.append(kv_cache.prefill([seq.prompt for seq in scheduled]))
                     running += scheduled
-            token_ids = sample(torch.cat(logits) if logits[1:] else logits[0], running)
+            token_ids = sample(torch.cat(logits) if logits[1:] else logits[0], running, dtype)
             for seq, token_id in zip(running, token_ids, strict=True):
                 seq.append_token(token_id, eos_token_ids)
             if len(rows := [row for row, seq in enumerate(running) if not seq.finished]) < len(running):

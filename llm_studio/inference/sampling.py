@@ -6,19 +6,20 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from llm_studio.errors import InputError, RunError
+from llm_studio.errors import InputError
 from llm_studio.inference.sequence import SequenceState
+from llm_studio.models.overflow import not_finite_error
 from llm_studio.scoring.packing import to_device
 
 _MIN_TEMPERATURE = 1e-6  # A lower one would overflow, and counts as greedy.
 _TOP_K = 512  # These nearly always hold the nucleus, and topk is far cheaper than sorting the vocabulary.
 
 
-def sample(logits: Tensor, sequences: Sequence[SequenceState]) -> list[int]:
+def sample(logits: Tensor, sequences: Sequence[SequenceState], model_dtype: torch.dtype) -> list[int]:
     """Returns each sequence's next token, from its row of `logits`. Reading them is a step's only host sync."""
     logits = _process_logits(logits, sequences)
     if min(token_ids := sample_on_device(logits, sequences).tolist()) < 0:
-        raise RunError("The model's scores are not finite numbers, so it cannot answer. Use bf16 or fp32, not fp16.")
+        raise not_finite_error("The model's scores are not finite numbers, so it cannot answer.", model_dtype)
     return token_ids
 
 

@@ -34,7 +34,7 @@ def _generate_batch(model: Any, chat: ChatFormat, batch: list[SequenceState], on
 
     def force_sampled_tokens(_: Tensor, logits: Tensor) -> Tensor:
         nonlocal should_continue
-        token_ids = sample(logits, batch)
+        token_ids = sample(logits, batch, model.dtype)
         for seq, token_id in zip(batch, token_ids, strict=True):
             seq.append_token(token_id, chat.eos_token_ids)
         should_continue = on_step()

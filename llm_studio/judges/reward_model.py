@@ -10,11 +10,12 @@ from scipy.special import expit
 from llm_studio.data.contamination import filter_untrained
 from llm_studio.data.examples import NO_ANSWER, Example, message_text
 from llm_studio.data.run_history import is_tuned, model_history
-from llm_studio.errors import InputError, RunError
+from llm_studio.errors import InputError
 from llm_studio.judges.checks import find_reward_model, label_index
 from llm_studio.judges.loop import JudgeContext
 from llm_studio.models.device import resolve_device, resolve_precision
 from llm_studio.models.loader import ModelLoader
+from llm_studio.models.overflow import not_finite_error
 from llm_studio.records.answers import Comparison, Judgement
 from llm_studio.settings.answers import JudgeSettings
 from llm_studio.utils.files import default_home, fingerprint
@@ -70,7 +71,7 @@ class _RewardModel:
             is_softmax = len(others) > 0 and self._model.config.problem_type in (None, "single_label_classification")
             value = float(logits[self._label] - (others.logsumexp(0) if is_softmax else 0))
             if not math.isfinite(value):
-                raise RunError("The judge's scores are not finite numbers. Set hardware.precision to bf16 or fp32.")
+                raise not_finite_error("The judge's scores are not finite numbers.", self._model.dtype)
             self._scores[key] = _Reward(value, inputs["input_ids"].shape[1] >= self.max_length)
         return self._scores[key]
 

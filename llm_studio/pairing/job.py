@@ -20,11 +20,12 @@ from llm_studio.pairing.ranking import rank_pairs
 from llm_studio.pairing.summary import no_pairs_message
 from llm_studio.records.answers import RuleQuestion
 from llm_studio.records.job_log import log
-from llm_studio.records.pairs import Candidate, CandidatePair, DiscardedAnswer, GenerationCounts, PairPrompt
+from llm_studio.records.pairs import Candidate, CandidatePair, DiscardedAnswer, GenerationCounts, PairPrompt, RankedBy
 from llm_studio.records.pairs_folder import CandidateSource, PairsFolder
 from llm_studio.records.progress import Outcome
 from llm_studio.records.reporter import ProgressReporter, StopRequested
 from llm_studio.rules.checker import RuleChecker, rule_questions
+from llm_studio.settings.pairs import PairsConfig
 from llm_studio.utils.wording import comma_list
 
 _PROMPTS_PER_CHUNK = 512
@@ -40,7 +41,7 @@ def run_pairs_job(folder: PairsFolder, home: Path | None = None) -> Outcome:
     finally:
         pairs = job.save_pairs()
     if not pairs:
-        raise RunError(no_pairs_message(folder.counts().set_aside, folder.counts().notes))
+        raise RunError(no_pairs_message(folder.counts()))
     return Outcome(status="finished")
 
 
@@ -100,6 +101,7 @@ class _PairsJob:
                 *(f"The rule “{name}” could not be checked. {problem}" for name, problem in checker.problems.items()),
                 *self._folder.endpoint_notes(),
             ],
+            ranked_by=_get_ranker(self._config),
             pace=self._seconds_per_prompt,
         ).write(self._folder.counts_file)
         return pairs
@@ -180,6 +182,12 @@ class _PairsJob:
         for prompt in self._prompts:
             if prompt.key not in self._skipped and all((prompt.key, *each) in self._candidates for each in wanted):
                 yield pair_candidates(prompt, self._plan, self._candidates)
+
+
+def _get_ranker(config: PairsConfig) -> RankedBy | None:
+    if config.judge.kind == "none":
+        return "rules" if config.rules else None
+    return "llm" if config.judge.is_llm else "reward_model"
 
 
 def _candidate(request: CompletionRequest, source: int, result: CompletionOutput | MissingAnswer) -> Candidate:

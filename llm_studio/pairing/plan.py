@@ -1,6 +1,7 @@
 """Checks the prompts, models and settings of a pairs job, and makes its plan. It needs no torch."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from llm_studio.inference.prompts import PromptSet, unique_prompts
 from llm_studio.judges.checks import check_judge, check_rules
 from llm_studio.models.ref import ModelRef
 from llm_studio.records.model_spec import EndpointModel, LocalModel
-from llm_studio.records.pairs import PairPrompt
+from llm_studio.records.pairs import Candidate, PairPrompt
 from llm_studio.records.pairs_folder import CandidateSource, PairsFolder, PairsPlan
 from llm_studio.settings.pairs import MAX_CANDIDATES, PairingMethod, PairsConfig
 from llm_studio.utils.files import fingerprint, write_json_lines
@@ -26,11 +27,26 @@ class PlannedPairs:
     plan: PairsPlan
     prompts: list[PairPrompt]
     validation: Sequence[Example]
+    candidates: Sequence[Candidate] = ()  # Those of an earlier job, which are not generated again.
 
     @property
     def warnings(self) -> list[str]:
         """What the user is told before the job starts."""
-        return [*self.plan.notes, *endpoint_notices(self.plan, len(self.prompts[: self.plan.config.pairs.prompts]))]
+        keys = {prompt.key for prompt in self.prompts[: self.plan.config.pairs.prompts]}
+        reused = Counter(candidate.writer for candidate in self.candidates if candidate.prompt in keys)
+        return [*self.plan.notes, *endpoint_notices(self.plan, len(keys), reused)]
+
+    def with_answers_of(self, earlier: PairsFolder, job_id: int, home: Path) -> Self | None:
+        """Returns the plan with an earlier job's answers, if that job differs only in its judge or its rules."""
+        own, other = self.plan, earlier.plan(home)
+        is_judged_alike = (own.config.judge, own.config.rules) == (other.config.judge, other.config.rules)
+        if is_judged_alike or _generation_inputs(own) != _generation_inputs(other):
+            return None
+        answered = (each for each in earlier.candidates().values() if not each.refused)
+        if not (candidates := [each for each in answered if each.number < own.writers[each.writer].answers]):
+            return None
+        note = f"The answers of job {job_id} are used again. For new ones, change generation.seed."
+        return replace(self.with_plan(notes=[*own.notes, note]), candidates=candidates)
 
     def with_plan(self, **changes: object) -> Self:
         return replace(self, plan=self.plan.with_changes(**changes))
@@ -38,6 +54,8 @@ class PlannedPairs:
     def write(self, folder: PairsFolder, home: Path | None = None) -> None:
         PairPrompt.write_jsonl(folder.prompts_file, self.prompts)
         write_json_lines(folder.validation_file, (example.to_stored_dict() for example in self.validation))
+        if self.candidates:
+            Candidate.write_jsonl(folder.candidates_file, self.candidates)
         self.plan.write(folder.plan_file, home)
 
 
@@ -68,7 +86,7 @@ def plan_pairs(
     if config.judge.kind == "reward_model" and settings.guide:
         notes.append("A reward model cannot read the style guide, so it may set aside pairs that follow it.")
     plan = PairsPlan(
-        title=f"Pairs from {data.name}",
+        title=f"Pairs from {data.name}, {_describe_method(method, config)}",
         method=method,
         writers=sources,
         to_train=_model_to_train(model),
@@ -80,14 +98,14 @@ def plan_pairs(
     return PlannedPairs(plan, prompts, data.validation)
 
 
-def endpoint_notices(plan: PairsPlan, prompts: int) -> list[str]:
-    """Returns what each endpoint will be sent for this many prompts."""
+def endpoint_notices(plan: PairsPlan, prompts: int, reused: Counter[int] | None = None) -> list[str]:
+    """Returns what each endpoint will be sent for this many prompts. `reused` counts each writer's known answers."""
     sent = []
-    for source in plan.writers:
-        if isinstance(endpoint := source.model, EndpointModel):
+    for index, source in enumerate(plan.writers):
+        count = prompts * source.answers - (reused[index] if reused else 0)
+        if count and isinstance(endpoint := source.model, EndpointModel):
             what = "the prompts and the style guide" if source.guide else "the prompts"
-            requests = pluralize(prompts * source.answers, "request")
-            sent.append(f"{endpoint.name} at {endpoint.url} will be sent {what}, in {requests}.")
+            sent.append(f"{endpoint.name} at {endpoint.url} will be sent {what}, in {pluralize(count, 'request')}.")
     if (judge := plan.config.judge).kind == "endpoint":
         own = sum(source.answers for source in plan.writers if not source.is_favoured)
         requests = pluralize(2 * prompts * (math.comb(own, 2) if plan.method == "candidates" else own), "request")
@@ -97,6 +115,20 @@ def endpoint_notices(plan: PairsPlan, prompts: int) -> list[str]:
             f"to {requests}."
         )
     return sent
+
+
+def _generation_inputs(plan: PairsPlan) -> list[object]:
+    """Returns all that an answer depends on. The number of answers to a prompt is not among that."""
+    writers = [(source.model, source.guide) for source in plan.writers]
+    return [plan.data_hash, writers, plan.config.generation.model_dump(exclude={"answers"}), plan.config.hardware]
+
+
+def _describe_method(method: PairingMethod, config: PairsConfig) -> str:
+    if config.judge.kind != "none":
+        return f"judged by {config.judge.title}"
+    if method == "candidates":
+        return "ranked by rules" if config.rules else "for labelling"
+    return "against its answers" if method == "answers" else "by a guide" if config.pairs.guide else "by a teacher"
 
 
 def _pair_prompts(data: PromptSet) -> list[PairPrompt]:

@@ -69,7 +69,7 @@ def run_in_folder(planned: PlannedPairs, folder: PairsFolder, *, resume: bool) -
             finally:
                 summary = _write_results(folder)
             if outcome.status == "finished" and not summary.pairs:
-                raise RunError(no_pairs_message(summary.set_aside, summary.notes))
+                raise RunError(no_pairs_message(summary))
             folder.finish(outcome)
     return summary
 

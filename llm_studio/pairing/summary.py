@@ -1,7 +1,6 @@
 """The summary of a pairs job: its counts, its audit, and the agreement between its judge and labellers."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from llm_studio.data.audit import longer_wins
@@ -9,16 +8,20 @@ from llm_studio.data.findings import Finding
 from llm_studio.pairing.agreement import judge_agreement, labeller_agreement
 from llm_studio.pairing.labels import LabelledPairs, resolve_labels
 from llm_studio.pairing.pool import LabellingPool
-from llm_studio.records.pairs import DISCARD_REASONS, GenerationCounts
+from llm_studio.records.pairs import DISCARD_REASONS, GenerationCounts, RankedBy
 from llm_studio.records.record import FrozenStruct
 from llm_studio.records.results import Agreement
 
 _ADVICE = {
-    "cut": "Allow longer answers (generation.max_tokens), or keep cut ones (pairs.keep_cut).",
+    "cut": "Raise generation.max_tokens, or turn on pairs.keep_cut.",
     "equal": "Raise generation.temperature.",
-    "flipped": "The judge goes by position: choose a stronger one.",
-    "tie": "Sharpen the rubric or the rules, or sample more answers.",
+    "flipped": "The judge has a position bias: choose a stronger one.",
     "breaks_rule": "Sample more answers, or let a teacher write them.",
+}
+_ADVICE_ON_TIES: dict[RankedBy | None, str] = {
+    "llm": "Make the rubric more specific, or raise generation.answers.",
+    "reward_model": "The reward model scores them alike. Raise generation.temperature or generation.answers.",
+    "rules": "The rules do not tell them apart. Add a judge or a rule, or raise generation.answers.",
 }
 
 
@@ -37,6 +40,7 @@ class PairsSummary(FrozenStruct):
     waiting: int  # Pairs that wait for a vote.
     set_aside: dict[str, int]
     notes: list[str]  # Which rows got no answer or no verdict, and which settings an endpoint refused.
+    ranked_by: RankedBy | None
     longer_wins: float | None
     votes: dict[str, int]  # By labeller.
     judge_agreement: Agreement | None
@@ -60,6 +64,7 @@ def summarize(counts: GenerationCounts, pool: LabellingPool, labelled: LabelledP
         waiting=labelled.waiting,
         set_aside={reason: set_aside[reason] for reason in DISCARD_REASONS if set_aside[reason]},
         notes=counts.notes,
+        ranked_by=counts.ranked_by,
         longer_wins=longer_wins(labelled.pairs),
         votes=Counter(vote.labeller for pair in pool.candidate_pairs for vote in pool.counted_votes(pair)),
         judge_agreement=judge_agreement(pool),
@@ -77,12 +82,13 @@ def summarize_with_findings(counts: GenerationCounts, pool: LabellingPool) -> Au
     return AuditedPairsSummary(**dict(summarize(counts, pool, labelled)), findings=findings)
 
 
-def discard_text(set_aside: Mapping[str, int]) -> str:
+def discard_text(result: GenerationCounts | PairsSummary) -> str:
     """Returns the counts by reason, with advice for the commonest if there is any."""
-    counts = " ".join(f"{DISCARD_REASONS[reason]}: {count:,}." for reason, count in set_aside.items())
-    commonest = max(set_aside, key=set_aside.__getitem__, default="")
-    return f"{counts} {_ADVICE.get(commonest, '')}".strip()
+    counts = " ".join(f"{DISCARD_REASONS[reason]}: {count:,}." for reason, count in result.set_aside.items())
+    commonest = max(result.set_aside, key=result.set_aside.__getitem__, default="")
+    advice = _ADVICE | {"tie": _ADVICE_ON_TIES.get(result.ranked_by, "")}
+    return f"{counts} {advice.get(commonest, '')}".strip()
 
 
-def no_pairs_message(set_aside: Mapping[str, int], notes: Sequence[str]) -> str:
-    return " ".join(["No pair could be made.", discard_text(set_aside), *notes])
+def no_pairs_message(result: GenerationCounts | PairsSummary) -> str:
+    return " ".join(["No pair could be made.", discard_text(result), *result.notes])

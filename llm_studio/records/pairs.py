@@ -1,6 +1,6 @@
 """The records of a pairs job: its prompts, the generated candidates, and the pairs of them."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -10,6 +10,7 @@ from llm_studio.records.votes import BOTH_BAD, TIE
 
 GIVEN = "given"  # The name of a side that is the data's own answer.
 SPARE = "spare"  # A valid pair whose prompt has another with a wider margin.
+RankedBy = Literal["llm", "reward_model", "rules"]
 DISCARD_REASONS = {
     "no_good_answer": "Prompts with no good answer",
     "unfit": "Prompts too long for a model, or refused by its chat template",
@@ -89,6 +90,7 @@ class GenerationCounts(Record):
     set_aside: dict[str, int] = {}  # Discarded before judging, by reason.
     discards: list[DiscardedAnswer] = []  # A few of each reason.
     notes: list[str] = []  # Which rows got no answer or no verdict, and which settings an endpoint refused.
+    ranked_by: RankedBy | None = None
     pace: dict[str, float] = {}  # Seconds a prompt, by stage, without loading.
 
     @property

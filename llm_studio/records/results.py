@@ -13,13 +13,14 @@ SIGNIFICANT = ("better", "worse")
 Conclusion = Literal["better", "closer", "learnt", "no_evidence", "too_few_examples", "worse", "harmed"]
 CONCLUSIONS = {  # Best first.
     "better": "Better",
-    "closer": "Closer",
-    "learnt": "Only learnt",
+    "closer": "Higher chrF",
+    "learnt": "Reward accuracy only",
     "no_evidence": "No evidence",
     "too_few_examples": "Too few examples",
     "worse": "Worse",
     "harmed": "Harmed",
 }
+CautionSubject = Literal["prompts", "win_rate", "length"]
 CHRF_JUDGE = "closeness"  # The judge id under which chrF against the chosen answer is reported.
 
 
@@ -205,6 +206,7 @@ class BaseReport(Record):
     summary: str = ""
     conclusion: Conclusion = "no_evidence"
     cautions: list[str] = []
+    caution_subjects: dict[str, CautionSubject] = {}  # By caution. One that is not here is about the prompts.
     harms: list[Harm] = []
     answers: AnswerMetrics | None = None  # None until the answers have been compared.
     win_rates: list[WinRate] = []  # Of every judge that has finished, and of chrF.
@@ -224,6 +226,13 @@ class BaseReport(Record):
     @property
     def is_blocked_by_rules(self) -> bool:
         return any(rule.blocks for rule in self.rules)
+
+    @property
+    def chrf_win_rate(self) -> WinRate | None:
+        return next((rate for rate in self.win_rates if rate.judge_id == CHRF_JUDGE), None)
+
+    def cautions_about(self, subject: CautionSubject) -> list[str]:
+        return [caution for caution in self.cautions if self.caution_subjects.get(caution, "prompts") == subject]
 
 
 class AnswersReport(BaseReport):

@@ -61,7 +61,7 @@ def _overfitting(train: Sequence[CurvePoint], held_out: Sequence[CurvePoint]) ->
     return (
         f"The model is overfitting: the held-out loss has risen since step {best['step']} while the "
         "training loss fell. "
-        "Try fewer epochs, more data, or 'Keep the best'."
+        "Try fewer epochs, more data, or evaluation.keep_best."
     )
 
 

@@ -30,12 +30,12 @@ def judge_cautions(
     if rate.judge_id in (None, CHRF_JUDGE):
         return
     if deciding.goes_by_position:
-        yield "This judge goes by an answer's position, which cancels out to ties. Ask another."
+        yield "This judge has a strong position bias, so most of its verdicts cancel out to ties. Ask another."
     if rate.agreement and rate.agreement.interval[0] <= 0.5:
         agreement = percent_range(rate.agreement.share, rate.agreement.interval)
         yield (
-            f"This judge is not shown to share your taste: it agrees with {agreement} of your own labels, "
-            "and chance is 50%. Change the rubric or the judge, or judge a round yourself."
+            f"This judge agrees with {agreement} of your own labels, which is not significantly above chance. "
+            f"Change the {'rubric or the ' if rate.rubric else ''}judge, or judge a blind round yourself."
         )
     judged = [pair for pair in pairs if pair.key in deciding.outcomes]
     if rows := sorted(pair.rows[0] for pair in judged if deciding.outcomes[pair.key].value is None):
@@ -47,12 +47,12 @@ def judge_cautions(
         differs = other.verdict != rate.verdict and (rate.verdict in SIGNIFICANT or other.verdict == "worse")
         if other.judge_id != CHRF_JUDGE and other.win_rate is not None and differs:
             who = "Your own votes do" if other.judge_id == YOU else f"Another judge, {other.judge}, does"
-            yield f"{who} not bear this out, with a win rate of {other.win_rate:.0%}."
+            yield f"{who} not confirm this, with a win rate of {other.win_rate:.0%}."
     word = {1: "longer", -1: "shorter"}.get(length_direction(judged))
     if rate.follows_length:
         yield f"This judge picks the {word} answer even against your own labels, and the new answers are {word}."
     elif word and rate.verdict == "better" and not length_is_wanted:
         yield (
-            f"The new answer is nearly always the {word} one, so the control for length has little to go on. "
-            "A liking for that alone would look the same."
+            f"The new answer is nearly always the {word} one, so length control has little to go on. "
+            "A length bias of the judge would give the same result."
         )

@@ -85,8 +85,8 @@ def draw_conclusion(folder: ResultsFolder, report: AnyReport) -> tuple[AnyReport
     by_votes, by_chrf = (result and _with_missing_as_losses(result, checks) for result in others)
     deciding = deciding_result(by_votes, by_judges, folder.picked_judge()) or by_chrf or _UNJUDGED
     win_rates = [result.win_rate for result in (by_votes, *by_judges, by_chrf) if result]
-    cautions = [*checks.cautions, *truncation_cautions(pairs, checks)]
-    cautions += [*judge_cautions(deciding, win_rates, pairs, length_is_wanted=length_is_wanted), *unfinished]
+    about_judges = [*judge_cautions(deciding, win_rates, pairs, length_is_wanted=length_is_wanted), *unfinished]
+    subjects = dict.fromkeys(truncation_cautions(pairs, checks), "length") | dict.fromkeys(about_judges, "win_rate")
     kinds = {side: [getattr(prompt, side) for prompt in checks.unanswered] for side in ("start", "tuned")}
     metrics = AnswerMetrics(
         **dict(deciding.win_rate),
@@ -106,7 +106,8 @@ def draw_conclusion(folder: ResultsFolder, report: AnyReport) -> tuple[AnyReport
         smoke_test=smoke_test_metrics(pairs, checks),
         unanswered={side: Counter(filter(None, kinds[side])) for side in kinds if any(kinds[side])},
         tasks=[TaskComparison(before=a, after=b) for a, b in zip(checks.start.tasks, checks.tuned.tasks, strict=True)],
-        cautions=cautions,
+        cautions=[*checks.cautions, *subjects],
+        caution_subjects=subjects,
         names=ModelNames(start=checks.start.name, tuned=checks.tuned.name),
     )
     return with_conclusion(report), list(_with_outcomes(pairs, deciding, checks, scorecard))  # type: ignore[type-var]

@@ -21,8 +21,8 @@ _UNRELATED_CHRF = 25  # Under this, a text has little but its language in common
 DEFECTS = {
     "loops": "repeat themselves",
     "empty": "are empty",
-    "never_ends": "never end",
-    "stock": "are stock replies, given to other prompts too",
+    "never_ends": "have no EOS",
+    "stock": "are near-copies of answers to other prompts (mode collapse)",
 }
 
 

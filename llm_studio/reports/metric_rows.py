@@ -60,11 +60,12 @@ def _win_rate_rows(rate: WinRate) -> list[MetricRow]:
     value = percent_range(rate.win_rate, rate.win_rate_interval) or "none"
     counts = f"Won {rate.wins:,}, lost {rate.losses:,}, tied {rate.ties:,}; a tie counts half."
     if rate.judge_id == CHRF_JUDGE:
-        return [MetricRow("Closer to the chosen answer", value, f"By shared runs of characters (chrF). {counts}")]
+        return [MetricRow("chrF win rate", value, f"How often its answer is closer to the chosen one. {counts}")]
     rows = [MetricRow(f"Win rate, judged by {rate.judge}", value, "Too few verdicts." if rate.failure else counts)]
     if controlled := percent_range(rate.length_controlled_win_rate, rate.length_controlled_interval):
         who = "you" if rate.judge_id == YOU else "this judge"
-        rows.append(MetricRow("At equal length", controlled, f"What {who} would give if length played no part."))
+        meaning = f"What {who} would give if both answers had the same length."
+        rows.append(MetricRow("Length-controlled win rate", controlled, meaning))
     if agreement := rate.agreement:
         meaning = f"How often this judge prefers the chosen answer in {agreement.pairs:,} of your own pairs."
         rows.append(
@@ -94,7 +95,7 @@ def _likelihood_rows(report: Report) -> list[MetricRow]:
             "How often the model itself finds the better answer more likely per token, before and after. "
             "It can lag far behind reward accuracy: a push in the right direction need not overturn the ranking."
         )
-        rows.append(MetricRow("Model's own ranking", change_text(ranking, ".0%"), meaning))
+        rows.append(MetricRow("Ranking accuracy", change_text(ranking, ".0%"), meaning))
     rows += _length_rows(report)
     names = ("Chosen", "Rejected") if report.kind == "pairs" else ("Good", "Bad")
     for name, likelihood in zip(names, (report.chosen_likelihood, report.rejected_likelihood), strict=True):
@@ -122,10 +123,10 @@ def _length_rows(report: Report) -> list[MetricRow]:
         if group:
             meaning = f"Reward accuracy on these {group.examples:,} pairs."
             if group.ranking_accuracy:
-                meaning += f" The model's own ranking: {change_text(group.ranking_accuracy, '.0%')}."
+                meaning += f" Ranking accuracy: {change_text(group.ranking_accuracy, '.0%')}."
             rows.append(MetricRow(f"Chosen answer is {word}", accuracy_text(group), meaning))
     meaning = "What always picking the longer answer would score. A model that learnt more wins in both groups above."
-    return [*rows, MetricRow("'Longer wins'", f"{lengths.longer_wins:.0%}", meaning)]
+    return [*rows, MetricRow("Length baseline", f"{lengths.longer_wins:.0%}", meaning)]
 
 
 def _reward_model_rows(report: Report, metrics: RewardModelMetrics) -> list[MetricRow]:
@@ -133,10 +134,12 @@ def _reward_model_rows(report: Report, metrics: RewardModelMetrics) -> list[Metr
     rows = [
         MetricRow("Reward accuracy", accuracy_text(report), "How often the chosen answer has the higher reward."),
         MetricRow(
-            "At equal length", controlled, "Its accuracy if length played no part, from one pair of each prompt."
+            "Length-controlled accuracy",
+            controlled,
+            "Its accuracy if length played no part, from one pair of each prompt.",
         ),
         *_length_rows(report),
-        MetricRow("It prefers the longer", f"{metrics.prefers_longer:.0%}", "To compare with 'Longer wins'."),
+        MetricRow("It prefers the longer", f"{metrics.prefers_longer:.0%}", "To compare with the length baseline."),
     ]
     if (correlation := metrics.length_correlation) is not None:
         meaning = "Of the gap in reward with the gap in tokens. At 1 or -1, the reward is the length."

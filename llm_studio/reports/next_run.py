@@ -1,4 +1,4 @@
-"""The next run to suggest, for one that only learnt, was harmed or had too few held-out examples."""
+"""The next run to suggest, for one whose answers did not improve, that was harmed, or had too few held-out examples."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ def suggest_next_run(report: Report, config: Config) -> NextRun | None:
     if report.harms and all(harm.kind == "rule" for harm in report.harms):
         return None  # The data taught that, and no setting mends it.
     if not objective.has_nll_loss and [harm.kind for harm in report.harms] == ["stock"]:
-        return _suggest_nll_objective(report, objective.label, "A stock reply is enough for that.")
+        return _suggest_nll_objective(report, objective.label, "That can end in mode collapse.")
     if report.conclusion == "harmed":
         rate = float(f"{config.learning_rate / 5:.2g}")
         why = "Most harms come from steps that are too large, or too many of them."

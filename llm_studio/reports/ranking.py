@@ -41,5 +41,5 @@ def _deciding_metric(report: AnyReport) -> float:
     if report.answers and report.conclusion == "better":
         return report.answers.win_rate or 0.0
     if report.conclusion == "closer":
-        return next(rate.win_rate or 0.0 for rate in report.win_rates if rate.judge_id == CHRF_JUDGE)
+        return (report.chrf_win_rate and report.chrf_win_rate.win_rate) or 0.0
     return report.reward_accuracy or 0.0

@@ -14,18 +14,18 @@ from llm_studio.records.results import (
     WinRate,
 )
 from llm_studio.records.votes import YOU
-from llm_studio.utils.wording import pluralize, truncate
+from llm_studio.utils.wording import pluralize, truncate, upper_first
 
 MIN_OF_EACH_LABEL = 5
 _CLAIMS = {
-    "pairs": "{} moved toward the chosen answer in {} of {} pairs",
-    "labelled": "{} favours a good answer over a bad one in {} of comparisons among {} answers",
-    "answers": "{} finds {} of {} good answers more likely",
+    "pairs": "the reward accuracy is {} on {} pairs",
+    "labelled": "the reward accuracy is {} on {} labelled answers",
+    "answers": "{} of {} good answers became more likely",
 }
 _NOT_COMPARED = "Its answers have not been compared."
 _SELF_INTEREST = {
-    "judge": "The judge also made the training labels, so it flatters the model.",
-    "teacher": "The judge is also the teacher whose answers made the training labels, so it flatters the model.",
+    "judge": "The judge also made the training labels, so it is biased toward the model.",
+    "teacher": "The judge also wrote the chosen answers for training, so it is biased toward the model.",
 }
 _RUBRIC_LENGTH = 160  # Characters in a summary.
 
@@ -36,9 +36,14 @@ def percent_range(share: float | None, interval: tuple[float, float] | None) -> 
 
 def summary_text(report: AnyReport, *, with_rubric: bool = True) -> str:
     """Returns the conclusion, with its evidence."""
+    return f"{CONCLUSIONS[report.conclusion]}: {evidence_text(report, with_rubric=with_rubric)}"
+
+
+def evidence_text(report: AnyReport, *, with_rubric: bool) -> str:
+    """Returns why the report has its conclusion. It begins in lower case."""
     if isinstance(report, Report) and report.reward_model and report.conclusion != "too_few_examples":
         doubt = " Length may explain that." if report.conclusion == "learnt" else ""
-        return f"{CONCLUSIONS[report.conclusion]}: {_reward_accuracy_text(report)}, where chance is 50%.{doubt}"
+        return f"{_reward_accuracy_text(report)}, where chance is 50%.{doubt}"
     sentences = [_evidence(report)]
     judge = model_judge(report) if report.conclusion not in ("harmed", "too_few_examples") else None
     if _is_held_back_by_rules(report) and report.answers:
@@ -54,7 +59,7 @@ def summary_text(report: AnyReport, *, with_rubric: bool = True) -> str:
             sentences.append(f"Its rubric: “{truncate(' '.join(judge.criterion.split()), _RUBRIC_LENGTH)}”")
     if report.smoke_test and report.smoke_test.is_gibberish and not report.harms:
         sentences.append("The model writes gibberish: it predicts ordinary text little better than a guess.")
-    return f"{CONCLUSIONS[report.conclusion]}: {' '.join(sentence for sentence in sentences if sentence)}"
+    return " ".join(filter(None, sentences))
 
 
 def model_judge(report: AnyReport) -> AnswerMetrics | None:
@@ -71,8 +76,8 @@ def summary_by_question(report: AnyReport) -> dict[str, str]:
     if isinstance(report, Report) and (metrics := report.reward_model):
         return {
             "Did it learn?": _did_it_learn(report),
-            "Is it as sure as it should be?": _calibration_text(metrics),
-            "Does it go by length?": _length_text(report, metrics),
+            "Is it calibrated?": _calibration_text(metrics),
+            "Does it have a length bias?": _length_text(report, metrics),
         }
     return {
         "Did it learn?": _did_it_learn(report),
@@ -87,12 +92,10 @@ def baseline_text(report: AnyReport) -> str:
         return ""
     sentences = []
     if (rate := baseline.win_rate) and rate.win_rate is not None:
-        who = "it is closer to the chosen answer" if rate.judge_id == CHRF_JUDGE else f"{rate.judge} prefers it"
-        share = f"{percent_range(rate.win_rate, rate.win_rate_interval)} of {pluralize(rate.judged, 'prompt')}"
+        who = "by chrF" if rate.judge_id == CHRF_JUDGE else f"judged by {rate.judge}"
+        share = f"{percent_range(rate.win_rate, rate.win_rate_interval)} on {pluralize(rate.judged, 'prompt')}"
         doubt = "" if rate.verdict in SIGNIFICANT else ", which may be chance"
-        sentences.append(
-            f"Set {report.names.tuned} against {report.names.start} with that prompt, and {who} on {share}{doubt}."
-        )
+        sentences.append(f"Against {report.names.start} with that prompt, the win rate is {share}, {who}{doubt}.")
     else:
         sentences.append("Ask a judge to compare their answers.")
     if baseline.tokens_saved is not None and baseline.tokens_saved >= 1:
@@ -125,9 +128,9 @@ def _evidence(report: AnyReport) -> str:
         return f"{_too_few_text(report)}."
     if answers and answers.judge_id != CHRF_JUDGE and answers.verdict == report.conclusion != "no_evidence":
         return f"{_win_rate_text(answers, report)}."
-    if report.conclusion == "closer" and (rate := _chrf_win_rate(report)):
+    if report.conclusion == "closer" and (rate := report.chrf_win_rate):
         return (
-            f"{names.tuned} writes more like the chosen answers than {names.start} does, on "
+            f"{names.tuned} is closer to the chosen answer than {names.start} on "
             f"{percent_range(rate.win_rate, rate.win_rate_interval)} of {pluralize(rate.judged, 'prompt')}."
         )
     if answers and not answers.changed:
@@ -154,34 +157,35 @@ def _why_not_better(report: AnyReport) -> str:
     if answers.prompts < MIN_PROMPTS:
         return f"Only {pluralize(answers.prompts, 'prompt')} got answers, and judging them takes {MIN_PROMPTS}."
     if answers.judge_id in (None, CHRF_JUDGE):
-        caveat = ", and closer need not be better" if report.conclusion == "closer" else ""
+        caveat = ", and a higher chrF need not mean a better answer" if report.conclusion == "closer" else ""
         if failed := [rate.judge for rate in report.win_rates if rate.failure]:
-            return f"The judge, {failed[-1]}, gave too few verdicts to count{caveat}."
-        return f"No judge has read them yet{caveat}."
+            return f"Too few verdicts came from {failed[-1]} to count{caveat}."
+        return f"No judge has compared the answers yet{caveat}."
     if answers.verdict == "too_few_examples" or answers.win_rate_interval is None:
         return f"The judge gave a verdict on only {pluralize(answers.judged, 'prompt')}, and {MIN_PROMPTS} are needed."
+    result = upper_first(_win_rate_text(answers, report))
     if answers.win_rate_interval[0] <= 0.5:
-        return f"It may be chance that {_win_rate_text(answers, report)}."
+        return f"{result}. That is not significantly above 50%."
     fails_length_control = answers.length_controlled_interval and answers.length_controlled_interval[0] <= 0.5
     if answers.follows_length or (fails_length_control and not answers.length_is_wanted):
-        return f"Length may explain why {_win_rate_text(answers, report)}."
-    return f"The prompts with no answer or no verdict may explain why {_win_rate_text(answers, report)}."
+        return f"{result}. Length bias may explain that."
+    return f"{result}. The prompts with no answer or no verdict may explain that."
 
 
 def _win_rate_text(rate: WinRate, report: AnyReport) -> str:
-    who = "you" if rate.judge_id == YOU else f"the judge, {rate.judge},"
-    share = percent_range(rate.win_rate, rate.win_rate_interval)
+    share, prompts = percent_range(rate.win_rate, rate.win_rate_interval), pluralize(rate.judged, "prompt")
     controlled = percent_range(rate.length_controlled_win_rate, rate.length_controlled_interval)
     is_wanted = report.answers and report.answers.length_is_wanted
-    length = "with length counted as a merit" if is_wanted else f"or {controlled} at equal length"
-    return f"{who} preferred {report.names.tuned} on {share} of {pluralize(rate.judged, 'prompt')}, {length}"
+    length = "without length control" if is_wanted else f"or {controlled} length-controlled"
+    who = "you" if rate.judge_id == YOU else rate.judge
+    return f"the win rate of {report.names.tuned} is {share} on {prompts}, {length}, as judged by {who}"
 
 
 def _reward_accuracy_text(report: Report) -> str:
     share = percent_range(report.reward_accuracy, report.reward_accuracy_interval)
     if report.reward_model:
         return f"the reward model prefers the chosen answer in {share} of {report.examples:,} held-out pairs"
-    return _CLAIMS[report.kind].format(report.names.tuned, share, f"{report.examples:,}")
+    return _CLAIMS[report.kind].format(share, f"{report.examples:,}")
 
 
 def _calibration_text(metrics: RewardModelMetrics) -> str:
@@ -198,7 +202,7 @@ def _length_text(report: Report, metrics: RewardModelMetrics) -> str:
     controlled = percent_range(metrics.length_controlled_accuracy, metrics.length_controlled_interval)
     return (
         f"It prefers the longer answer in {metrics.prefers_longer:.0%} of pairs, and your labels do in "
-        f"{report.by_length.longer_wins:.0%}. At equal length it would be right in {controlled}."
+        f"{report.by_length.longer_wins:.0%}. Its length-controlled accuracy is {controlled}."
     )
 
 
@@ -208,10 +212,6 @@ def _too_few_text(report: AnyReport) -> str:
     if prompts < MIN_PROMPTS:
         return f"a conclusion needs {MIN_PROMPTS} prompts that were not trained on, and this has {prompts}"
     return f"a conclusion needs {MIN_OF_EACH_LABEL} answers of each label that were not trained on"
-
-
-def _chrf_win_rate(report: AnyReport) -> WinRate | None:
-    return next((each for each in report.win_rates if each.judge_id == CHRF_JUDGE), None)
 
 
 def _did_it_learn(report: AnyReport) -> str:
@@ -228,7 +228,7 @@ def _did_answers_change(report: AnyReport) -> str:
         return _NOT_COMPARED
     if not answers.changed:
         return f"No: all {answers.prompts:,} are the same, word for word."
-    rate, lengths = _chrf_win_rate(report), answers.characters
+    rate, lengths = report.chrf_win_rate, answers.characters
     directions = {"better": ", and closer to the chosen answers", "worse": ", and further from the chosen answers"}
     direction = directions.get(rate.verdict, ", but not clearly closer to the chosen answers") if rate else ""
     return (
@@ -247,7 +247,7 @@ def _did_it_get_worse(report: AnyReport) -> str:
     ]
     if report.harms or falls:
         return " ".join(["Yes.", *(harm.message for harm in report.harms), *falls])
-    found = "Nothing was found: no clear rise in looping, empty or endless answers"
+    found = "Nothing was found: no clear rise in repetition, empty answers or answers with no EOS"
     if (smoke := report.smoke_test) is None:
         return f"{found}; the smoke test cannot be run on these models."
     return (

@@ -105,7 +105,7 @@ class TokenBudget:
             key = "activation_offloading" if must_offload else "activation_checkpointing"
             raise InputError(f"This model cannot checkpoint activations. Set hardware.{key} to auto.")
         if mode == "auto" and peak_bytes(self._longest.sequences) > available and self._try_checkpointing():
-            self._add_note("Activation checkpointing is on, because the longest example would not fit without it.")
+            self._add_note("Gradient checkpointing is on, because the longest example would not fit without it.")
         if must_offload:
             self._start_offloading()
         elif peak_bytes(self._longest.sequences) > available and self._try_offloading():
@@ -146,7 +146,7 @@ class TokenBudget:
         """Halves the budget after a pass of `num_tokens` has failed, or else checkpoints, offloads or gives up."""
         if is_divisible and self.limit > 1:
             self.limit = self.target = max(1, min(num_tokens, self.limit) // 2)
-            change = f"the token budget is now {self.limit:,}"
+            change = f"the micro-batch size is now {self.limit:,} tokens"
         elif self._hardware.activation_checkpointing == "auto" and self._try_checkpointing():
             change = "activation checkpointing is now on"
         elif self._try_offloading():

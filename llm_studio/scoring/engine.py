@@ -8,9 +8,9 @@ import torch
 
 from llm_studio.encoding.chat_format import ChatFormat
 from llm_studio.encoding.tokens import TokenSequence
-from llm_studio.errors import RunError
 from llm_studio.models.device import autocast, without_cudnn_attention
 from llm_studio.models.loader import DTYPES
+from llm_studio.models.overflow import not_finite_error
 from llm_studio.models.runtime import DistributedRuntime
 from llm_studio.scoring.budget import TokenBudget
 from llm_studio.scoring.layouts import unique_sequences
@@ -72,5 +72,5 @@ def iter_logps(scorer: LogProbScorer, sequences: Sequence[TokenSequence]) -> Ite
         with torch.no_grad(), without_cudnn_attention():
             logp = scorer(batch).logp
         if not logp.isfinite().all():
-            raise RunError("The model's scores are not finite numbers. Use bf16 or fp32, not fp16.")
+            raise not_finite_error("The model's scores are not finite numbers.", scorer.model.dtype)
         yield dict(zip((tokens.digest for tokens in batch), logp.tolist(), strict=True))

@@ -10,7 +10,9 @@ class AliasSettings(ConfigSection):
     keep_traffic: bool = setting(
         False, "Keep traffic", "Store its conversations, for feedback and datasets. A request's store: false opts out."
     )
-    keep_days: int = setting(30, "Days kept", "Older conversations are deleted, with their feedback.", ge=1, le=3650)
+    keep_days: int = setting(
+        30, "Retention (days)", "Older conversations are deleted, with their feedback.", ge=1, le=3650
+    )
     keep_mib: int = setting(1024, "Size limit (MiB)", "Past that much text, the oldest are deleted.", ge=1, le=2**20)
 
     @property

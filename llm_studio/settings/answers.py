@@ -32,7 +32,7 @@ def validate_url(url: str) -> str:
 
 def concurrency_setting() -> Any:
     about = "How many requests an endpoint gets at a time. Given once, it holds for the job's judge and models alike."
-    return setting(4, "Requests at once", about, ge=1, le=128)
+    return setting(4, "Concurrent requests", about, ge=1, le=128)
 
 
 def with_shared_concurrency(values: Any, section: str) -> Any:
@@ -51,9 +51,11 @@ def is_task_file(task: str) -> bool:
 
 
 class GenerationSettings(ConfigSection):
-    max_tokens: int = setting(512, "Longest generated answer", "Tokens. An answer is cut there.", ge=1)
-    temperature: float = setting(0.0, "Temperature", "0 always takes the likeliest token. Higher varies more.", ge=0)
-    top_p: float = setting(1.0, "Top-p", "Draw from the likeliest tokens that hold this share.", gt=0, le=1)
+    max_tokens: int = setting(512, "Max new tokens", "A generated answer is truncated at this length.", ge=1)
+    temperature: float = setting(0.0, "Temperature", "0 is greedy decoding. Higher varies more.", ge=0)
+    top_p: float = setting(
+        1.0, "Top-p", "Nucleus sampling: draw from the likeliest tokens with this total probability.", gt=0, le=1
+    )
     seed: int = setting(0, "Generation seed", "Fixes the draws when the temperature is above 0.", ge=0, lt=2**31)
 
 
@@ -61,9 +63,9 @@ class JudgeSettings(ConfigSection):
     kind: Literal["none", "endpoint", "model", "reward_model"] = setting(
         "none", "Judge", "Who reads the answers: an LLM at an endpoint, a local one, or a reward model or classifier."
     )
-    url: str | None = setting(None, "Judge's address", "An OpenAI-compatible endpoint. It usually ends in /v1.")
+    url: str | None = setting(None, "Judge URL", "An OpenAI-compatible endpoint. It usually ends in /v1.")
     model: str | None = setting(
-        None, "Judge's model", "Its name at the endpoint; or a Hub name, a local folder or a reward experiment's id."
+        None, "Judge model", "Its name at the endpoint; or a Hub name, a local folder or a reward experiment's id."
     )
     rubric: str | None = setting(
         None,
@@ -71,11 +73,13 @@ class JudgeSettings(ConfigSection):
         "What makes an answer better. Blank: helpful, correct and respectful; in making pairs, the style guide.",
         max_length=21_000,  # Room for the longest style guide.
     )
-    label: str | None = setting(None, "Classifier's label", "The label that is wanted, when a classifier has several.")
+    label: str | None = setting(None, "Target label", "The label that is wanted, when a classifier has several.")
     concurrency: int = concurrency_setting()
-    reply_tokens: int = setting(2048, "Longest reply", "The tokens in which an endpoint must reach its verdict.", ge=1)
+    reply_tokens: int = setting(
+        2048, "Judge max tokens", "The limit on an endpoint judge's reply, reasoning included.", ge=1
+    )
     made_labels: bool = setting(
-        False, "Judge made the labels", "It also labelled the training data, so the conclusion says that it flatters."
+        False, "Judge made the labels", "It also labelled the training data. The conclusion then warns of that bias."
     )
 
     @field_validator("url")
@@ -121,10 +125,10 @@ class AnswerSettings(ConfigSection):
     """The settings for the prompts and tasks that two models are compared on."""
 
     prompts: int = setting(
-        100, "Prompts answered", "Held-out prompts that both models answer at the end. 0: no answer is read.", ge=0
+        100, "Evaluation prompts", "Held-out prompts that both models answer at the end. 0: none.", ge=0
     )
     length_is_wanted: bool = setting(
-        False, "Length is wanted", "Shorter or longer answers are the aim, so a win needs no control for length."
+        False, "No length control", "For when shorter or longer answers are the aim: the raw win rate decides."
     )
     skip_trained: bool = setting(
         True, "Leave out trained prompts", "Leave out any prompt that a model, or a run that it continues, trained on."
@@ -142,7 +146,7 @@ class AnswerSettings(ConfigSection):
     tasks: list[str] = setting(
         [], "Harness tasks", "Names or YAML files of lm-evaluation-harness tasks to run as well. Blank: none."
     )
-    task_examples: int | None = setting(None, "Examples of each task", "For a quick trial. Blank: all.", ge=1)
+    task_examples: int | None = setting(None, "Max examples per task", "For a quick trial. Blank: all.", ge=1)
 
     @model_validator(mode="after")
     def _check_tasks(self) -> Self:

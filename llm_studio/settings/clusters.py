@@ -59,7 +59,7 @@ class ClusterSettings(ConfigSection):
     partition: str = setting("", "Partition", "Slurm's partition. Blank: the cluster's default.")
     account: str = setting("", "Account", "The account that is charged. Blank: your default.")
     time_limit: str = setting("04:00:00", "Time limit", "Of one job. A longer run saves, is requeued and goes on.")
-    cards: str = setting("", "Cards of a node", "Their number and the GB of each, as in 4x80. Blank: no GPUs.")
+    cards: str = setting("", "GPUs per node", "Their number and the GB of each, as in 4x80. Blank: no GPUs.")
     folder: str = setting(
         "~/preference-studio", "Working folder", "All nodes must see it. Each run gets a folder of its own in it."
     )

@@ -67,7 +67,7 @@ class ModelSettings(ConfigSection):
         False, "Split images", "Let a SmolVLM or Idefics processor cut images into tiles: sharper, but far slower."
     )
     trust_remote_code: bool = setting(
-        False, "Run the model's own code", "Some models ship Python code. Turn on only for a publisher you trust."
+        False, "Trust remote code", "Some models ship Python code. Turn on only for a publisher you trust."
     )
 
 
@@ -86,7 +86,9 @@ class ReadingSettings(ConfigSection):
         None, "Header row", "The row of a CSV file or sheet that names the columns; 0 for none. Blank: found.", ge=0
     )
     values: dict[CellValue, CellMeaning] = setting(
-        {}, "Meanings", "What each value of the winner or label means: a, b, tie, good or bad. <N and >N are ranges."
+        {},
+        "Label values",
+        "What each value of the winner or label means: a, b, tie, good or bad. <N and >N are ranges.",
     )
     cells: Literal["text", "rounds", "alternatives"] | None = setting(
         None,
@@ -99,7 +101,9 @@ class ReadingSettings(ConfigSection):
     inner_rows: bool = setting(
         False, "Train inner rows", "Also make an example of each inner row of a chain that has a rejected answer."
     )
-    min_gap: float = setting(0.0, "Least gap", "Pair scored or ranked answers only this far apart or more.", ge=0)
+    min_gap: float = setting(
+        0.0, "Min score margin", "Make a pair only of answers whose scores or ranks differ by at least this.", ge=0
+    )
     threshold: float | None = setting(
         None, "Threshold", "Label an answer good when its score is at least this, instead of making pairs."
     )
@@ -126,12 +130,16 @@ class LengthSettings(ConfigSection):
     """How examples are cut to fit."""
 
     max_length: int | None = setting(
-        None, "Longest example", "Tokens of prompt and answer together. Blank: as many as fit.", ge=8
+        None, "Max length (tokens)", "Of prompt and answer together. Blank: as many as fit.", ge=8
     )
-    max_prompt_length: int | None = setting(None, "Longest prompt", "Tokens. Blank: what the answers leave.", ge=2)
-    max_answer_length: int | None = setting(None, "Longest answer", "Tokens. Blank: as many as fit.", ge=1)
+    max_prompt_length: int | None = setting(
+        None, "Max prompt length (tokens)", "A longer prompt is truncated. Blank: what the answers leave.", ge=2
+    )
+    max_answer_length: int | None = setting(
+        None, "Max answer length (tokens)", "TRL's max completion length. Blank: as many as fit.", ge=1
+    )
     truncation: Literal["keep_end", "keep_start"] = setting(
-        "keep_end", "Cutting a prompt", "Which part of a prompt stays when dropping old rounds is not enough."
+        "keep_end", "Truncation mode", "Which part of a prompt stays when dropping old rounds is not enough."
     )
     long_answers: Literal["auto", "cut", "leave_out"] = setting(
         "auto", "Long answers", "For an answer that does not fit. Auto: cut if you set a length, and else left out."
@@ -153,12 +161,14 @@ def trains_all_answers(train_on: TrainOn, data_kind: str) -> bool:
 
 class DataSettings(LengthSettings, ReadingSettings):
     train: str = setting(..., "Training data", "A table file, or hf://OWNER/NAME for a Hub dataset.", min_length=1)
-    validation: str | None = setting(None, "Validation data", "A table to evaluate on, in place of a held-out share.")
-    validation_fraction: float = setting(
-        0.1, "Held-out share", "The share of examples kept back to judge the result. 0: no evaluation.", ge=0, lt=1
+    validation: str | None = setting(
+        None, "Validation data", "A table to evaluate on, in place of a validation fraction."
     )
-    split_seed: int = setting(0, "Split seed", "Runs with the same data, share and seed hold out the same examples.")
-    max_examples: int | None = setting(None, "Most training examples", "For a quick trial. Blank: all.", ge=1)
+    validation_fraction: float = setting(
+        0.1, "Validation fraction", "The fraction of examples held out for evaluation. 0: no evaluation.", ge=0, lt=1
+    )
+    split_seed: int = setting(0, "Split seed", "Runs with the same data, fraction and seed hold out the same examples.")
+    max_examples: int | None = setting(None, "Max training examples", "For a quick trial. Blank: all.", ge=1)
     train_on: TrainOn = setting(
         "auto", "Trained turns", "Auto: SFT on conversations trains every assistant turn, and all else the last answer."
     )
@@ -168,7 +178,9 @@ class LoraSettings(ConfigSection):
     rank: int = setting(16, "LoRA rank", "The adapter's size. Higher can learn more, and uses more memory.", ge=1)
     alpha: float = setting(32.0, "LoRA alpha", "The adapter's effect is scaled by alpha / rank.", gt=0)
     dropout: float = setting(0.0, "LoRA dropout", "Dropout on the adapter's input, against overfitting.", ge=0, lt=1)
-    targets: list[str] = setting([], "LoRA targets", "Layers to adapt, such as q_proj. Blank: every linear layer.")
+    targets: list[str] = setting(
+        [], "LoRA target modules", "Layers to adapt, such as q_proj. Blank: every linear layer."
+    )
     rslora: bool = setting(False, "rsLoRA", "Scale by alpha / sqrt(rank), which suits high ranks.")
     dora: bool = setting(False, "DoRA", "Also learn each weight's magnitude. Slower; can help at low ranks.")
     experts: bool = setting(
@@ -184,8 +196,12 @@ class LoraSettings(ConfigSection):
 
 class TrainingSettings(ConfigSection):
     epochs: float = setting(1.0, "Epochs", "Passes over the training data.", gt=0, le=10_000)
-    max_steps: int | None = setting(None, "Steps", "Train exactly this many steps. Blank: as the epochs give.", ge=1)
-    batch_size: int = setting(8, "Batch size", "Examples for each optimizer step. It does not affect memory.", ge=1)
+    max_steps: int | None = setting(
+        None, "Max steps", "Train exactly this many steps. Blank: as the epochs give.", ge=1
+    )
+    batch_size: int = setting(
+        8, "Batch size (examples)", "Examples for each optimizer step. It does not affect memory.", ge=1
+    )
     learning_rate: float | None = setting(
         None,
         "Learning rate",
@@ -193,13 +209,15 @@ class TrainingSettings(ConfigSection):
         gt=0,
     )
     schedule: Literal["linear", "cosine", "inverse_sqrt", "constant"] = setting(
-        "linear", "Schedule", "How the rate falls after the warm-up."
+        "linear", "Learning rate schedule", "How the rate falls after the warm-up."
     )
     final_rate_fraction: float = setting(
-        0.0, "Final rate share", "The share of the learning rate that the schedule falls to, and not below.", ge=0, le=1
+        0.0, "Min learning rate ratio", "The fraction of the learning rate that the schedule decays to.", ge=0, le=1
     )
-    warmup_fraction: float = setting(0.1, "Warm-up share", "The share of steps over which the rate rises.", ge=0, lt=1)
-    warmup_steps: int | None = setting(None, "Warm-up steps", "In place of the share. Blank: as that gives.", ge=0)
+    warmup_fraction: float = setting(
+        0.1, "Warmup ratio", "The fraction of steps over which the rate rises.", ge=0, lt=1
+    )
+    warmup_steps: int | None = setting(None, "Warmup steps", "In place of the ratio. Blank: as that gives.", ge=0)
     optimizer: Literal["adamw", "adamw_8bit"] = setting("adamw", "Optimizer", "The 8-bit form uses less memory.")
     weight_decay: float = setting(0.0, "Weight decay", "Pulls trained matrices toward zero.", ge=0)
     router_loss_weight: NonNegativeFloat | Literal["model"] = setting(
@@ -207,7 +225,7 @@ class TrainingSettings(ConfigSection):
         "Router loss weight",
         "For a mixture of experts: how much to keep their loads even. 'model': its config's.",
     )
-    max_grad_norm: float = setting(1.0, "Gradient clipping", "The largest gradient norm. 0: no clipping.", ge=0)
+    max_grad_norm: float = setting(1.0, "Max gradient norm", "Gradients are clipped to it. 0: no clipping.", ge=0)
     group_by_prompt: bool = setting(
         True,
         "Group by prompt",
@@ -216,8 +234,8 @@ class TrainingSettings(ConfigSection):
     seed: int = setting(0, "Seed", "Fixes the order of examples and the adapter's first values.", ge=0, lt=2**32)
     pause_at: float | None = setting(
         None,
-        "Pause at share",
-        "Stop and evaluate after this share of the steps. Resume goes on. Blank: never.",
+        "Pause at (fraction of steps)",
+        "Stop and evaluate there. Resume continues. Blank: never.",
         gt=0,
         lt=1,
     )
@@ -239,16 +257,16 @@ class EvaluationSettings(AnswerSettings):
     every: int | None = setting(None, "Steps between evaluations", "Blank: three times a run.", ge=1)
     max_examples: int = setting(
         500,
-        "Most held-out examples",
+        "Max validation examples",
         "Scored at each evaluation. 500 prompts give an interval within 5 points either way. 0: all of them.",
         ge=0,
     )
-    keep_best: bool = setting(False, "Keep the best", "Export the weights with the lowest held-out loss.")
+    keep_best: bool = setting(False, "Keep the best checkpoint", "Export the weights with the lowest held-out loss.")
     patience: int | None = setting(
-        None, "Stop early after", "Evaluations in a row with no lower held-out loss. Blank: never.", ge=1
+        None, "Early stopping patience", "Evaluations in a row with no lower held-out loss. Blank: never.", ge=1
     )
     samples: int = setting(4, "Sample answers", "Held-out prompts answered at each evaluation.", ge=0, le=200)
-    sample_tokens: int = setting(48, "Sample length", "The most tokens in a sample answer.", ge=1)
+    sample_tokens: int = setting(48, "Sample length (tokens)", "The most tokens in a sample answer.", ge=1)
 
 
 # The settings about a model's answers, by dotted key or by section. They have no effect on a reward model.
@@ -270,19 +288,21 @@ class HardwareSettings(DeviceSettings):
     nodes: int = setting(1, "Nodes", "How many of a cluster's machines train together.", ge=1, le=1024)
     processes: int = setting(1, "GPUs", "How many GPUs (on a CPU: processes) train on each machine.", ge=1, le=64)
     gpus: list[Annotated[int, Field(ge=0)]] = setting(
-        [], "Particular GPUs", "Their numbers, as Settings shows them. Blank: any free ones."
+        [], "GPU ids", "Their numbers, as Settings shows them. Blank: any free ones."
     )
     sharding: Literal["none", "fsdp"] = setting(
         "none", "Sharding", "fsdp divides the model among the GPUs, for one that does not fit on each. It is slower."
     )
     layout: Literal["auto", "shared", "padded"] = setting(
-        "auto", "Layout", "Shared computes each prompt once; padded works for every model. The results are the same."
+        "auto",
+        "Batch layout",
+        "Shared (prefix sharing) computes each prompt once; padded works for every model. Results are the same.",
     )
     micro_batch_tokens: Literal["auto"] | PositiveInt = setting(
-        "auto", "Token budget", "Tokens computed at once. It sets memory use, and never the result."
+        "auto", "Micro-batch size (tokens)", "Tokens computed at once. It sets memory use, and never the result."
     )
     activation_checkpointing: Literal["auto"] | bool = setting(
-        "auto", "Activation checkpointing", "Recompute activations to save memory. Auto: only when needed."
+        "auto", "Gradient checkpointing", "Recompute activations to save memory. Auto: only when needed."
     )
     activation_offloading: Literal["auto"] | bool = setting(
         "auto", "Activation offloading", "Keep the checkpoints in the host's memory. Slower. Auto: only when needed."

@@ -24,14 +24,14 @@ class PlainModelSettings(ConfigSection):
         "auto", "Thinking", "For a model that is not a run. Auto: as its template says."
     )
     chat_template: str | None = setting(None, "Chat template", "For a model that is not a run. Blank: its own.")
-    trust_remote_code: bool = setting(False, "Run the model's own code", "For a model that is not a run.")
+    trust_remote_code: bool = setting(False, "Trust remote code", "For a model that is not a run.")
 
 
 class PromptSettings(AnswerSettings):
-    prompts: int = setting(500, "Prompts answered", "The most prompts that both models answer.", ge=1)
+    prompts: int = setting(500, "Evaluation prompts", "The most prompts that both models answer.", ge=1)
     concurrency: int = concurrency_setting()
     judge_decides: bool = setting(
-        False, "This judge decides", "The conclusion goes by this judge, even if another was asked first."
+        False, "Primary judge", "This judge decides the conclusion, even if another was asked first."
     )
 
 

@@ -76,7 +76,7 @@ class DPO(LabelSmoothedObjective):
     beta: float = _beta(0.1, _STAY_CLOSE)
     loss: Literal["sigmoid", "hinge", "sigmoid_norm", "apo_zero"] = setting(
         "sigmoid",
-        "Loss",
+        "Loss type",
         "hinge stops pushing a pair once it is learnt. sigmoid_norm compares per token, and takes a beta near 5. "
         "apo_zero raises the chosen answer and lowers the rejected one.",
     )
@@ -98,7 +98,7 @@ class CPO(LabelSmoothedObjective):
     name: Literal["cpo"] = "cpo"
     beta: float = _beta(0.1, "Scales the gap between the answers' log-probabilities.")
     loss: Literal["sigmoid", "hinge", "ipo"] = setting(
-        "sigmoid", "Loss", "Hinge stops pushing a pair once it is learnt; ipo aims for a fixed margin per token."
+        "sigmoid", "Loss type", "Hinge stops pushing a pair once it is learnt; ipo aims for a fixed margin per token."
     )
     alpha: float = _nll_weight(1.0)
 
@@ -124,8 +124,8 @@ class KTO(Objective):
     advice = "Choose it when answers are only marked good or bad, such as thumbs up and down."
     name: Literal["kto"] = "kto"
     beta: float = _beta(0.1, _STAY_CLOSE)
-    desirable_weight: float = setting(1.0, "Weight of good answers", "Raise it when good answers are few.", gt=0)
-    undesirable_weight: float = setting(1.0, "Weight of bad answers", "Raise it when bad answers are few.", gt=0)
+    desirable_weight: float = setting(1.0, "Desirable weight", "Raise it when good answers are few.", gt=0)
+    undesirable_weight: float = setting(1.0, "Undesirable weight", "Raise it when bad answers are few.", gt=0)
     reference: str | None = _reference()
 
 

@@ -25,7 +25,7 @@ class CandidateSettings(GenerationSettings):
     temperature: float = setting(0.8, "Temperature", "0 always takes the likeliest token. Higher varies more.", ge=0)
     answers: int | None = setting(
         None,
-        "Answers from each model",
+        "Samples per model",
         "To each prompt. Blank: 4 in all for a judge or rules to rank, 2 in all for people, and otherwise 1.",
         ge=1,
         le=MAX_CANDIDATES,
@@ -36,11 +36,11 @@ class PairSettings(ConfigSection):
     method: Literal["auto", "answers", "guide", "candidates"] = setting(
         "auto", "Method", "Auto: guide if there is a guide or a teacher, answers if the data has any, else candidates."
     )
-    prompts: int | None = setting(None, "Prompts", "The most to use, for a trial. Blank: all.", ge=1)
+    prompts: int | None = setting(None, "Max prompts", "The most to use, for a trial. Blank: all.", ge=1)
     guide: str | None = setting(
         None,
         "Style guide",
-        "The chosen answer's writer reads it. It stays out of the pairs.",
+        "The system prompt for writing the chosen answers. It is not included in the training pairs.",
         max_length=MAX_GUIDE_LENGTH,
     )
     teacher: str | None = setting(None, "Teacher", "The model that writes the chosen answer. Blank: the same model.")
@@ -49,7 +49,7 @@ class PairSettings(ConfigSection):
         False, "Keep every pair", "Of the candidates that a judge or rules rank. Otherwise, the best against the worst."
     )
     keep_cut: bool | None = setting(
-        None, "Keep cut answers", "Use those that had not ended. Blank: only with the chat template 'continue'."
+        None, "Keep truncated answers", "Use those that had not ended. Blank: only with the chat template 'continue'."
     )
     concurrency: int = concurrency_setting()
 

@@ -53,7 +53,7 @@ class SearchSettings(ConfigSection):
         None, "Trials", "The most to start, with the default settings as the first.", ge=2, le=MAX_TRIALS
     )
     parallel: int | None = setting(
-        None, "Trials at once", "Blank: one for each GPU here, and 4 on a cluster.", ge=1, le=64
+        None, "Parallel trials", "Blank: one for each GPU here, and 4 on a cluster.", ge=1, le=64
     )
     space: Space = setting(
         {},

@@ -29,7 +29,7 @@ class ChatSettings(ConfigSection):
     is_blind: bool = False  # Then the sides are the experiment's own two, shuffled.
     system: str = ""
     temperature: float = Field(0.0, ge=0, le=2, title="Temperature")
-    max_tokens: int = Field(1024, ge=1, title="Longest answer")
+    max_tokens: int = Field(1024, ge=1, title="Max new tokens")
 
 
 class ChatSide(BaseModel):

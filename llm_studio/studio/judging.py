@@ -68,7 +68,7 @@ class AnswerJudging:
         if failure := rates[judge_id].failure:
             raise InputError(failure)
         self.folder.pick_judge(judge_id)
-        self._save("picked the deciding judge of")
+        self._save("picked the primary judge of")
 
     def remove(self, judge_id: str) -> None:
         """Deletes a judge and its verdicts, the cached ones too, so that asking it again gets new ones."""

@@ -2,7 +2,9 @@
 
 import builtins
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
+from itertools import count
 from typing import Any
 
 from llm_studio.data.writers import to_jsonl
@@ -98,6 +100,7 @@ class Pairs(StudioResource):
         planned = plan_pairs(
             resolve(model), inputs.prompts(data, config.data), config, resolve, self._hub_token(), self._workspace.home
         )
+        planned = self._with_earlier_answers(planned)
         if isinstance(data, Dataset | int):
             return planned.with_plan(
                 dataset_id=get_dataset_id(data), asked_model=str(get_experiment_id(model) or model)
@@ -105,6 +108,7 @@ class Pairs(StudioResource):
         return planned
 
     def submit(self, planned: PlannedPairs) -> int:
+        planned = planned.with_plan(title=self._number_title(planned.plan.title))
         plan, config, home = planned.plan, planned.plan.config, self._workspace.home
         models = [writer.model for writer in plan.writers]
         spec = PairsSpec(
@@ -143,3 +147,15 @@ class Pairs(StudioResource):
             keys = ModelSettings.model_fields.keys() - (set() if model.adapter else {"revision"})
             settings["model"] = {"name": model.base, **model.model_dump(include=keys, exclude_defaults=True)}
         return settings
+
+    def _with_earlier_answers(self, planned: PlannedPairs) -> PlannedPairs:
+        for job_id in self.specs():
+            with suppress(InputError):  # Its folder is damaged.
+                if reusing := planned.with_answers_of(self.folder(job_id), job_id, self._workspace.home):
+                    return reusing
+        return planned
+
+    def _number_title(self, title: str) -> str:
+        """Numbers a title that is taken. An active job's is not, so that a repeated request still finds that job."""
+        taken = {job.title for job in self.list() if not job.active}
+        return next(each for n in count(1) if (each := f"{title} ({n})" if n > 1 else title) not in taken)

@@ -35,6 +35,7 @@ class RunComparison(NamedTuple):
     boards: list[Leaderboard]
     differences: dict[str, list[object]]  # The runs' values of each setting in which they differ.
     warnings: list[str]  # They say what is not comparable.
+    mismatches: list[str]  # Those of the warnings that are about the runs' data, starting models and judges.
     comparable: bool
     winner: int | None  # The id of the best by conclusion, if all are comparable.
 
@@ -135,16 +136,16 @@ class Results(StudioResource):
                 warnings.append(f"Experiment {experiment.id} has no held-out results, so it is not ranked.")
         is_mixed = len({report.reward_model is None for report in reports.values()}) > 1
         measures = _DIFFERENT_KINDS if is_mixed else _DIFFERENT_JUDGES
-        for index, warning in enumerate((_DIFFERENT_DATA, _DIFFERENT_STARTS, measures)):
-            if len({conditions[index] for conditions in boards}) > 1:
-                warnings.append(warning)
+        reasons = enumerate((_DIFFERENT_DATA, _DIFFERENT_STARTS, measures))
+        mismatches = [reason for index, reason in reasons if len({conditions[index] for conditions in boards}) > 1]
         is_comparable = len(boards) <= 1
         keys = dict.fromkeys(key for values in settings for key in values)
         columns = {key: [values.get(key) for values in settings] for key in keys}
         return RunComparison(
             boards=[sorted(board, key=lambda entry: -entry[1].reward_accuracy) for board in boards.values()],
             differences={key: column for key, column in columns.items() if any(v != column[0] for v in column)},
-            warnings=warnings,
+            warnings=[*warnings, *mismatches],
+            mismatches=mismatches,
             comparable=is_comparable,
             winner=best if is_comparable and (best := winner(reports)) not in unchecked else None,
         )

@@ -29,6 +29,7 @@ from llm_studio.utils.subprocesses import call_in_subprocess
 _TTL_SECONDS = 24 * 3600
 _INFO = "upload.info"
 _KEPT = "kept"  # No file that a user sends is stored under this name.
+_UNFINISHED = "unfinished uploads"  # The name of a draft.
 _GONE = "That upload is gone. Upload the file again."
 
 
@@ -126,6 +127,16 @@ class Uploads(StudioResource):
             raise InputError("Paste your prompts first, one a line.")
         table = from_records(enumerate(({"prompt": line.strip()} for line in text.split("\n")), 1), "the pasted lines")
         return self.save(DatasetVersion.from_tables(table), "Pasted prompts")
+
+    def mark_unfinished(self, upload_id: str, dataset_id: int | None = None) -> None:
+        """Notes that the current user has a table to map, as a new dataset or as an addition to `dataset_id`."""
+        self._studio.drafts.save(_UNFINISHED, self.unfinished() | {upload_id: dataset_id})
+
+    def mark_finished(self, upload_id: str) -> None:
+        self._studio.drafts.save(_UNFINISHED, {key: to for key, to in self.unfinished().items() if key != upload_id})
+
+    def unfinished(self) -> dict[str, int | None]:
+        return {key: to for key, to in self._studio.drafts.get(_UNFINISHED).items() if self.exists(key)}
 
     def discard(self, upload_id: str) -> None:
         remove_folder(self._folder(upload_id))

@@ -45,7 +45,7 @@ def _train_and_save(
     logger.log_progress("saving")
     logger.update_metadata(attention=scorer.describe_attention())  # Longer examples may have reached a sliding window.
     with runtime.rank_sync.synchronized():
-        probes = build_probes(data, scorer) if runtime.is_main_process else []
+        probes = build_probes(data, scorer, runtime.precision) if runtime.is_main_process else []
     steps = trainer.best["step"] if trainer.best and outcome.status == "finished" else trainer.global_step
     if runtime.is_main_process:
         save_weights(logger.run, data.loader, scorer.model, data.encoder.chat, steps, probes)

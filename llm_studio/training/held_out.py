@@ -43,7 +43,7 @@ class HeldOutEvaluator:
         scores = self.score() if step else {t.digest: self.start_scores[t.digest] for t in self.sequences}
         has_aux = bool(self.engine.scorer.aux_loss_coef)
         metrics = compute_metrics(self.config.objective, self.data.eval_examples, scores, ref_scores, has_aux)
-        require_finite(metrics, f"in the evaluation after step {step}")
+        require_finite(metrics, f"in the evaluation after step {step}", self.engine.runtime.precision)
         self.logger.log_metrics(step, "validation", metrics)
         self.samples.generate_and_log(step)
         if step:

@@ -219,14 +219,14 @@ def check_data(config: Config, split: DataSplit, hf_config: ConfigJson, *, has_b
         check_group_by([*split.train, *split.validation], config.evaluation.group_by)
     default_share = DataSettings.model_fields["validation_fraction"].default
     if config.data.validation and config.data.validation_fraction not in (0, default_share):
-        warnings.append("data.validation_fraction is not used: the validation file takes the held-out share's place.")
+        warnings.append("data.validation_fraction is not used: the validation file takes its place.")
     prompts = len({example.prompt_key for example in split.validation})
     if split.trained_prompts and not prompts:
         warnings.append("No prompt is left to evaluate on, so the run will have no results. Add new prompts.")
     elif prompts < MIN_PROMPTS and (config.data.validation_fraction or config.data.validation):
         warnings.append(
             f"Only {pluralize(prompts, 'prompt')} will be held out, and a conclusion needs {MIN_PROMPTS}. "
-            "Raise the held-out share, or add data."
+            "Raise data.validation_fraction, or add data."
         )
     if 0 < config.evaluation.max_examples < MIN_PROMPTS <= prompts:
         warnings.append(f"A conclusion needs {MIN_PROMPTS} held-out prompts. Raise evaluation.max_examples.")

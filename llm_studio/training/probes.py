@@ -14,12 +14,12 @@ from llm_studio.training.train_step import require_finite
 
 
 @torch.no_grad()
-def build_probes(data: PreparedData, scorer: LogProbScorer) -> list[VerificationProbe]:
+def build_probes(data: PreparedData, scorer: LogProbScorer, precision: str) -> list[VerificationProbe]:
     probes, encoder, pad = [], data.encoder, data.encoder.chat.pad_token_id
     for example, encoded in data.probes:
         tokens = encoded.sides[0]
         score = scorer([tokens]).logp.item()
-        require_finite({"score": score}, "in the last step")
+        require_finite({"score": score}, "in the last step", precision)
         messages, inference_ids = encoder.encode_for_inference(example)
         probe = VerificationProbe(
             messages=encoder.chat.template_messages(messages),

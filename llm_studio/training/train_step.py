@@ -7,7 +7,8 @@ from pathlib import Path
 import torch
 
 from llm_studio.encoding.tokens import TokenSequence
-from llm_studio.errors import RunError
+from llm_studio.models.loader import DTYPES
+from llm_studio.models.overflow import not_finite_error
 from llm_studio.models.sharding import distribute_like, full_tensor, gather_to_cpu
 from llm_studio.models.trainable_model import trainable_parameters
 from llm_studio.objectives.losses import compute_loss
@@ -45,7 +46,7 @@ class StepRunner:
         # Once the scale is under 1, scaling is not the cause.
         if math.isfinite(grad_norm) or not self.scaler.is_enabled() or self.scaler.get_scale() < 1:
             metrics["grad_norm"] = grad_norm
-        require_finite(metrics, f"at step {step}")
+        require_finite(metrics, f"at step {step}", self.runtime.precision)
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
         self.scaler.step(self.optimizer)
@@ -150,11 +151,11 @@ class StepRunner:
             weight.copy_(distribute_like(weight, weights[name]))
 
 
-def require_finite(metrics: dict[str, float], when: str) -> None:
+def require_finite(metrics: dict[str, float], when: str, precision: str) -> None:
     if not all(map(math.isfinite, metrics.values())):
-        raise RunError(
-            f"The loss or its gradient stopped being a finite number {when}, so training was stopped. Earlier "
-            "checkpoints are kept. Lower the learning rate, or use bf16 or fp32 in place of fp16."
+        problem = f"The loss or its gradient stopped being a finite number {when}, so training was stopped."
+        raise not_finite_error(
+            problem, DTYPES[precision], "Earlier checkpoints are kept. Lower training.learning_rate."
         )
 
 

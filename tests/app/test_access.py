@@ -11,30 +11,16 @@ from fastapi.routing import APIRoute
 from starlette.testclient import TestClient
 
 from llm_studio.errors import ForbiddenError, InputError
-from llm_studio.records.aliases import Alias, SavedAliases
 from llm_studio.records.users import User, acting_as
-from llm_studio.settings.aliases import AliasSettings
-from llm_studio.studio.votes import LinkTarget
 from llm_studio_app import access, api
 from llm_studio_app.pages import PAGES
 from llm_studio_app.pages.error import ErrorPage
 from llm_studio_app.server import create_app
 from llm_studio_app.widgets.page import BasePage
-from tests.support.tables import pairs, write_csv
-from tests.support.traffic import keep
+from tests.support.every_page import LOCATIONS, RULE, add_one_of_everything, fill
 
 ROLES = ("viewer", "member", "admin")
-RULE = {"name": "Short", "max_words": 5}
 UNSAVED = "http://127.0.0.1:9/v1"  # Nothing is sent to it: no job runs here.
-LOCATIONS = """home import/{upload} import/{upload}/into/1 remap/1 datasets dataset/1 dataset/1/conversations
-    dataset/1/example/{example} dataset/1/finding/duplicates/training dataset/1/rule/{rule} dataset/1/more-prompts
-    dataset/1/append dataset/1/mix dataset/1/tokens dataset/1/make-pairs dataset/1/search pairs pairs/{pairs_id}
-    pairs/{pairs_id}/again votes/1 votes/1/label rules rules/{rule_set_id} new/1 experiments import-run experiment/1
-    experiment/1/charts experiment/1/results experiment/1/rule/{rule} experiment/1/judges experiment/1/round
-    experiment/1/rounds experiment/1/held-out experiment/1/strengths experiment/1/chat experiment/1/export
-    experiment/1/log experiment/1/config compare/1,2 evaluations evaluate evaluation/{evaluation_id}
-    evaluation/{evaluation_id}/judges aliases alias/support alias/support/conversations alias/support/settings
-    alias/support/promote search/{search_id} activity trash queue job/{job_id} settings cluster"""
 # For a change of something that exists: a body that would make it.
 BODIES = {
     "PUT /aliases/*": {"keep_traffic": False},
@@ -57,31 +43,8 @@ def team(two_runs, config, tmp_path, monkeypatch):
     """A studio in which the first admin has one of everything, with a user of each role. Its queue never runs."""
     monkeypatch.setattr("llm_studio.jobs.supervisor.Supervisor.ensure_running", lambda *_, **__: None)
     monkeypatch.setattr("llm_studio.studio.serving.ServingClient.require_answering", skip_slow_work)
-    studio, settings = two_runs, {key: value for key, value in config().items() if key != "data"}
-    rule_set = studio.rule_sets.save("House style", [RULE])
-    studio.rule_sets.attach(1, rule_set["id"])
-    studio.results.set_rules(1, [RULE])
-    with SavedAliases.editing(studio.home) as saved:
-        alias = Alias(name="support", settings=AliasSettings(keep_traffic=True), history=[])
-        saved.aliases["support"] = alias.moved("promote", 2).moved("promote", 1)
-    keep(studio, 0)
-    studio.links.add(LinkTarget(kind="experiment", id=1), "Ben")
-    studio.datasets.delete(studio.datasets.clone(1).id)
-    with write_csv(tmp_path / "more.csv", pairs(5)).open("rb") as file:
-        upload = studio.uploads.receive("more.csv", file)
-    evaluation = studio.evaluations.start(1).id
-    studio.ids = {
-        **dict.fromkeys(["experiment_id", "dataset_id"], 1),
-        **dict.fromkeys(["evaluation_id", "job_id"], evaluation),
-        "pairs_id": studio.pairs.start(1, 1).id,
-        "search_id": studio.searches.start(settings, 1).id,
-        "rule_set_id": rule_set["id"],
-        "item_id": studio.trash.list()[0]["id"],
-        "name": "support",
-        "upload": upload,
-        "example": studio.datasets.examples(1)["examples"][0]["key"].encode().hex(),
-        "rule": b"Short".hex(),
-    }
+    studio = two_runs
+    studio.ids = add_one_of_everything(studio, config(), tmp_path)
     studio.tokens = {role: studio.users.add(f"a-{role}", role)["token"] for role in ROLES}
     return studio
 
@@ -111,10 +74,6 @@ def list_actions():
 
     classes = {cls for cls in subclasses(BasePage) if cls.__module__.startswith("llm_studio_app")}
     return [(cls, name, member) for cls in classes for name, member in vars(cls).items() if name.startswith("on_")]
-
-
-def fill(path, ids):
-    return re.sub(r"{(\w+)}", lambda match: str(ids.get(match[1], "any")), path)
 
 
 def is_allowed(role, rule):

@@ -1,3 +1,4 @@
+import re
 from copy import deepcopy
 from html.parser import HTMLParser
 
@@ -11,7 +12,8 @@ from app.widgets.charts import moving_average
 from app.widgets.form_state import FormState
 from app.widgets.html import card
 from app.widgets.markdown import render_markdown
-from app.widgets.settings_form import SettingsForm, add_setting_titles
+from app.widgets.setting_labels import link_settings
+from app.widgets.settings_form import SettingsForm
 from llm_studio.settings.objectives import OBJECTIVES
 from llm_studio.utils.wording import format_exact, format_rounded
 
@@ -88,26 +90,35 @@ def test_numbers_read_as_people_write_them(value, typed, written):
 def test_what_does_not_apply_is_named_left_out_and_kept():
     given = {"model": {"name": "m"}, "objective": {"name": "cpo", "loss": "ipo", "alpha": 1.0}, "lora": {"rank": 4}}
     form = SettingsForm(state := FormState(), list(OBJECTIVES), given)
-    state |= {"objective.name": "dpo", "weights": "all"}
+    state |= {"objective.name": "dpo", "model.quantization": "full"}
     values, _ = form.to_settings()
     assert values["objective"] == {"name": "dpo"} and values["lora"] is None
     assert form.describe_ignored() == [
-        "Loss ipo does not apply to DPO.",
-        "LoRA rank 4 does not apply to training all weights.",
+        "Loss type ipo does not apply to DPO.",
+        "LoRA rank 4 does not apply to full fine-tuning.",
     ]
     form.objectives = ["sft"]
     assert form.describe_ignored()[0] == "DPO cannot learn from this dataset, so it is SFT."
     form.objectives = list(OBJECTIVES)
-    state |= {"objective.name": "cpo", "weights": "lora"}
+    state |= {"objective.name": "cpo", "model.quantization": "none"}
     values, _ = form.to_settings()
     assert (values["objective"]["loss"], values["lora"]["rank"], form.describe_ignored()) == ("ipo", "4", [])
 
 
-def test_a_settings_key_in_a_message_gets_its_title():
-    assert (
-        add_setting_titles("Set judge.label, or set my.file.")
-        == "Set judge.label (Classifier's label), or set my.file."
-    )
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ("Set judge.label, or set my.file.", "Set [Target label], or set my.file."),
+        ("training.epochs (Epochs): should be <b>.", "[Epochs]: should be &lt;b&gt;."),
+        ("The setting 'model.name' is required.", "The setting [Model] is required."),
+        ("It fits with model.quantization nf4.", "It fits with [QLoRA (4-bit)]."),
+        ("Raise pairs.prompts or generation.answers.", "Raise [Max prompts] or [Samples per model]."),
+        ("Cannot read data.train.csv or /data.train.", "Cannot read data.train.csv or /data.train."),
+        ("Did you mean 'training.epochs'?", "Did you mean &#39;training.epochs&#39;?"),
+    ],
+)
+def test_a_settings_key_in_a_message_becomes_its_label(message, shown):
+    assert re.sub(r"<button [^>]*>(.*?)</button>", r"[\1]", link_settings(message)) == shown
 
 
 def test_a_judge_that_is_turned_off_leaves_its_settings_out():

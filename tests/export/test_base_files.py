@@ -113,3 +113,13 @@ def test_a_pad_token_with_no_embedding_is_never_given_to_the_model(train_config,
     assert run.metadata().train_examples == 7 and "Row 9: the model has no embedding" in " ".join(run.metadata().notes)
     with pytest.raises(Exception, match=r"no embedding for the token \[PAD\]"):
         chat_with(run).generate("tuned", [user("[PAD]")], 2, lambda text: True)
+
+
+def test_an_adapter_keeps_the_eos_token_that_only_the_tokenizers_class_names(train_config, tiny, tmp_path):
+    base = shutil.copytree(tiny("gpt2"), tmp_path / "base")  # As with GPT-2, config.json alone names the class.
+    eos = read_json(base / "tokenizer_config.json")["eos_token"]
+    (base / "tokenizer.json").write_text((base / "tokenizer.json").read_text().replace(eos, "<|endoftext|>"))
+    (base / "tokenizer_config.json").write_text("{}")
+    changes = {"model.name": str(base), "model.chat_template": "plain", "data.validation_fraction": 0}
+    adapter = train(train_config(changes), tmp_path / "run").weights_folder()
+    assert tf.AutoTokenizer.from_pretrained(adapter).eos_token == "<|endoftext|>" and load_verification(adapter).passed

@@ -235,7 +235,7 @@ def test_tokens_are_sampled_as_often_as_temperature_and_top_p_say(monkeypatch, t
     monkeypatch.setattr("llm_studio.inference.sampling._TOP_K", top_k)
     params = SamplingParams(max_tokens=1, temperature=temperature, top_p=top_p)
     sequences = [SequenceState(prompts()[0], number, 1, params) for number in range(4000)]
-    counts = Counter(sample(torch.tensor([0.1, 0.6, 0.0, 0.3]).log().expand(4000, -1), sequences))
+    counts = Counter(sample(torch.tensor([0.1, 0.6, 0.0, 0.3]).log().expand(4000, -1), sequences, torch.float32))
     assert [counts[token] / 4000 for token in range(4)] == pytest.approx(expected, abs=0.025)
     assert set(counts) == set(np.flatnonzero(expected))
 
@@ -243,4 +243,4 @@ def test_tokens_are_sampled_as_often_as_temperature_and_top_p_say(monkeypatch, t
 @pytest.mark.parametrize("params", [SamplingParams(max_tokens=1), RANDOM])
 def test_scores_that_are_not_numbers_are_an_error_and_not_an_answer(params):
     with pytest.raises(RunError, match="not finite"):
-        sample(torch.tensor([[0.0, torch.nan]]), [SequenceState(prompts()[0], 0, 1, params)])
+        sample(torch.tensor([[0.0, torch.nan]]), [SequenceState(prompts()[0], 0, 1, params)], torch.float32)

@@ -89,9 +89,11 @@ def _check_options(shape: str, options: list[str], settings: ReadingSettings) ->
         if getattr(settings, name) != ReadingSettings.model_fields[name].default and name not in options:
             raise InputError(f"{name} does not apply to this table ({SHAPES[shape].title.lower()}). Clear it.")
     if settings.ignore_scores and settings.min_gap:
-        raise InputError("A least gap goes by the scores, so they cannot also be ignored. Clear one of the two.")
+        raise InputError("A min score margin uses the scores, so they cannot also be ignored. Clear one of the two.")
     if settings.threshold is not None and (settings.min_gap or settings.comparisons):
-        raise InputError("A threshold makes labelled answers, so a least gap and comparisons do not apply. Clear one.")
+        raise InputError(
+            "A threshold makes labelled answers, so a min score margin and comparisons do not apply. Clear one."
+        )
 
 
 class _ExampleBuilder:

@@ -98,5 +98,5 @@ def _list_remarks(run: RunFolder, loader: ModelLoader, chat: ChatFormat) -> list
     if normalizes_to_nfc(chat):
         remarks.append("An accent that is typed apart from its letter gives other tokens in llama.cpp.")
     if run.metadata().system_text:
-        remarks.append("All training examples had one system text. Outside Ollama, send it with each request.")
+        remarks.append("All training examples had one system prompt. Outside Ollama, send it with each request.")
     return remarks

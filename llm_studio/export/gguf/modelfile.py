@@ -69,9 +69,9 @@ class Modelfile:
     def differences(self) -> Iterator[str]:
         """Yields each way in which the prompts that Ollama sends differ from those that were trained."""
         if self._with_system is self._without_system:
-            yield "The chat template has no place for a system text, so Ollama leaves one out."
+            yield "The chat template has no place for a system prompt, so Ollama leaves one out."
         if self._system_text and not _can_be_quoted(self._system_text):
-            yield "A Modelfile cannot hold the system text that the run was trained with. Send it with each request."
+            yield "A Modelfile cannot hold the system prompt that the run was trained with. Send it with each request."
         texts = [f"{word} {number}" for number in range(4) for word in ("Question", "Answer")][:-1]
         if difference := next((found for n in (1, 3, 5, 7) if (found := self._describe_mismatch(texts[:n]))), None):
             yield f"Ollama cannot follow this chat template: {difference}."
