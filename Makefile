@@ -5,7 +5,7 @@ INSTALL := sed "$$($(BIN)/python -m pip show --quiet torch 2> /dev/null && echo 
 	&& $(BIN)/python -m pip install --quiet --constraint .venv/pins.txt
 HAS_GPU := $(BIN)/python -c "from llm_studio.models.hardware import find_gpus; raise SystemExit(not find_gpus())"
 
-.PHONY: run setup test test-quick test-gpu gpu-check lint bench docs browser slurm slurm-stop
+.PHONY: run setup test test-quick test-gpu gpu-check lint bench docs screenshots browser slurm slurm-stop
 
 run: setup
 	$(BIN)/llm-studio serve $(ARGS)
@@ -37,6 +37,11 @@ bench: .venv/.dev
 docs: .venv/.dev
 	$(BIN)/python documentation/settings.py > documentation/settings.md
 	$(BIN)/python documentation/performance_chart.py
+	$(BIN)/mkdocs build --strict
+	@echo "The site is in build/site. To read it: $(BIN)/mkdocs serve"
+
+screenshots: .venv/.dev browser
+	$(BIN)/python documentation/screenshots.py
 
 # A Chromium on PATH; else Debian's, where we may install it; else Playwright's own.
 browser: .venv/.dev

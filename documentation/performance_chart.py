@@ -36,4 +36,4 @@ if __name__ == "__main__":
     training, generation = figure.subplots(1, 2)
     draw_bars(training, "DPO in fp32, pairs a second", "Workload", ("Ours", "Plain loop", "TRL"))
     draw_bars(generation, "Generation, tokens a second", "Engine", ("fp32", "bf16"))
-    figure.savefig(PAGE.with_suffix(".png"), dpi=110)
+    figure.savefig(PAGE.with_name("images") / "performance.png", dpi=110)

@@ -1,12 +1,15 @@
 """The `llm-studio data` commands."""
 
 import json
+import shutil
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from llm_studio.errors import InputError
 from llm_studio.utils.wording import comma_list, pluralize
 
 from .terminal import echo, sanitize, warn
@@ -41,6 +44,16 @@ GarbledText = Annotated[str | None, typer.Option(help="What to do with text such
 MaxLength = Annotated[int | None, typer.Option(help="Cut examples to so many tokens.  [default: cut no answer]")]
 TrustRemoteCode = Annotated[bool, typer.Option("--trust-remote-code", help="Run the model's own code.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def example(file: Annotated[Path, typer.Argument(help="A new file that ends in .csv.")]) -> None:
+    """Write the bundled example: 300 model-written pairs."""
+    from llm_studio.data.example import FILE
+
+    if file.suffix.lower() != ".csv" or file.exists():
+        raise InputError(f"Name a file that ends in .csv and does not exist yet, in place of {file}.")
+    shutil.copyfile(FILE, file)
 
 
 @app.command()

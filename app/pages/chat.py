@@ -94,10 +94,10 @@ class ChatPage(ExperimentPage):
             for name, label, model in (("left", "Model A", settings.left), ("right", "Model B", settings.right))
             if not settings.is_blind
         ]
-        width = f"calc({100 - 19 * len(sides)}% - {256 + 8 * len(sides)}px)"
+        width = f"calc({100 - 19 * len(sides)}% - {276 + 8 * len(sides)}px)"
         system = self.textbox("system", "System prompt", "The model's own", width=width)
         temperature = self.textbox("temperature", "Temperature", "0", width="110px")
-        max_tokens = self.textbox("max_tokens", "Max new tokens", "1024", width="110px")
+        max_tokens = self.textbox("max_tokens", "Max new tokens", "1024", width="130px")
         return ui.inline([*sides, system, temperature, max_tokens])
 
     def _render_round(self, chat_round: ChatRound) -> str:

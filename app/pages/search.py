@@ -3,6 +3,7 @@
 from h2o_wave import FormCard, ui
 
 from llm_studio.records.search import MEASURES, SearchState, Trial
+from llm_studio.reports.figures import IntervalRow
 from llm_studio.settings.objectives import OBJECTIVES
 from llm_studio.settings.search import Range
 from llm_studio.studio.descriptions import Experiment, Job
@@ -30,7 +31,7 @@ from ..widgets.html import (
     with_caption,
 )
 from ..widgets.jobs import JobActionsMixin, job_status, stop_button
-from ..widgets.marks import IntervalRow, interval_plot
+from ..widgets.marks import interval_plot
 from ..widgets.page import Cards, PageContext
 from ..widgets.setting_labels import LABELS
 

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from llm_studio.records.results import CHRF_JUDGE, AnyReport, Report, WinRate
 from llm_studio.records.rules import Interval
+from llm_studio.reports.figures import IntervalRow
 from llm_studio.reports.ranking import rankings
 from llm_studio.reports.sentences import percent_range, self_interest_text
 from llm_studio.utils.wording import pluralize, truncate
 
 from .html import cautions, conclusion_tag, details, html, joined, muted, nowrap, stacking_table
-from .marks import IntervalRow, interval_plot
+from .marks import interval_plot
 from .scorecard import rules_by_run
 
 BY_CONCLUSION = "Conclusion"

@@ -7,7 +7,7 @@ import jinja2
 from llm_studio.data.examples import message_text
 from llm_studio.errors import InputError
 from llm_studio.records.results_folder import ResultsFolder
-from llm_studio.reports import display
+from llm_studio.reports import display, figures
 from llm_studio.reports.metric_rows import metric_rows
 from llm_studio.reports.sentences import model_judge, percent_range, summary_by_question, summary_text
 
@@ -26,6 +26,7 @@ def render_report_page(title: str, folder: ResultsFolder) -> str:
         lines=display.worst_first(folder.answers()) if report.answers else [],
         labels=display.group_labels(report),
         display=display,
+        figures=figures,
         percent_range=percent_range,
         message_text=message_text,
     )

@@ -1,8 +1,7 @@
-"""How answers, rules and harms are labelled and ordered, on the pages and in the HTML report."""
+"""How answers and rules are labelled and ordered, on the pages and in the HTML report."""
 
 import re
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
 
 from llm_studio.records.answers import JudgedAnswerPair
 from llm_studio.records.results import CHRF_JUDGE, AnyReport
@@ -12,40 +11,6 @@ GROUPS = ("harm", "start", "tuned", "tie", "unjudged")
 BASELINE_HEADING = "With the system prompt"
 BLANK_GROUP = "(blank)"
 HARM_LABELS = {"loops": "Repetition", "empty": "Empty", "never_ends": "No EOS", "stock": "Mode collapse"}
-_HARM_CHECKS = {
-    "loops": "Repetition",
-    "empty": "Empty answers",
-    "never_ends": "Answers with no EOS",
-    "stock": "Mode collapse",
-    "no_answer": "Unanswered prompts",
-    "neutral_text": "Loss on neutral text",
-    "smoke_test": "Smoke test",
-    "rule": "Required rules",
-}
-
-
-class HarmCheck(NamedTuple):
-    name: str
-    state: Literal["passed", "failed", "not_run"]
-    detail: str = ""
-
-
-def harm_checks(report: AnyReport) -> list[HarmCheck]:
-    """Returns each kind of harm that is looked for. One that could not be looked for never counts as passed."""
-    smoke, checks = report.smoke_test, []
-    details: dict[str, str | None] = {"neutral_text": None, "smoke_test": None}
-    if smoke:
-        details["neutral_text"] = f"{smoke.neutral_loss.before:.2f} → {smoke.neutral_loss.after:.2f} nats per token"
-        details["smoke_test"] = f"{smoke.right.before:.0f} → {smoke.right.after:.0f} of {smoke.tasks} right"
-    if report.chrf_win_rate is None:  # Mode collapse is told from a fitting answer by the chosen one.
-        details["stock"] = None
-    for kind, name in _HARM_CHECKS.items():
-        if messages := [harm.message for harm in report.harms if harm.kind == kind]:
-            checks.append(HarmCheck(name, "failed", " ".join(messages)))
-        elif kind != "rule":  # A rule that is no harm may still be broken, as the scorecard shows.
-            detail = details.get(kind, "")
-            checks.append(HarmCheck(name, "not_run") if detail is None else HarmCheck(name, "passed", detail))
-    return checks
 
 
 def group_labels(report: AnyReport) -> dict[str, str]:

@@ -20,10 +20,8 @@ from llm_studio.studio.judging import AnswerJudging
 from llm_studio.studio.resource import StudioResource
 from llm_studio.utils.files import read_json_lines
 
-_DIFFERENT_DATA = "These runs were judged on different held-out data. Runs in different tables are not comparable."
-_DIFFERENT_STARTS = (
-    "These runs start from different models, and each is measured against its own start, so they are not comparable."
-)
+_DIFFERENT_DATA = "These runs were judged on different held-out data, so they are not comparable."
+_DIFFERENT_STARTS = "These runs start from different models, and each is measured against its own start."
 _DIFFERENT_JUDGES = (
     "These runs' conclusions do not all rest on the same judge and required rules, so they are not ranked together."
 )

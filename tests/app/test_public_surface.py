@@ -24,6 +24,7 @@ from llm_studio.settings.evaluation import EvaluationConfig
 from llm_studio.settings.objectives import OBJECTIVES
 from llm_studio.settings.pairs import PairsConfig
 from llm_studio.settings.rules import Rule
+from llm_studio.settings.search import SearchSettings
 from llm_studio.studio.descriptions import Dataset, Experiment, Job
 from llm_studio_app import api, cli
 from tests.support.pairing import graded_writer, grader, prompts
@@ -142,7 +143,7 @@ def list_settings():
         sections |= {
             f"{call}({name}).": field.annotation for name, field in config.model_fields.items() if name != "rules"
         }
-    for prefix, section in (sections | {"rules[].": Rule}).items():
+    for prefix, section in (sections | {"rules[].": Rule, "search.": SearchSettings}).items():
         yield None, (owner := f"config {prefix}*")
         for name, field in section.model_fields.items():
             default = field.get_default(call_default_factory=True)

@@ -32,11 +32,11 @@ def test_it_has_the_default_system_text_every_stop_and_none_of_ollamas_own_sampl
     ("name", "template", "expected"),
     [
         ("mistral", None, []),
-        ("mistral_nemo", None, ["no place for a system text"]),
+        ("mistral_nemo", None, ["no place for a system prompt"]),
         ("llama3", None, ["spaces at a message's ends", "the date", "tools"]),
         ("qwen3", None, ["reasoning out of earlier answers", "tools"]),
         ("smollm", "{% for m in messages %}{{ loop.index }}. {{ m.content }}\n{% endfor %}", ["cannot follow"]),
-        ("smollm", "{{ messages[-1].content }}", ["no place for a system text", "cannot follow"]),
+        ("smollm", "{{ messages[-1].content }}", ["no place for a system prompt", "cannot follow"]),
     ],
 )
 def test_what_ollama_cannot_express_is_reported(name, template, expected):

@@ -241,6 +241,8 @@ def test_tokens_are_sampled_as_often_as_temperature_and_top_p_say(monkeypatch, t
 
 
 @pytest.mark.parametrize("params", [SamplingParams(max_tokens=1), RANDOM])
-def test_scores_that_are_not_numbers_are_an_error_and_not_an_answer(params):
-    with pytest.raises(RunError, match="not finite"):
-        sample(torch.tensor([[0.0, torch.nan]]), [SequenceState(prompts()[0], 0, 1, params)], torch.float32)
+def test_scores_that_are_not_numbers_are_an_error_that_advises_another_precision_only_in_fp16(params):
+    for dtype in (torch.float32, torch.bfloat16, torch.float16):
+        with pytest.raises(RunError, match="not finite") as error:
+            sample(torch.tensor([[0.0, torch.nan]]), [SequenceState(prompts()[0], 0, 1, params)], dtype)
+        assert ("fp32" in str(error.value)) == (dtype == torch.float16)

@@ -86,7 +86,7 @@ def test_a_judge_with_too_few_verdicts_fails_and_has_no_win_rate(folder):
         with pytest.raises(RunError, match=r"12 of 24 prompts, too few to count\. Its reply named no verdict"):
             judged(folder, server.settings())
         report = folder.report()
-        assert report.win_rates[0].win_rate is None and "stand-in, gave too few verdicts" in report.summary
+        assert report.win_rates[0].win_rate is None and "Too few verdicts came from stand-in" in report.summary
         server.answer = JudgeStandIn(KIND).answer
         assert judged(folder, server.settings()).conclusion == "better"
 

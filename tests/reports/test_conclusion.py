@@ -9,6 +9,7 @@ from llm_studio.records.answers import Judgement
 from llm_studio.records.results import HeldOutResult
 from llm_studio.records.votes import YOU
 from llm_studio.reports.conclusion import draw_conclusion
+from llm_studio.reports.figures import harm_checks
 from llm_studio.reports.likelihoods import build_report
 from llm_studio.reports.next_run import suggest_next_run
 from llm_studio.reports.ranking import rankings, winner
@@ -48,11 +49,11 @@ def vote(folder, count, for_tuned=True):
         ([line(n, "Fine.", "so " * 20) for n in range(9)], likelihoods(1, 9), "harmed", "9 of 9 answers repeat"),
         (kind_and_rude(19), likelihoods(1, 19), "too_few_examples", "this has 19"),
         (kind_and_rude(19), None, "too_few_examples", "this has 19"),
-        (kind_and_rude(), likelihoods(-1), "closer", "No judge has read them yet"),
+        (kind_and_rude(), likelihoods(-1), "closer", "No judge has compared"),
         (kind_and_rude(5), likelihoods(1), "learnt", "Only 5 prompts got answers"),
-        (UNRELATED, likelihoods(-1), "worse", "in 0%"),
+        (UNRELATED, likelihoods(-1), "worse", "is 0%"),
         (UNRELATED, likelihoods(1), "learnt", "its answers show no gain"),
-        (UNRELATED, likelihoods(0), "no_evidence", "in 50%"),
+        (UNRELATED, likelihoods(0), "no_evidence", "is 50%"),
         ([line(n, "Same.", "Same.") for n in range(24)], likelihoods(0), "no_evidence", "all 24 answers are unchanged"),
         (kind_and_rude(chosen=None), None, "no_evidence", "nothing shows"),
     ],
@@ -95,7 +96,7 @@ def test_a_win_by_length_is_better_only_when_length_is_wanted(tmp_path, shorter)
     )
     report = judged_by(folder, len)
     assert report.answers.win_rate_interval[0] > 0.5 and report.conclusion == "no_evidence"
-    assert "Length may explain" in report.summary
+    assert "Length bias may explain" in report.summary
     folder.set_length_is_wanted(True)
     assert judged_by(folder, len).conclusion == "better"
 
@@ -183,3 +184,12 @@ def test_drawing_a_conclusion_only_reads_and_saving_it_leaves_the_generations_al
     saved, before = judged_by(folder, kindness), files()
     assert draw_conclusion(folder, saved) == (saved, folder.answers()) and saved.conclusion == "better"
     assert files() == before and before[folder.generations_file] == generations
+
+
+def test_the_checklist_ticks_only_what_was_checked_and_each_caution_has_its_figure(tmp_path):
+    lines = [line(n, f"Answer {n}", "", start_cut=True) for n in range(24)]
+    report = save_conclusion(results_folder(tmp_path, lines, cautions=["Two prompts were left out."]))
+    states = {check.name: check.state for check in harm_checks(report)}
+    assert (states["Empty answers"], states["Repetition"], states["Mode collapse"]) == ("failed", "passed", "not_run")
+    assert report.cautions_about("prompts") == ["Two prompts were left out."]
+    assert ["were cut" in caution for caution in report.cautions_about("length")] == [True]

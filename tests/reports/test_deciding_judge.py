@@ -94,7 +94,7 @@ def test_the_first_sound_judge_decides_until_another_is_picked_or_it_is_removed(
     judged_with(folder, lambda *_: None, JudgeSettings(kind="model", model="silent"))
     assert judged_by(folder, kindness).conclusion == "better"
     report = judged_by(folder, lambda text: -kindness(text), OTHER)
-    assert report.conclusion == "better" and "Another judge, other, does not bear this out" in " ".join(report.cautions)
+    assert report.conclusion == "better" and "Another judge, other, does not confirm this" in " ".join(report.cautions)
     assert judged_by(folder, kindness).answers.judge == "judge"  # Asking again keeps its place.
     folder.pick_judge(OTHER.id)
     save_conclusion(folder)
@@ -115,7 +115,7 @@ def test_the_headline_and_the_report_name_the_judge_and_its_rubric(tmp_path):
     assert DEFAULT_RUBRIC in judged_by(results_folder(tmp_path / "a", kind_and_rude()), kindness).summary
     folder, rubric = results_folder(tmp_path / "b", kind_and_rude()), "Is it <b>kind</b>? " * 20 + "The end."
     summary = judged_by(folder, kindness, OTHER.model_copy(update={"rubric": rubric})).summary
-    assert "the judge, other," in summary and "Is it <b>kind</b>?" in summary and "flatters" not in summary
+    assert "judged by other" in summary and "Is it <b>kind</b>?" in summary and "biased" not in summary
     page = render_report_page("Title", folder)
     assert "The end." in page and "The end." not in summary and "<b>kind" not in page
 
@@ -125,7 +125,7 @@ def test_the_headline_and_the_report_name_the_judge_and_its_rubric(tmp_path):
     [
         (JUDGE.model_copy(update={"made_labels": True}), LabelSources(), "also made the training labels"),
         (JUDGE, LabelSources(judges=["judge"]), "also made the training labels"),
-        (JUDGE, LabelSources(teachers=["judge"]), "also the teacher"),
+        (JUDGE, LabelSources(teachers=["judge"]), "also wrote the chosen answers"),
     ],
 )
 def test_the_headline_says_when_the_judge_made_the_labels(tmp_path, judge, sources, words):

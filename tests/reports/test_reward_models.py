@@ -44,5 +44,5 @@ def test_a_model_that_goes_by_length_alone_is_not_better_unless_length_is_wanted
     report = report_of(gaps / 10, gaps)
     assert report.verdict == "better" and report.reward_model.length_correlation == pytest.approx(1)
     assert report.conclusion == "learnt" and report.summary.endswith("Length may explain that.")
-    assert summary_by_question(report)["Does it go by length?"].startswith("It prefers the longer answer in 100%")
+    assert summary_by_question(report)["Does it have a length bias?"].startswith("It prefers the longer answer in 100%")
     assert report_of(gaps / 10, gaps, length_is_wanted=True).conclusion == "better"

@@ -7,6 +7,7 @@ and `experts` adapted a mixture's experts unasked.
 
 import errno
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -176,14 +177,14 @@ def test_a_released_card_is_rendered_anew_without_its_paths_and_an_edited_one_is
     assert "\n# Newer\n" in card and card.endswith("\nMy own remark.") and merged.read_text() == edited
 
 
-def test_the_cards_of_format_3_keep_their_text_and_follow_a_rename(home):
+def test_the_cards_of_format_3_keep_their_figures_and_their_code_and_follow_a_rename(home):
     unpack("workspace-format-3", home)
     before = {path: path.read_text() for path in home.glob("experiments/*/*/README.md")}
     for run in home.glob("experiments/*"):
         refresh_cards(RunFolder(run))
     for path, text in before.items():
-        results_and_use = text[text.index("## Held-out results") : text.index("## Settings")]
-        assert results_and_use in path.read_text().replace("The judge is critic.\n\n", "")
+        old, new = (re.search("## Held-out results(.*?)(## .*)## Settings", t, re.S) for t in (text, path.read_text()))
+        assert re.findall(r"\d+", old[1]) == re.findall(r"\d+", new[1]) and old[2] == new[2]
     Studio(home).experiments.rename(1, "Newer")
     assert all("\n# Newer\n" in path.read_text() for path in home.glob("experiments/1/*/README.md"))
 

@@ -9,6 +9,7 @@ import io
 import json
 import re
 import zipfile
+from collections import Counter
 from contextlib import suppress
 from operator import attrgetter
 from urllib.parse import urlsplit
@@ -82,8 +83,11 @@ def assert_keeps(actual, released, path, ignored=()):
         assert actual == (pytest.approx(released) if isinstance(released, float) else released), path
 
 
-def visible_text(page):
-    return re.sub(r"<style.*?</style>|<[^>]*>", " ", page, flags=re.DOTALL).split()
+def read_page(page):
+    """Returns what rewording a report's page must keep: its prompts and answers in order, and its figures."""
+    visible = re.sub(r"<style.*?</style>|<[^>]*>", " ", page, flags=re.DOTALL)
+    texts = re.findall(r'<div class="text">(.*?)</div>', page, flags=re.DOTALL)
+    return texts, Counter(re.findall(r"\d+(?:\.\d+)?%?", visible))
 
 
 def parse_lines(text):
@@ -98,8 +102,8 @@ def assert_returns_as_released(studio, release, methods="", ignored=()):
         method, arguments, released = call["method"], call["arguments"], call["returned"]
         actual = to_json(attrgetter(method)(studio)(*arguments), studio.home)
         if method.endswith(".html"):
-            words = iter(visible_text(actual))  # A page may have gained words.
-            assert all(word in words for word in visible_text(released)), method
+            (texts, figures), (released_texts, released_figures) = read_page(actual), read_page(released)
+            assert texts == released_texts and figures >= released_figures, method
             continue
         if method.endswith(".export"):
             actual, released = parse_lines(actual), parse_lines(released)

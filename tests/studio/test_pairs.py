@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from llm_studio import InputError
+from llm_studio.pairing.summary import discard_text
 from llm_studio.studio import Studio
 from llm_studio.utils.files import read_json_lines
 from tests.support.pairing import grade, graded_writer, grader, keys, prompts
@@ -67,7 +68,10 @@ def test_a_trial_takes_the_rest_and_held_out_prompts_stay_so_and_all_outlives_th
     with pytest.raises(InputError, match="nothing to resume"):
         studio.pairs.resume(key)
     saved = studio.pairs.save(key)
-    assert studio.pairs.save(key) == saved and (saved.kind, saved.name) == ("pairs", "Pairs from asked")
+    assert studio.pairs.save(key) == saved and (saved.kind, saved.name) == (
+        "pairs",
+        "Pairs from asked, judged by judge",
+    )
     assert keys(studio.dataset_folder(saved.id).validation()) == keys(studio.dataset_folder(dataset.id).validation())
 
     first = studio.dataset_folder(saved.id).examples()[0]
@@ -85,3 +89,21 @@ def test_a_follow_up_that_cannot_train_says_why(trained):
         assert trained.pairs.wait(job.id, 200)["experiment_id"] is None
     sequel = trained.jobs.get(trained.pairs.follow_up_job(job.id))
     assert sequel.status == "failed" and "no pairs" in sequel.message
+
+
+def test_another_judge_reuses_the_answers_and_each_set_has_a_name_and_advice_that_fit(studio):
+    calm = {"generation.answers": 2, "rules": [{"name": "Calm", "never_contains": "calm down"}]}
+    with graded_writer() as writer, grader() as judge:
+
+        def make(settings):
+            return studio.pairs.wait(studio.pairs.start(writer.model(), prompts(3), settings=settings).id, 120)
+
+        assert make(calm)["set_aside"] == {"tie": 3} and len(writer.requests) == 6
+        advice = discard_text(studio.pairs.folder(1).counts().with_changes(set_aside={"tie": 3}))
+        assert "The rules do not tell them apart" in advice and "rubric" not in advice
+        judged = {"generation.answers": 2, "judge": judge.settings()}
+        reuse, only_the_judge = studio.pairs.plan(writer.model(), prompts(3), judged).warnings
+        assert "answers of job 1 are used again" in reuse and only_the_judge.startswith("The judge")
+        assert make(judged)["pairs"] == 3 and len(writer.requests) == 6
+        assert make(judged | {"generation.seed": 7})["pairs"] == 3 and len(writer.requests) == 12
+    assert len({job.title for job in studio.pairs.list()}) == 3

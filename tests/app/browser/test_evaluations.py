@@ -45,7 +45,7 @@ def test_one_button_compares_runs_on_prompts_that_none_trained_on(studio, tab, c
             studio.experiments.wait(queued.id, 200)
         tab.go("compare/1,2")
         tab.expect_text("not comparable")
-        expect(tab["differences"]).to_contain_text("data.split_seed")
+        expect(tab["differences"]).to_contain_text("Split seed")
         expect(tab["overlay_0"].locator("canvas")).to_be_visible()
         tab.click("evaluate")
         tab.expect_text(judge.url)
@@ -59,15 +59,15 @@ def test_one_button_compares_runs_on_prompts_that_none_trained_on(studio, tab, c
         failed = tab["fair"].locator("tr:has-text('status 402')")
         expect(failed).to_contain_text("#2")
         tab.expect_text("Evaluate them again")
-        expect(tab["fair"].locator(".even tr:has(td)")).to_contain_text(["#1"])
+        expect(tab["fair"].locator(".board tr:has(td)")).to_contain_text(["#1"])
         expect(tab["fair"]).not_to_contain_text("winner")
         judge.answer = usual
         failed.get_by_text("Resume").click()
-        expect(tab["fair"].locator(".even tr:has(td)")).to_have_count(2)
+        expect(tab["fair"].locator(".board tr:has(td)")).to_have_count(2)
     expect(tab["fair"]).to_contain_text("Judged by stand-in")
     expect(tab["fair"]).to_contain_text("also made the training labels")
     expect(tab["fair"].locator("th")).to_contain_text(["Win rate", "chrF"])
-    expect(tab["fair"].locator(".notice.warning").first).to_contain_text("#1 DPO on many.csv")
+    expect(tab["fair"].locator(".interval")).to_have_count(2)
     held_out = [{line["key"] for line in studio.results.answers(key)} for key in (1, 2)]
     for job in studio.evaluations.list():
         lines = studio.evaluations.answers(job.id)

@@ -19,14 +19,14 @@ def test_from_the_upload_to_an_adapter_that_plain_peft_loads(tab, studio, tiny, 
         tab[name].fill(value)
     tab.click("start")
     expect(tab["loss"].locator("canvas")).to_be_visible()
-    tab.expect_text("Work saved by sharing")
+    tab.expect_text("Tokens saved by prefix sharing")
     zipfile.ZipFile(tab.download("download")).extractall(tmp_path / "adapter")
-    tab.expect_text("Training took")
+    tab.expect_text("Training time")
     sizes = tab.chart_sizes("loss")
     assert len(set(sizes)) >= 3 and sizes == sorted(sizes) and sizes[-1] == 2 * 162 + 4
     assert tab.clicks == 4
-    tab.page.get_by_role("link", name="Read the answers").click()
-    tab.expect_text("Yes: the tuned model moved toward the chosen answer")
+    tab.page.get_by_role("link", name="See the results").click()
+    tab.expect_text("Yes: the reward accuracy is")
 
     model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tiny()), tmp_path / "adapter")
     inputs = AutoTokenizer.from_pretrained(tmp_path / "adapter").apply_chat_template(
@@ -36,7 +36,8 @@ def test_from_the_upload_to_an_adapter_that_plain_peft_loads(tab, studio, tiny, 
     with model.disable_adapter():
         assert not torch.allclose(tuned, model(**inputs).logits, atol=1e-3)
 
-    tab.page.get_by_role("link", name="Log").click()
+    for name in ("Training", "Log"):
+        tab["header"].get_by_role("link", name=name, exact=True).click()
     tab.page.reload()
     tab.expect_text("step 162 train")
 

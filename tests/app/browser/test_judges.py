@@ -47,7 +47,7 @@ def test_an_endpoint_is_called_only_after_confirmation_resumes_after_a_failure_a
         judge.answer = JudgeStandIn(preferring(lambda text: text in tuned or text.startswith("Happy"))).answer
         again.click()
         tab.click("confirm")
-        tab.expect_text("Better: the judge, critic, preferred the tuned model")
+        tab.expect_text("length-controlled, as judged by critic")
     assert {headers["authorization"] for headers in judge.headers} == {"Bearer judge-secret"}
     assert all("Be kind." in str(request) for request in judge.requests)
     expect(tab["judges"].locator("tbody td").nth(3)).to_contain_text("100%")
@@ -56,7 +56,7 @@ def test_an_endpoint_is_called_only_after_confirmation_resumes_after_a_failure_a
     tab.page.get_by_text("The judge's reasons").first.click()
     tab.expect_text("I weighed both.")
     shared = tab.download("download_report").read_text()
-    assert "Better: the judge, critic" in shared and "I weighed both." in shared
+    assert "Better: the win rate" in shared and "judged by critic" in shared and "I weighed both." in shared
     written = [path.read_bytes() for path in trained.home.glob("*/**/*") if path.is_file()]
     assert b"judge-secret" not in b"".join([*written, shared.encode(), "".join(tab.received).encode()])
     tab.go("settings")
@@ -71,7 +71,7 @@ def test_a_local_model_and_a_classifier_judge_as_queued_jobs(trained, tab, tiny,
     expect(tab["url"]).to_have_count(0)
     tab["model"].fill(tiny())
     tab.click("ask_judge")
-    expect(tab["judges"]).to_contain_text("The conclusion goes by it")
+    expect(tab["judges"]).to_contain_text("Primary judge")
     tab.click("kind:reward_model")
     expect(tab["label"]).to_be_visible()
     tab["model"].fill(save_classifier(tmp_path / "manners", ["Rude", "Kind"]))
@@ -80,8 +80,8 @@ def test_a_local_model_and_a_classifier_judge_as_queued_jobs(trained, tab, tiny,
     tab.click("close")
     tab["label"].fill("Kind")
     tab.click("ask_judge")
-    tab["judges"].locator("tr:has-text('manners')").get_by_text("Use for the conclusion").click()
-    expect(tab["judges"]).to_contain_text("manners The conclusion goes by it")
+    tab["judges"].locator("tr:has-text('manners')").get_by_text("Make primary").click()
+    expect(tab["judges"]).to_contain_text("manners Primary judge")
     report = trained.results.report(1)
     assert [rate["wins"] + rate["losses"] + rate["ties"] for rate in report["win_rates"]] == [24, 24, 24]
     tab.click("length")
@@ -90,4 +90,4 @@ def test_a_local_model_and_a_classifier_judge_as_queued_jobs(trained, tab, tiny,
     tab["judges"].locator("tr:has-text('manners')").get_by_text("Remove").click()
     tab.click("confirm")
     expect(tab["judges"]).not_to_contain_text("manners")
-    expect(tab["judges"]).to_contain_text("The conclusion goes by it")
+    expect(tab["judges"]).to_contain_text("Primary judge")

@@ -14,7 +14,7 @@ def test_the_form_says_what_it_found_and_a_continued_run_names_its_parent(traine
     tab.choose("hardware.sharding", "fsdp")
     expect(tab["outlook"]).to_contain_text("Sharding needs several GPUs")
     tab["hardware.processes"].fill("2")
-    tab.choose("model.quantization", "int8")
+    tab.choose("model.quantization", "QLoRA (8-bit)")
     expect(tab["model_facts"]).to_contain_text("fsdp does not take weights in int8")
     tab.choose("lora.experts", "yes")
     expect(tab["model_facts"]).to_contain_text("no mixture of experts")

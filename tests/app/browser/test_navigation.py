@@ -4,6 +4,7 @@ import zipfile
 from playwright.sync_api import expect
 
 from tests.support.pairing import graded_writer
+from tests.support.tables import pairs, write_csv
 
 
 def press(tab, target, key="Enter"):
@@ -41,7 +42,7 @@ def test_from_prompts_to_an_adapter_by_keyboard_with_the_labelling_on_a_phone(st
     tab.use_phone_viewport()
     left, right = (tab["pair"].locator(".answer").nth(side).bounding_box() for side in (0, 1))
     assert left["width"] > 300 and right["y"] > left["y"] and tab.fits_the_viewport()
-    tab.page.get_by_role("button", name="Right is better").click()
+    tab.page.get_by_role("button", name="B is better").click()
     tab.expect_text("You have labelled 4 pairs")
     tab.page.set_viewport_size({"width": 1280, "height": 900})
 
@@ -49,7 +50,7 @@ def test_from_prompts_to_an_adapter_by_keyboard_with_the_labelling_on_a_phone(st
     press(tab, tab["train"])
     type_in(tab, "model.name", tiny())
     press(tab, tab["advanced"])
-    type_in(tab, "find", "held-out share")
+    type_in(tab, "find", "validation fraction")
     type_in(tab, "data.validation_fraction", "0")
     press(tab, tab["start"])
     expect(tab["header"].or_(tab["confirm"])).to_be_visible()
@@ -102,3 +103,22 @@ def test_home_leads_on_and_the_form_is_searched_and_shows_its_cost(trained, tab,
     tab.go("settings")
     tab.click("llama_folder_go")
     expect(tab.page.get_by_role("status").filter(has_text="The folder is saved")).to_be_in_viewport()
+
+
+def test_home_leads_back_to_an_upload_and_an_edited_example_to_its_page_of_the_list(tab, tmp_path):
+    tab.upload(write_csv(tmp_path / "half done.csv", pairs(25)))
+    tab.expect_text("Check the columns")
+    tab.go("home")
+    tab["unfinished"].get_by_role("link", name="Continue mapping").click()
+    tab.click("inspect")
+    tab.page.get_by_role("link", name="Conversations").click()
+    tab.click("page:10")
+    tab.expect_text("11 to 20 of 25")
+    tab.page.get_by_role("link", name="Open and edit").first.click()
+    tab.click("flip")
+    tab.expect_text("Earlier version")
+    tab.page.get_by_role("link", name="All conversations").click()
+    tab.expect_text("11 to 20 of 25")
+    tab.go("home")
+    expect(tab["next_step"]).to_be_visible()
+    expect(tab["unfinished"]).to_have_count(0)

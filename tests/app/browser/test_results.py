@@ -1,7 +1,9 @@
 import re
 import zipfile
+from itertools import pairwise
 
 import psutil
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.processes import job_folder, until
@@ -18,9 +20,9 @@ def test_the_conclusion_a_sweeps_winner_the_remedy_and_going_back_to_the_data(ta
     for words in ("its answers show no gain", "Did it learn?", "Starting model", "Tuned model", "Chosen"):
         tab.expect_text(words)
     assert tab["answers"].bounding_box()["y"] < tab["measures"].bounding_box()["y"]
-    expect(tab.page.get_by_text("Model's own ranking", exact=True)).to_be_hidden()
+    expect(tab.page.get_by_text("Ranking accuracy", exact=True)).to_be_hidden()
     tab.page.get_by_text("The statistics").click()
-    for words in ("Model's own ranking", "Chosen answer is shorter", "'Longer wins'"):
+    for words in ("Ranking accuracy", "Chosen answer is shorter", "Length baseline"):
         tab.expect_text(words)
     tab.click("step:10")
     tab.expect_text("Tuned, step 10")
@@ -35,7 +37,7 @@ def test_the_conclusion_a_sweeps_winner_the_remedy_and_going_back_to_the_data(ta
     tab.click("select:2")
     expect(tab["select:2"]).to_be_checked()
     tab.click("compare")
-    expect(tab["leaderboard"]).to_contain_text(re.compile(r"is #1, .* flatters"))
+    expect(tab["leaderboard"]).to_contain_text(re.compile(r"is #1, .* optimistic"))
     expect(tab["fair"]).to_have_count(0)
 
     first, second = (result["key"] for result in studio.results.held_out(1)[:2])
@@ -122,3 +124,33 @@ def test_chat_votes_and_each_export(tab, studio, config, hub, tmp_path):
     written = [path.read_bytes() for path in studio.home.glob("*/**/*") if path.is_file()]
     everything = b"".join([*written, *hub.files["owner/tuned"].values(), "".join(tab.received).encode()])
     assert hub.TOKEN.encode() not in everything
+
+
+def test_a_result_is_plotted_on_its_own_tab_and_a_caution_leads_to_its_setting(two_runs, tab):
+    tab.go("experiment/1")
+    report = two_runs.results.report(1)
+    mark = tab["win_rates"].locator(".interval").last
+    line, point = mark.bounding_box(), mark.locator("b").bounding_box()
+    assert (point["x"] + point["width"] / 2 - line["x"]) / line["width"] == pytest.approx(
+        report["reward_accuracy"], abs=0.01
+    )
+    expect(tab["header"].locator(".tabs a")).to_have_text(["Results", "Training", "Chat", "Improve", "Export"])
+    tab["lengths"].get_by_role("button", name="Max new tokens").click()
+    expect(tab["generation.max_tokens"]).to_be_focused()
+    tab.go("experiment/1/chat")
+    expect(tab["message"]).to_be_in_viewport()
+    expect(tab["status"]).to_have_count(0)
+
+
+def test_compare_is_sorted_by_any_column_and_its_cells_stack_on_a_phone(two_runs, tab):
+    two_runs.results.set_rules(2, [])
+    accuracies = {number: two_runs.results.report(number)["reward_accuracy"] for number in (1, 2)}
+    tab.go("compare/1,2")
+    first = tab["leaderboard"].locator(".board td").first
+    for pick in (max, min):
+        tab.click("sort:Reward accuracy")
+        expect(tab["sort:Reward accuracy"]).to_contain_text("↓" if pick is max else "↑")
+        expect(first).to_contain_text(f"#{pick(accuracies, key=accuracies.get)} ")
+    tab.use_phone_viewport()
+    boxes = [cell.bounding_box() for cell in tab["leaderboard"].locator(".board td").all()]
+    assert all(above["y"] + above["height"] <= below["y"] + 1 for above, below in pairwise(boxes))

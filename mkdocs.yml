@@ -1,0 +1,33 @@
+site_name: Preference Studio
+docs_dir: documentation
+site_dir: build/site
+exclude_docs: |
+  *.py
+  __pycache__/
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+plugins: [search]
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences, { toc: { permalink: true } }]
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - Home: index.md
+  - Tutorial: tutorial.md
+  - How-to:
+      - how-to/pairs-to-adapter.md
+      - how-to/style-guide-to-ollama.md
+      - how-to/recipe.md
+      - how-to/cluster.md
+      - how-to/second-week.md
+      - how-to/search.md
+  - Data: [data.md, growing.md, pairs.md]
+  - Training: [objectives.md, recipes.md, reward-models.md, search.md, settings.md]
+  - Evaluation: [results.md, evaluating.md, rules.md, endpoints.md]
+  - Shipping: [exporting.md, serving.md, aliases.md]
+  - Operations: [deployment.md, team.md, queue.md, gpu.md, clusters.md, performance.md]
+  - Programming: [api.md, architecture.md]
