@@ -37,8 +37,8 @@ bench: .venv/.dev
 docs: .venv/.dev
 	$(BIN)/python documentation/settings.py > documentation/settings.md
 	$(BIN)/python documentation/performance_chart.py
-	$(BIN)/mkdocs build --strict
-	@echo "The site is in build/site. To read it: $(BIN)/mkdocs serve"
+	$(BIN)/zensical build --clean --strict
+	@echo "The site is in build/site. To read it: $(BIN)/zensical serve"
 
 screenshots: .venv/.dev browser
 	$(BIN)/python documentation/screenshots.py

@@ -1,20 +1,11 @@
+# The manual's site, which Zensical builds. Run `make docs`.
 site_name: Preference Studio
 docs_dir: documentation
 site_dir: build/site
-exclude_docs: |
-  *.py
-  __pycache__/
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections]
-plugins: [search]
 markdown_extensions: [pymdownx.highlight, pymdownx.superfences, { toc: { permalink: true } }]
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
 nav:
   - Home: index.md
   - Tutorial: tutorial.md

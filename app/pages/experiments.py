@@ -36,6 +36,7 @@ from ..widgets.html import (
 from ..widgets.jobs import job_status_cell
 from ..widgets.owners import OwnerFilterMixin
 from ..widgets.page import Cards, PageContext
+from ..widgets.setting_labels import link_settings
 
 _PAGE_SIZE, _RECENT_SEARCHES = 20, 3
 _STATUSES = ("all", "running", "queued", "finished", "stopped", "failed")
@@ -103,7 +104,7 @@ class ExperimentsPage(OwnerFilterMixin, ExperimentActionsMixin):
     def _searches_card(self) -> FormCard | None:
         def row(job: Job) -> list[str]:
             caption = joined([f"Search {job.id}", self.by(job.owner)], " · ")
-            result = muted(truncate(job.message, 160))
+            result = muted(link_settings(truncate(job.message, 160)))
             return [with_caption(link(job.title, f"search/{job.id}"), caption), job_status_cell(job), result]
 
         if not (searches := [job for job in self.studio.searches.list() if self.is_shown(job.owner)]):
@@ -123,7 +124,7 @@ class ExperimentsPage(OwnerFilterMixin, ExperimentActionsMixin):
         return [
             checkbox(f"Select {run.id}", f"select:{run.id}", run.id in self.selected),
             with_caption(link(run.name, f"experiment/{run.id}"), caption),
-            with_caption(status_tag(status) + progress, truncate(detail, 110 if run.active else 70)),
+            with_caption(status_tag(status) + progress, link_settings(truncate(detail, 110 if run.active else 70))),
             _conclusion_tag(run),
             timestamp(run.created_at),
             nowrap(_actions(run, waiting)),

@@ -33,7 +33,7 @@ from ..widgets.html import (
 from ..widgets.jobs import JobActionsMixin, job_status, stop_button
 from ..widgets.marks import interval_plot
 from ..widgets.page import Cards, PageContext
-from ..widgets.setting_labels import LABELS
+from ..widgets.setting_labels import LABELS, link_settings
 
 _PAGE_SIZE = 25
 _ZONES = ("row1", "row1", "row2", "row2", "row2")  # Any further chart gets a row of its own.
@@ -218,7 +218,8 @@ def _status_cell(trial: Trial, experiment: Experiment | None) -> str:
         else []
     )
     return with_caption(
-        joined([tag(trial.state.capitalize(), _TONES[trial.state]), *faults], " "), truncate(trial.message, 200)
+        joined([tag(trial.state.capitalize(), _TONES[trial.state]), *faults], " "),
+        link_settings(truncate(trial.message, 200)),
     )
 
 

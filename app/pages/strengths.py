@@ -25,6 +25,7 @@ from ..widgets.html import (
     with_caption,
 )
 from ..widgets.page import Cards
+from ..widgets.setting_labels import link_settings
 
 _ABOUT = (
     "The adapter is scaled, with no training. Below 1 it stays nearer to the start, as with a larger beta, which often "
@@ -90,7 +91,7 @@ class StrengthsPage(ExperimentPage):
             outcome = with_caption(conclusion_tag(result.conclusion), " ".join(result.harms))
         else:
             experiment = self.studio.experiments.get(result.experiment_id)
-            outcome = with_caption(status_tag(experiment.status), format_status(experiment))
+            outcome = with_caption(status_tag(experiment.status), link_settings(format_status(experiment)))
         links = (link(label, location.format(result.experiment_id)) for label, location in _ACTIONS.items())
         return [
             joined([name, tag("Best without harm", "good") if result == best else ""], " "),

@@ -11,12 +11,13 @@ from llm_studio.studio.permissions import may_change
 from ..formatting import display_status, format_status, progress_fraction
 from .html import action, html, joined, link, muted, notice, progress_bar, status_tag
 from .page import Page
+from .setting_labels import link_settings
 
 
 def job_progress(job: Job) -> str:
     is_busy = display_status(job) == "running" and job.progress.get("phase") != IDLE
     bar = progress_bar(progress_fraction(job.progress)) if is_busy else ""
-    return html("<div>{}</div>{}", muted(format_status(job)), bar)
+    return html("<div>{}</div>{}", muted(link_settings(format_status(job))), bar)
 
 
 def job_status(job: Job) -> str:

@@ -20,6 +20,7 @@ from llm_studio.utils.wording import pluralize
 from ..formatting import format_bytes, format_duration
 from .html import html, joined, muted, notice, tag
 from .page import run_in_background
+from .setting_labels import link_settings
 
 _RETRY_SECONDS = 30  # After that, the next change of the form retries a model that could not be read.
 _NO_EARLIER_RUNS = "a rough guess until a run has finished"
@@ -90,10 +91,14 @@ class ModelInfoPanel:
         yield "Time", f"About {duration}, {basis}. Downloads, a judge and {extras} come on top."
         stored = checkpoint_quantization(model_config)
         expanded = f" Its {stored} weights are expanded for training." if stored in DEQUANTIZED_ON_LOAD else ""
-        yield "Memory", joined(["" if memory.fits else tag("Too large", "error"), memory.message + expanded], " ")
+        too_large = "" if memory.fits else tag("Too large", "error")
+        yield "Memory", joined([too_large, link_settings(memory.message + expanded)], " ")
         obstacle = survey.sharing_obstacle if config.hardware.layout != "padded" else "hardware.layout is padded"
         shared = "Each is computed once for all its answers, after a check on the loaded model."
-        yield "Prompts", f"They are not shared, which is slower, because {obstacle}." if obstacle else shared
+        yield (
+            "Prompts",
+            link_settings(f"They are not shared, which is slower, because {obstacle}." if obstacle else shared),
+        )
         if survey.thinks:
             choice = "" if survey.thinks == "never" else _THINKING_SETTING[config.model.thinking]
             yield "Thinking", f"{_THINKING_SUPPORT[survey.thinks]} {choice}"

@@ -15,6 +15,7 @@ from .dataset_page import get_next_step
 from .html import button_link, card, html, joined, link, list_item, muted, small, status_tag, tag, title
 from .jobs import job_progress
 from .page import Cards
+from .setting_labels import link_settings
 
 _MAX_ITEMS = 4
 _HERO = '<div class="hero split"><div><span class="label">Next step</span>{}</div>{}</div>'
@@ -84,7 +85,7 @@ def _suggest_step(latest: Experiment | Dataset | Job) -> _SuggestedStep:
         return _SuggestedStep(latest.title, reason, *get_next_step(latest))
     if isinstance(latest, Job) and latest.kind == "search":
         return _SuggestedStep(
-            latest.title, latest.message or "Its trials are running.", "Open it", f"search/{latest.id}"
+            latest.title, link_settings(latest.message or "Its trials are running."), "Open it", f"search/{latest.id}"
         )
     if isinstance(latest, Job):
         reason = _AFTER_PAIRS.get(latest.status, "These pairs are being made.")

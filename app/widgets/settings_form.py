@@ -90,7 +90,10 @@ class SettingsForm:
     def load_sections(self, values: Mapping[str, Any], keys: tuple[str, ...]) -> None:
         """Replaces the settings that begin with one of `keys`, and leaves the others as they were entered."""
         kept = {key: self.state[key] for key in _ALL_FIELDS if not key.startswith(keys)}
+        was_full = self._is_full
         self.load(values)
+        if was_full or self._is_full:  # That choice is one of `lora`, which `values` decide.
+            del kept[QUANTIZATION]
         self.state |= kept
 
     @property
@@ -105,6 +108,10 @@ class SettingsForm:
     def generates(self) -> bool:
         """Returns whether a selected objective trains a model that writes answers."""
         return any(OBJECTIVES[name].generates for name in self.get_selected(OBJECTIVE))
+
+    @property
+    def _is_full(self) -> bool:
+        return FULL in self._get_entered(QUANTIZATION)
 
     def get_selected(self, key: str) -> list[str]:
         """Returns those of a setting's entered values that are valid choices."""
@@ -195,11 +202,10 @@ class SettingsForm:
             del entries[CLUSTER]
         if "hardware.gpus" in entries and entries.get("hardware.processes") == ["1"]:
             del entries["hardware.processes"]  # It follows the list of GPUs.
-        is_full = FULL in entries.get(QUANTIZATION, ())
-        if is_full and len(entries.pop(QUANTIZATION)) > 1:
+        if self._is_full and len(entries.pop(QUANTIZATION)) > 1:
             raise InputError("A sweep cannot mix full fine-tuning with LoRA. Start the full run by itself.")
         single = {key: options[0] for key, options in entries.items() if len(options) == 1}
-        values = with_overrides({"model": {}} | ({"lora": None} if is_full else {}), single)
+        values = with_overrides({"model": {}} | ({"lora": None} if self._is_full else {}), single)
         return values, {key: options for key, options in entries.items() if len(options) > 1}
 
     def _applies(self, key: str) -> bool:
@@ -211,7 +217,7 @@ class SettingsForm:
         if key in ("hardware.nodes", "hardware.gpus"):
             return self.runs_elsewhere == (key == "hardware.nodes")
         if section == "lora":
-            return FULL not in self._get_entered(QUANTIZATION)
+            return not self._is_full
         return not (key == "data.validation_fraction" and self.has_validation_file)
 
     def _get_entered(self, key: str) -> list[str]:

@@ -104,11 +104,12 @@ def _restore_experiment(layout: WorkspaceLayout, session: Session, experiment_id
             model=config.model.name,
             objective=config.objective.name,
             dataset_id=int(dataset.name) if is_stored else 0,
+            search_id=run.metadata().search_id,
             created_at=_modified_at(run.config_file),
         )
     job_entry = JobEntry.read(run.path / JOB_FILE, layout.home) or JobEntry(
         id=0,
-        spec=TrainSpec(needs=ResourceRequest.from_hardware(run.config().hardware)),
+        spec=TrainSpec(needs=ResourceRequest.from_hardware(run.config().hardware), is_trial=bool(entry.search_id)),
         experiment_id=experiment_id,
         created_at=entry.created_at,
         owner=entry.owner,

@@ -157,5 +157,5 @@ class Pairs(StudioResource):
 
     def _number_title(self, title: str) -> str:
         """Numbers a title that is taken. An active job's is not, so that a repeated request still finds that job."""
-        taken = {job.title for job in self.list() if not job.active}
+        taken = {spec.name for job_id, spec in self.specs().items() if not self._studio.jobs.get(job_id).active}
         return next(each for n in count(1) if (each := f"{title} ({n})" if n > 1 else title) not in taken)

@@ -189,7 +189,6 @@ class Submissions(StudioResource):
                     earlier_rounds=submission.earlier_rounds,
                     sft_stage=submission.sft_stage,
                     next_stage=next_stage,
-                    search_id=submission.search_id,
                 )
         for experiment_id, config in () if submission.search_id else zip(ids, configs, strict=True):
             self._log(f"queued experiment #{experiment_id} {config.name}", f"experiment/{experiment_id}")
@@ -229,9 +228,10 @@ class Submissions(StudioResource):
         validation = dataset.validation_file()
         files = {"train": str(dataset.train_file()), "validation": validation and str(validation)}
         own = config.model_copy(update={"data": config.data.model_copy(update=files)})
-        run.write_config(run.with_linked_weights(own), self._workspace.home)
-        run.update_metadata(lineage=trace_lineage(config.model, run))
+        linked = run.with_linked_weights(own)
+        run.update_metadata(lineage=trace_lineage(config.model, run), search_id=search_id)
         model_history(ModelRef.from_settings(config.model)).write(run.start_history_file)
+        run.write_config(linked, self._workspace.home)  # Last, since a folder with a config is recovered after a kill.
         job_id = self._workspace.new_id(session, JobRow)
         job = self._queue.add(session, job_id, spec, run.path, experiment_id)
         self._workspace.add_experiment(session, experiment_id, config, dataset_id, job, search_id=search_id)

@@ -151,3 +151,11 @@ def test_autosave_keeps_pinned_fields_and_no_url_with_credentials(studio):
     state |= {"url": "https://me:key@host/v1", "other": "https://host/v1?key=k", "lines": "What is http://a.b/?c"}
     state.autosave()
     assert open_form(studio, model="2") == {"model": "1", "lines": "What is http://a.b/?c"}
+
+
+def test_a_recipe_decides_between_lora_and_all_weights_and_leaves_qlora_where_it_can():
+    form = SettingsForm(FormState(), list(OBJECTIVES), {"model": {"name": "m", "quantization": "nf4"}})
+    for lora, quantization in (({"rank": 8}, "nf4"), (None, None), ({"rank": 8}, "none")):
+        form.load_sections({"lora": lora}, ("lora.",))
+        values, _ = form.to_settings()
+        assert (values["lora"] is None, values["model"].get("quantization")) == (lora is None, quantization)

@@ -188,7 +188,7 @@ def test_drawing_a_conclusion_only_reads_and_saving_it_leaves_the_generations_al
 
 def test_the_checklist_ticks_only_what_was_checked_and_each_caution_has_its_figure(tmp_path):
     lines = [line(n, f"Answer {n}", "", start_cut=True) for n in range(24)]
-    report = save_conclusion(results_folder(tmp_path, lines, cautions=["Two prompts were left out."]))
+    report = results_folder(tmp_path, lines, cautions=["Two prompts were left out."]).report()
     states = {check.name: check.state for check in harm_checks(report)}
     assert (states["Empty answers"], states["Repetition"], states["Mode collapse"]) == ("failed", "passed", "not_run")
     assert report.cautions_about("prompts") == ["Two prompts were left out."]

@@ -5,6 +5,7 @@ resuming a copy.
 """
 
 import dataclasses
+import html
 import io
 import json
 import re
@@ -86,8 +87,8 @@ def assert_keeps(actual, released, path, ignored=()):
 def read_page(page):
     """Returns what rewording a report's page must keep: its prompts and answers in order, and its figures."""
     visible = re.sub(r"<style.*?</style>|<[^>]*>", " ", page, flags=re.DOTALL)
-    texts = re.findall(r'<div class="text">(.*?)</div>', page, flags=re.DOTALL)
-    return texts, Counter(re.findall(r"\d+(?:\.\d+)?%?", visible))
+    texts = re.findall(r'<div class="text">([^<].*?|<span.*?)</div>', page, flags=re.DOTALL)
+    return texts, Counter(re.findall(r"\d+(?:\.\d+)?%?", html.unescape(visible)))
 
 
 def parse_lines(text):

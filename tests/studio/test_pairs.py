@@ -70,7 +70,7 @@ def test_a_trial_takes_the_rest_and_held_out_prompts_stay_so_and_all_outlives_th
     saved = studio.pairs.save(key)
     assert studio.pairs.save(key) == saved and (saved.kind, saved.name) == (
         "pairs",
-        "Pairs from asked, judged by judge",
+        "Pairs from asked, judged by stand-in",
     )
     assert keys(studio.dataset_folder(saved.id).validation()) == keys(studio.dataset_folder(dataset.id).validation())
 

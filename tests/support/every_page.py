@@ -2,6 +2,8 @@
 
 import re
 
+import pandas as pd
+
 from llm_studio.records.aliases import Alias, SavedAliases
 from llm_studio.settings.aliases import AliasSettings
 from llm_studio.studio.votes import LinkTarget
@@ -10,8 +12,9 @@ from tests.support.traffic import keep
 
 RULE = {"name": "Short", "max_words": 5}
 LOCATIONS = """home import/{upload} import/{upload}/into/1 remap/1 datasets dataset/1 dataset/1/conversations
-    dataset/1/example/{example} dataset/1/finding/duplicates/training dataset/1/rule/{rule} dataset/1/more-prompts
-    dataset/1/append dataset/1/mix dataset/1/tokens dataset/1/make-pairs dataset/1/search pairs pairs/{pairs_id}
+    dataset/1/example/{example} dataset/{with_finding}/finding/identical/training dataset/1/rule/{rule}
+    dataset/1/more-prompts dataset/1/append dataset/1/mix dataset/1/tokens dataset/1/make-pairs dataset/1/search
+    pairs pairs/{pairs_id}
     pairs/{pairs_id}/again votes/1 votes/1/label rules rules/{rule_set_id} new/1 experiments import-run experiment/1
     experiment/1/charts experiment/1/results experiment/1/rule/{rule} experiment/1/judges experiment/1/round
     experiment/1/rounds experiment/1/held-out experiment/1/strengths experiment/1/chat experiment/1/export
@@ -48,6 +51,7 @@ def add_one_of_everything(studio, config, folder):
         "search_id": studio.searches.start(settings, 1).id,
         "rule_set_id": rule_set["id"],
         "item_id": studio.trash.list()[0]["id"],
+        "with_finding": studio.datasets.add(pd.DataFrame([*pairs(3), dict.fromkeys(pairs(1)[0], "Same")])).id,
         "name": "support",
         "upload": upload,
         "example": studio.datasets.examples(1)["examples"][0]["key"].encode().hex(),

@@ -19,7 +19,7 @@ def test_a_run_is_evaluated_on_a_file_of_prompts_and_the_report_stands_alone(tra
     tab.expect_text("mine.csv")
     tab["generation.max_tokens"].fill("4")
     tab.click("start")
-    tab.expect_text("No judge has read them yet")
+    tab.expect_text("No judge has compared")
     expect(tab["answers"]).to_contain_text("Cut at 4 tokens")
     assert len(trained.evaluations.answers(2)) == 21
 

@@ -107,7 +107,7 @@ def test_the_form_follows_the_objective_and_queues_a_sweep(tab, studio, tiny):
     expect(tab["objective.beta"]).to_have_attribute("placeholder", "2")
     tab["training.epochs"].fill("0,5")
     tab.click("start")
-    expect(tab["problem"]).to_have_text("training.epochs (Epochs): should be a number, but it is '0,5'.")
+    expect(tab["problem"]).to_have_text("Epochs: should be a number, but it is '0,5'.")
     tab.click("close")
     tab["training.epochs"].fill("900")
     tab.click("sweep")

@@ -10,8 +10,8 @@ from tests.support.stand_ins import JudgeStandIn, preferring
 def test_a_blind_round_by_keyboard_survives_a_reload_and_updates_the_conclusion(trained, tab):
     lines = pairs_for_voting(trained.run_folder(1).answers())[:20]
     tab.go("experiment/1")
-    tab.expect_text("No judge has read them yet")
-    tab.page.get_by_role("link", name="Judge them yourself").click()
+    tab.expect_text("No judge has compared")
+    tab.page.get_by_role("link", name="Judge the answers").click()
     tab.click("#experiment/1/round")
     tab.expect_text("Pair 1 of 20")
     expect(tab["round"]).not_to_contain_text(re.compile("tuned|starting", re.IGNORECASE))
@@ -25,9 +25,9 @@ def test_a_blind_round_by_keyboard_survives_a_reload_and_updates_the_conclusion(
             tab.page.reload()
         tab.expect_text(f"Pair {number} of 20")
         tab.page.keyboard.press(key)
-    tab.expect_text("Better: you preferred the tuned model on 100%")
+    tab.expect_text("The win rate of the tuned model is 100%")
     assert len(set(keys)) == 2
-    assert "Better: you preferred" in (trained.run_folder(1).weights_folder() / "README.md").read_text()
+    assert "as judged by you" in (trained.run_folder(1).weights_folder() / "README.md").read_text()
 
 
 def test_an_endpoint_is_called_only_after_confirmation_resumes_after_a_failure_and_its_key_stays_hidden(trained, tab):
@@ -47,7 +47,7 @@ def test_an_endpoint_is_called_only_after_confirmation_resumes_after_a_failure_a
         judge.answer = JudgeStandIn(preferring(lambda text: text in tuned or text.startswith("Happy"))).answer
         again.click()
         tab.click("confirm")
-        tab.expect_text("length-controlled, as judged by critic")
+        expect(tab["header"].locator(".tag.better")).to_be_visible()
     assert {headers["authorization"] for headers in judge.headers} == {"Bearer judge-secret"}
     assert all("Be kind." in str(request) for request in judge.requests)
     expect(tab["judges"].locator("tbody td").nth(3)).to_contain_text("100%")

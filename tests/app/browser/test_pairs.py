@@ -62,7 +62,7 @@ def test_from_prompts_to_an_adapter_by_votes_through_a_colleagues_link(studio, t
         tab.click("confirm")
         tab["colleague"].fill("Ana <b>")
     tab.click("colleague_go")
-    with open_tab(tab.page.locator(".secret").inner_text()) as ana:
+    with open_tab(tab.page.locator(".secret .code").inner_text()) as ana:
 
         def press(key, votes):
             ana.page.keyboard.press(key)

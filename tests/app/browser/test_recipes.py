@@ -74,11 +74,9 @@ def test_sft_and_then_a_reward_model_which_has_only_its_own_pages_and_judges_ano
     tab.page.get_by_role("link", name="#3 Reward model on").click()
     expect(tab["download"]).to_be_visible()
     assert trained.run_folder(2).config().training.epochs == 0.2
-    expect(tab.page.locator(".tabs a")).to_have_text(
-        ["Results", "Charts", "Held-out examples", "Export", "Log", "Config"]
-    )
+    expect(tab.page.locator(".tabs a")).to_have_text(["Results", "Training", "Export"])
     tab.go("experiment/3/results")
-    tab.expect_text("Does it go by length?")
+    tab.expect_text("Does it have a length bias?")
     tab.go("experiment/3/held-out")
     tab.expect_text("it gives the chosen answer a chance of")
     tab.go("experiment/3/chat")

@@ -43,7 +43,7 @@ def test_a_guide_becomes_rules_that_are_tried_and_then_audit_the_data(tab, studi
     tab.page.get_by_role("button", name="Train with 30% held out").click()
     expect(tab["outlook"]).not_to_contain_text("rules")
     expect(tab["rule_set"]).to_contain_text("Support")
-    expect(tab["basics"]).to_contain_text("Held-out share 0.3; Baseline system prompt Never say")
+    expect(tab["basics"]).to_contain_text("Validation fraction 0.3; Baseline system prompt Never say")
 
     tab.go("dataset/2/conversations")
     tab["search"].fill("refund")
