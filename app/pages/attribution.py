@@ -67,4 +67,4 @@ class AttributionPage(RuleQuestionsMixin, ExperimentPage):
 
     def _render_example(self, entry: StoredExample) -> str:
         is_mended = entry.example.key in self.matches.flippable
-        return example_view(entry.example, "" if is_mended else muted("A flip would not mend it"))
+        return example_view(entry.example, "" if is_mended else muted("A flip would not fix it"))

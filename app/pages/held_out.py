@@ -20,11 +20,11 @@ _STATUSES = {"all": "All", "suspect": "Probably mislabelled", "broken": "Broken"
 _PAIRS_LEGEND = (
     "Fixed and broken pairs changed places in the ranking by likelihood. An example is probably mislabelled when "
     "training moved against its label and the tuned model prefers the other answer; after a short run, many such "
-    "labels are right. Change only those that you judge wrong: agreeing with the model would flatter the next result."
+    "labels are right. Change only those that you judge wrong: agreeing with the model would bias the next result."
 )
 _REWARD_LEGEND = (
     "A pair is probably mislabelled when the reward model is 75% sure of the other answer. It may as well be the model "
-    "that is wrong. Change only those that you judge wrong: agreeing with it would flatter the next result."
+    "that is wrong. Change only those that you judge wrong: agreeing with it would bias the next result."
 )
 _UNPAIRED_LEGEND = (
     "Those that moved furthest away from their label come first. Training often moves good and bad answers the same "

@@ -17,7 +17,7 @@ _DESCRIPTION = (
     "This model answers the first round's training prompts, the judge ranks the answers, and training goes on from "
     "these weights. The held-out prompts stay out of every round."
 )
-_JUDGE_BIAS = "This judge also made the training labels, so it flatters the later rounds. Read the answers yourself."
+_JUDGE_BIAS = "This judge also made the training labels, so it is biased toward later rounds. Read the answers."
 
 
 class RoundsPage(JudgeFormMixin, ExperimentPage):

@@ -234,6 +234,8 @@ class ExperimentPage(ExperimentActionsMixin):
             parts.append(progress_bar(progress_fraction(experiment.progress)))
         elif self.tab in ("results", *_TABS["Training"]):
             parts.append(self._outcome())
+        if metadata.is_imported and self.tab != "chat":
+            parts.append(notice(_IMPORTED))
         if weights and not (check and check.passed):
             parts.append(notice(f"{describe_verification(check)} The files are in {weights}.", "error"))
         if metadata.trained_steps and not (weights or experiment.active or metadata.strength):
@@ -245,8 +247,7 @@ class ExperimentPage(ExperimentActionsMixin):
         return joined([*parts, self.tab_status()])
 
     def _outcome(self) -> str:
-        message, is_imported = self.experiment.message, self.run.metadata().is_imported
-        if self.experiment.status == "failed" and not is_imported:
+        message, has_failed = self.experiment.message, self.experiment.status == "failed"
+        if has_failed and not self.run.metadata().is_imported:
             return banner(message, button_link("Clone, to change a setting", f"clone/{self.id}"), "error")
-        tone = "error" if self.experiment.status == "failed" else "info"
-        return joined([message and notice(message, tone), notice(_IMPORTED) if is_imported else ""])
+        return message and notice(message, "error" if has_failed else "info")
