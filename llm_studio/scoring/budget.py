@@ -148,7 +148,7 @@ class TokenBudget:
             self.limit = self.target = max(1, min(num_tokens, self.limit) // 2)
             change = f"the micro-batch size is now {self.limit:,} tokens"
         elif self._hardware.activation_checkpointing == "auto" and self._try_checkpointing():
-            change = "activation checkpointing is now on"
+            change = "gradient checkpointing is now on"
         elif self._try_offloading():
             change = "checkpoints are now offloaded to the host"
         else:

@@ -180,6 +180,9 @@ def test_stop_and_delete_wait_for_the_network_and_remove_only_the_studios_folder
     cluster.link.is_down = False
     assert studio.jobs.wait(cleanup.id, 60).status == "finished"
     assert slurm("squeue", "-h", "--states=all", "-j", job_id, "-o", "%T") == "CANCELLED\n"
+    assert (folder / "run").is_dir()  # For as long as the experiment can be restored.
+    studio.trash.delete(f"experiment-{experiment.id}")
+    until(lambda: not studio.jobs.list())
     assert [path.name for path in cluster.folder.rglob("*")] == ["notes", "keep.txt"]
 
 

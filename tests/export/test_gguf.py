@@ -245,4 +245,4 @@ def test_ollama_sends_the_trained_prompt_of_each_family(get_run, tmp_path):
         check = export_gguf(run)[0].gguf
         served.run(check.commands()["Ollama"], run.path / "gguf")
         assert served.prompt(check.name, ROUNDS[:1]).startswith(f"<|im_start|>system\n{own}<|im_end|>")
-        assert "one system text" in check.remarks[0]
+        assert "one system prompt" in check.remarks[0]

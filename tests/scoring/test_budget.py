@@ -26,7 +26,7 @@ def test_the_budget_is_lowered_then_checkpointing_turned_on_with_the_same_result
             prepared, lambda tokens: tokens > 45 or (torch.is_grad_enabled() and not prepared.budget.checkpointing)
         )
         actual, gradient = prepared.step()
-        assert "token budget is now" in prepared.notes()[0] and "checkpointing is now on" in prepared.notes()[-1]
+        assert "micro-batch size is now" in prepared.notes()[0] and "checkpointing is now on" in prepared.notes()[-1]
     assert actual == pytest.approx(expected, rel=1e-4, abs=1e-5)
     assert_same_gradient(gradient, expected_gradient)
 
@@ -50,7 +50,7 @@ def test_the_budget_follows_the_free_memory(config, tmp_path, monkeypatch):
     monkeypatch.setattr(DistributedRuntime, "free_memory", lambda self: 1_000_000)
     tight = train(settings, tmp_path / "tight").metadata()
     assert tight.micro_batch_tokens < ample.micro_batch_tokens and ample.expected_memory > 0
-    assert "Activation checkpointing is on" in tight.notes[-1]
+    assert "Gradient checkpointing is on" in tight.notes[-1]
 
 
 def test_offloading_is_refused_on_a_cpu_and_changes_no_gradient(config, monkeypatch):

@@ -84,7 +84,8 @@ def test_a_system_text_counts_where_the_template_has_no_role_for_it(tiny, tmp_pa
 def test_a_stop_that_ends_in_a_space_counts_at_once(tiny, monkeypatch):
     ids = tokenizer()("So\nLook: more", add_special_tokens=False)["input_ids"]
     monkeypatch.setattr(
-        "llm_studio.inference.continuous_batching.sample", lambda _, batch: [ids[len(seq.output_ids)] for seq in batch]
+        "llm_studio.inference.continuous_batching.sample",
+        lambda _, batch, __: [ids[len(seq.output_ids)] for seq in batch],
     )
     (output,) = serve(ModelCache(), request(ModelRef(base=tiny())).with_changes(stop=["\n"]))
     assert (output.text, output.finish_reason, output.completion_tokens) == (

@@ -165,7 +165,10 @@ def test_judging_again_asks_nothing_and_keeps_every_win_rate(release, studio, ju
     for call in release["calls"]:
         if call["method"] == "evaluations.report":  # The release listed the judges from the last to the first.
             call["returned"]["win_rates"][:2] = call["returned"]["win_rates"][1::-1]
-    assert_returns_as_released(studio, release, ("results.", "evaluations.report", "evaluations.answers"))
+    methods = ("results.", "evaluations.report", "evaluations.answers")
+    assert_returns_as_released(
+        studio, release, methods, ignored=("summary", "cautions", "message")
+    )  # Those are reworded.
 
 
 def test_its_exports_are_handed_out_and_its_merged_model_is_made_again(release, studio, tmp_path):

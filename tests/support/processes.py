@@ -42,11 +42,13 @@ def without_fork_server(folder):
     return {"TMPDIR": str(folder)}
 
 
-def until(condition, seconds=120, pause=0.03):
-    deadline = time.monotonic() + seconds
+def until(condition, seconds=120, pause=None):
+    """Without a `pause`, a long wait asks less often, and so leaves the cores to what it waits for."""
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(pause)
+        waited = time.monotonic() - started
+        assert waited < seconds, "the condition never came true"
+        time.sleep(pause or min(0.2, 0.03 + waited / 50))
     return value
 
 

@@ -63,7 +63,9 @@ def test_a_continued_run_is_checked_against_the_first_model_too(lineage, tmp_pat
         assert [line.first.text for line in folder.answers()] == [line.start for line in first.answers()]
 
 
-@pytest.mark.parametrize(("judge", "words"), [("critic", "also made the training labels"), ("large", "the teacher")])
+@pytest.mark.parametrize(
+    ("judge", "words"), [("critic", "also made the training labels"), ("large", "wrote the chosen answers")]
+)
 def test_evaluate_knows_the_lineage_of_a_runs_adapter_and_who_made_its_labels(lineage, tmp_path, judge, words):
     prompts = pd.DataFrame({"prompt": [row["prompt"] for row in ROWS]})
     with JudgeStandIn(preferring(len)) as server:

@@ -95,7 +95,7 @@ def open_tab():
 
         @contextmanager
         def opened(link):
-            with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
+            with browser.new_context(viewport={"width": 1280, "height": 900}, reduced_motion="reduce") as context:
                 context.set_default_timeout(WAIT)
                 tab = BrowserTab(context.new_page(), link)
                 yield tab
