@@ -58,6 +58,7 @@ def open_page(page: Page, location: str, words: str) -> None:
 
 def save(page: Page, name: str, height: int = 800) -> None:
     page.set_viewport_size({"width": 1280, "height": height})
+    page.evaluate("scrollPageTo(0)")
     page.wait_for_timeout(3000)  # For the charts, and a form's estimate.
     page.screenshot(path=IMAGES / f"{name}.png")
 
@@ -96,11 +97,11 @@ def main() -> None:
         dataset = studio.datasets.add_example()
         settings = {"model": MODEL, "rules": example.RULES, **example.RECIPE}
         studio.experiments.wait(studio.experiments.submit(settings, dataset).id)
-        send_traffic(studio, link)
         search = studio.searches.start(
             {"model": MODEL, "generation": {"max_tokens": 64}, "search": {"trials": 6}}, dataset
         )
         studio.searches.wait(search.id)
+        send_traffic(studio, link)
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(link)
         take_screenshots(page, search.id)

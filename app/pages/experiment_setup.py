@@ -122,7 +122,7 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
             title("Set up the experiment", joined(hints, " ")),
             notice("Its dataset is missing. Check the one chosen here.", "warning") if self.dataset_was_lost else None,
             ui.inline([picker, form.control("name", HALF)]),
-            ui.inline([form.control(key, width) for key, width in _MODEL_ROW.items()], align="start"),
+            self.model_controls(),
             html('<div class="columns small"><div>{}</div>{}</div>', self.model_suggestions(), muted(advice)),
             ui.inline([form.control(key, QUARTER) for key in _MAIN_SETTINGS]),
             ui.inline(self.run_on.controls()),
@@ -166,6 +166,9 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
             self.textbox("sft.training.epochs", "SFT epochs", "1", width=QUARTER),
             self.textbox("sft.training.learning_rate", "SFT learning rate", "by model size", width=QUARTER),
         ]
+
+    def model_controls(self) -> Component:
+        return ui.inline([self.form.control(key, width) for key, width in _MODEL_ROW.items()], align="start")
 
     def answer_controls(self) -> list[Component]:
         kinds = self.form.get_selected("judge.kind")
@@ -211,7 +214,7 @@ class ExperimentSetupPage(ConfigFilesMixin, EndpointPickerMixin, RewardPickerMix
 
     def on_setting(self, key: str) -> None:
         super().on_setting(key)
-        if key not in (*_BASICS, OBJECTIVE):
+        if key in self.advanced:
             self.shows_advanced = True
             self.advanced.reveal(key)
 

@@ -13,6 +13,7 @@ from ..widgets.fields import GROUP_BY, HALF, QUARTER, dropdown_choices, setting_
 from ..widgets.html import card, chip, html, joined, link, markup, muted, title
 from ..widgets.page import Cards, PageContext
 from ..widgets.run_on import KEYS as RUN_ON_KEYS
+from ..widgets.setting_labels import QUANTIZATION
 from ..widgets.settings_form import OBJECTIVE
 from .experiment_setup import ExperimentSetupPage
 
@@ -34,7 +35,7 @@ class SearchSetupPage(ExperimentSetupPage):
     def __init__(self, context: PageContext, dataset_id: str) -> None:
         super().__init__(context, "new", dataset_id)
         self.state[_HELD_OUT] = ""  # A search holds out more than one run does.
-        self.advanced = AdvancedSettings(self.form, ("name", "model.name", GROUP_BY, *RUN_ON_KEYS))
+        self.advanced = AdvancedSettings(self.form, ("name", "model.name", QUANTIZATION, GROUP_BY, *RUN_ON_KEYS))
 
     def render(self) -> Cards:
         form, has_own_ranges = self.form, bool(self.state.get(_OWN_RANGES))
@@ -45,7 +46,7 @@ class SearchSetupPage(ExperimentSetupPage):
             "top",
             title(self.title, html(_SUBTITLE, link(self.dataset.title, f"dataset/{self.dataset.id}"))),
             ui.inline(budget),
-            ui.inline([form.control("model.name", HALF), form.control(OBJECTIVE, HALF)], align="start"),
+            self.model_controls(),
             html(
                 '<div class="columns small"><div>{}</div>{}</div>',
                 self.model_suggestions(),

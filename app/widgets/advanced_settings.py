@@ -35,6 +35,9 @@ class AdvancedSettings:
     def get_changes(self) -> dict[str, str]:
         return {key: change for key, change in self._form.describe_changes().items() if key not in self._excluded}
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._form.get_fields() and key not in self._excluded
+
     def reveal(self, key: str) -> None:
         self.open_sections.add(key.partition(".")[0])
         self._form.state[SEARCH], self.shows_only_changes = "", False

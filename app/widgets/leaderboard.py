@@ -99,7 +99,9 @@ def _board(reports: Mapping[int, AnyReport], cells: Mapping[int, str], sorting: 
     labels = ["Experiment", BY_CONCLUSION, *columns]
     header = [labels[0], *(_sort_button(label, sorting) for label in labels[1:])]
     table = stacking_table(header, map(row, order), labels)
-    parts = [_judge_caption(reports[order[0]]), _plot(columns, order, cells), table, cautions(shared)]
+    # A harmed run can have the best interval.
+    names = {key: joined([cells[key], conclusion_tag("harmed") if reports[key].harms else ""], " ") for key in order}
+    parts = [_judge_caption(reports[order[0]]), _plot(columns, order, names), table, cautions(shared)]
     return html('<div class="board">{}</div>', joined(parts))
 
 
