@@ -104,7 +104,8 @@ def assert_returns_as_released(studio, release, methods="", ignored=()):
         actual = to_json(attrgetter(method)(studio)(*arguments), studio.home)
         if method.endswith(".html"):
             (texts, figures), (released_texts, released_figures) = read_page(actual), read_page(released)
-            assert texts == released_texts and figures >= released_figures, method
+            remaining = iter(texts)  # A page may have gained texts, such as the rubric.
+            assert all(text in remaining for text in released_texts) and figures >= released_figures, method
             continue
         if method.endswith(".export"):
             actual, released = parse_lines(actual), parse_lines(released)
