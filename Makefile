@@ -41,12 +41,12 @@ docs: .venv/.dev
 	@echo "The site is in build/site. To read it: $(BIN)/zensical serve"
 
 screenshots: .venv/.dev browser
-	$(BIN)/python documentation/screenshots.py
+	$(BIN)/python -m documentation.screenshots
 
 # A Chromium on PATH; else Debian's, where we may install it; else Playwright's own.
 browser: .venv/.dev
-	@command -v chromium || command -v chromium-browser || command -v google-chrome \
-		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium > /dev/null && chromium --version; } \
+	@command -v chromium-headless-shell || command -v chromium || command -v chromium-browser || command -v google-chrome \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium-headless-shell > /dev/null; } \
 		|| $(BIN)/playwright install chromium
 
 # A cluster of two nodes on this machine, for the tests that are otherwise skipped. It needs root: use a container.

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ from playwright.sync_api import Page, sync_playwright
 
 from llm_studio import Studio
 from llm_studio.data import example
+from tests.support.chromium import launch_chromium
 
 IMAGES = Path(__file__).with_name("images")
 MODEL = {"name": "HuggingFaceTB/SmolLM2-135M-Instruct"}
@@ -102,7 +102,7 @@ def main() -> None:
         )
         studio.searches.wait(search.id)
         send_traffic(studio, link)
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page = launch_chromium(playwright).new_page()
         page.goto(link)
         take_screenshots(page, search.id)
 

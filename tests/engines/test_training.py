@@ -26,7 +26,7 @@ def wait_for_step(folder, after=0):
         lines = path.read_text().split("\n")[:-1] if (path := folder / "run/metrics.jsonl").exists() else []
         return json.loads(lines[-1])["step"] if lines else 0
 
-    until(lambda: last_step() > after + 2, 200, pause=0.01)
+    until(lambda: last_step() > after + 2, 200, pause=0.05)
 
 
 def test_two_nodes_give_one_processs_losses_through_a_requeue_and_cut_connections(
@@ -55,7 +55,7 @@ def test_two_nodes_give_one_processs_losses_through_a_requeue_and_cut_connection
         slurm("scontrol", "requeue", job_id)
         until(lambda: studio.results.curves(experiment.id)["train"] and "step 1 " in studio.jobs.log(experiment.job_id))
         cluster.link.go_down()
-        until(lambda: cluster.slurm_jobs(experiment) == {job_id: "COMPLETED"}, 200, pause=0.3)
+        until(lambda: cluster.slurm_jobs(experiment) == {job_id: "COMPLETED"}, 200, pause=1)
         cluster.link.cut_after["down"], cluster.link.is_down = 200_000, False
         ended = studio.experiments.wait(experiment.id, 100)
     assert (ended.status, ended.message) == ("finished", "")

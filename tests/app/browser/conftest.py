@@ -1,11 +1,11 @@
 import json
 import os
-import shutil
 from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.chromium import launch_chromium
 from tests.support.processes import Server
 
 WAIT = int(os.environ.get("BROWSER_WAIT_MS", "120000"))
@@ -85,13 +85,10 @@ class BrowserTab:
         return [len(json.loads(data.removeprefix("rows:"))[1]) for data in packed]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def open_tab():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    quiet += ["--disable-gpu"]  # Emulating one takes much of the CPU.
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM") or program, args=quiet)
+        browser = launch_chromium(playwright)
 
         @contextmanager
         def opened(link):

@@ -15,6 +15,13 @@ RUN_AXE = """async () => {
 
 
 @pytest.fixture
+def home(tmp_path, monkeypatch):
+    """Its path has no place to break, and is wider than a column."""
+    monkeypatch.setenv("LLM_STUDIO_HOME", str(home := tmp_path / ("workspace" * 10)))
+    return home
+
+
+@pytest.fixture
 def ids(two_runs, config, tmp_path):
     ids = add_one_of_everything(two_runs, config(), tmp_path)
     two_runs.jobs.cancel(ids["search_id"])
