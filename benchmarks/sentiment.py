@@ -150,7 +150,7 @@ def main() -> None:
         folder, scorer = Path(options.keep or scratch).resolve(), SentimentScorer()
         counts = make_pairs(SUBJECTS, folder / "pairs")
         pairs, set_aside = counts["pairs"], counts["set_aside"]
-        print(f"{pairs:,} pairs from {counts['prompts']} openings. Set aside: {set_aside}", flush=True)
+        print(f"{pairs:,} pairs from {counts['prompts']} openings. Discarded: {set_aside}", flush=True)
         betas = [float(beta) for beta in options.betas.split(",")]
         measured = [measure(objective, beta, folder, scorer) for objective in ("dpo", "cpo") for beta in betas]
     start, points = measured[0][0], [point for _, point in measured]

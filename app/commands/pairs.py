@@ -38,7 +38,7 @@ def pairs(
     echo(f"{counts}, by the method '{planned.plan.method}', in {folder.path / standalone.PAIRS}")
     echo(f"Train on them with the objective {planned.plan.objective}.")
     if summary.set_aside:
-        echo(f"Set aside. {discard_text(summary)}")
+        echo(f"Discarded. {discard_text(summary)}")
     for note in summary.notes:
         echo(note)
     print_findings(summary.findings)

@@ -35,7 +35,7 @@ class ConversationsPage(DatasetPage):
         if self.offset and not found:  # The last page's only example was deleted.
             self.offset = max(0, total - 1) // _PAGE_SIZE * _PAGE_SIZE
             total, found = dataset_queries.search(self.version, query, self.offset, _PAGE_SIZE, self.side)
-        # A row that was set aside, or is an earlier round, has no example of its own.
+        # A row that was skipped, or is an earlier round, has no example of its own.
         named_rows = (
             set() if self.offset or self.side != "any" else dataset_queries.parse_row_query(self.version, query)
         )

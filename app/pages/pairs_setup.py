@@ -170,7 +170,7 @@ class PairsSetupPage(JudgeFormMixin):
             )
         else:
             header = heading("Who checks", self.judge_chips("Nobody"))
-            hint = "A judge would set aside the pairs in which it does not prefer the chosen answer."
+            hint = "A judge would discard the pairs in which it does not prefer the chosen answer."
         label = "Keep every pair, and not only the best against the worst"
         keep_all = ui.checkbox("pairs.every_pair", label, bool(self.state.get("pairs.every_pair")))
         fields = self.judge_fields("Blank: the style guide") if self.method == "guide" else self.judge_fields()

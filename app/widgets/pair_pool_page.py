@@ -88,7 +88,7 @@ def _discards(summary: PairsSummary, counts: GenerationCounts) -> str:
         label = joined([DISCARD_REASONS[discard.reason], rows_label(discard.rows), discard.writer], " · ")
         examples += html("<p>{}</p>", answer_box(label, text(discard.text)))
     collapsed = details("See some", examples) if examples else ""
-    return notice(html("<b>Set aside</b> &nbsp;{}{}", link_settings(discard_text(summary)), collapsed), "same")
+    return notice(html("<b>Discarded</b> &nbsp;{}{}", link_settings(discard_text(summary)), collapsed), "same")
 
 
 def _labellers_summary(summary: PairsSummary, describe: Callable[[str], str]) -> str:

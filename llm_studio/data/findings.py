@@ -23,12 +23,12 @@ def _skip(title: str, why: str, severity: str = "warning") -> FindingKind:
 
 
 FINDING_KINDS = {
-    "empty": _skip("Empty prompt or answer", "Set aside: there is nothing to learn from."),
-    "identical": _skip("Identical answers", "Set aside: they state no preference."),
-    "unreadable": _skip("Unreadable cells", "Set aside until the cells are corrected.", "error"),
-    "tie": _skip("Ties", "Set aside: neither answer is preferred.", "info"),
-    "small_gap": _skip("Scores too close", "Set aside: they differ by less than the min score margin.", "info"),
-    "unpaired": _skip("Rows in no pair", "Set aside: no other answer is ranked against them.", "info"),
+    "empty": _skip("Empty prompt or answer", "Skipped: there is nothing to learn from."),
+    "identical": _skip("Identical answers", "Skipped: they state no preference."),
+    "unreadable": _skip("Unreadable cells", "Skipped until the cells are corrected.", "error"),
+    "tie": _skip("Ties", "Skipped: neither answer is preferred.", "info"),
+    "small_gap": _skip("Scores too close", "Skipped: they differ by less than the min score margin.", "info"),
+    "unpaired": _skip("Rows in no pair", "Skipped: no other answer is ranked against them.", "info"),
     "unused_judgement": FindingKind(
         "Unused judgements", "If it says which answer is better, map it: the pairs may be wrong.", fix=None
     ),
@@ -52,7 +52,7 @@ FINDING_KINDS = {
         severity="info",
     ),
     "lost_characters": _skip(
-        "Lost characters", "Set aside: the answer has \ufffd in place of a letter, which cannot be repaired."
+        "Lost characters", "Skipped: the answer has \ufffd in place of a letter, which cannot be repaired."
     ),
     "undefined_tool": FindingKind(
         "Calls to a tool that is not defined", "The model would learn to invent tools. Map the column of definitions."
@@ -101,14 +101,14 @@ FINDING_KINDS = {
     "cut": FindingKind("Cut to fit", "Raise the max length to keep them whole."),
     "answer_too_long": _skip(
         "Answers that do not fit",
-        "Set aside, since a cut answer teaches no ending. To cut them, set data.long_answers.",
+        "Skipped, since a cut answer teaches no ending. To cut them, set data.long_answers.",
     ),
-    "identical_when_cut": _skip("Identical once cut", "Set aside: the sides differ only past the limit."),
+    "identical_when_cut": _skip("Identical once cut", "Skipped: the sides differ only past the limit."),
     "too_long": _skip(
         "Too long to cut",
-        "Set aside: images, tools and the template's own text are never cut. Raise the max lengths.",
+        "Skipped: images, tools and the template's own text are never cut. Raise the max lengths.",
     ),
-    "template_error": _skip("Refused by the chat template", "Set aside for this model.", "error"),
+    "template_error": _skip("Refused by the chat template", "Skipped for this model.", "error"),
     "template_mismatch": FindingKind(
         "Training differs from inference",
         "The template renders the prompt differently once the answer follows, so training starts where they part.",

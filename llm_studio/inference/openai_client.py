@@ -22,7 +22,7 @@ from llm_studio.utils import network
 from llm_studio.utils.endpoint_keys import get_api_key, url_origin
 
 _MAX_ATTEMPTS = 3  # For a request that meets a server's or the network's fault.
-_MAX_PROMPTS_IN_A_ROW = 8  # When this many are set aside with no reply between them, the fault is not theirs.
+_MAX_PROMPTS_IN_A_ROW = 8  # When this many are skipped with no reply between them, the fault is not theirs.
 _RATE_LIMIT_SECONDS = 600
 _LAST_REQUESTS_SECONDS = 90  # A gateway can limit one prompt for good, which must not hold up a job that is done.
 _SILENCE_SECONDS = 300  # Some models think in silence, and Ollama keeps a request waiting for those before it.
@@ -54,7 +54,7 @@ class OpenAIClient:
         self._waiting: deque[_Request] = deque()
         self._backoff = Backoff(concurrency)
         self._has_replied = False
-        self._set_aside_in_a_row: set[str] = set()
+        self._skipped_in_a_row: set[str] = set()
 
     def add_request(
         self, request_id: int, body: RequestBody, prompt_key: str, *, is_retry: bool = False, first: bool = False
@@ -132,8 +132,8 @@ class OpenAIClient:
             is_untried = not (self._has_replied or request.is_retry)
             if is_untried and isinstance(reply, httpx2.TimeoutException | NoCompletionError):
                 raise RunError(f"{self._name} {_explain(reply)}")
-            self._set_aside_in_a_row |= set() if request.is_retry else {request.prompt_key}
-            if len(self._set_aside_in_a_row) >= _MAX_PROMPTS_IN_A_ROW:
+            self._skipped_in_a_row |= set() if request.is_retry else {request.prompt_key}
+            if len(self._skipped_in_a_row) >= _MAX_PROMPTS_IN_A_ROW:
                 raise RunError(
                     f"{self._name} answered none of {_MAX_PROMPTS_IN_A_ROW} prompts in a row. {missing.reason}"
                 )
@@ -144,7 +144,7 @@ class OpenAIClient:
             log.info("%s refuses %s, so requests go without it.", self._name, name)
         self.refused_parameters |= request.refused_parameters
         self._has_replied = True
-        self._set_aside_in_a_row.clear()
+        self._skipped_in_a_row.clear()
         self._backoff.record_success()
 
     def _handle_error_reply(self, request: _Request, reply: ErrorReply) -> MissingAnswer | None:
@@ -180,8 +180,8 @@ class OpenAIClient:
         if reply.retry_after > _RATE_LIMIT_SECONDS:
             raise RunError(f"{reason} It asks to wait {reply.retry_after / 60:,.0f} minutes. Resume then.")
         is_among_the_last = request.was_rate_limited and all(each.was_rate_limited for each in self._waiting)
-        may_set_aside = is_among_the_last and (self._has_replied or request.is_retry)
-        if may_set_aside and self._backoff.seconds_limited > _LAST_REQUESTS_SECONDS:
+        may_skip = is_among_the_last and (self._has_replied or request.is_retry)
+        if may_skip and self._backoff.seconds_limited > _LAST_REQUESTS_SECONDS:
             return _missing("failed", problem)
         if self._backoff.seconds_limited > _RATE_LIMIT_SECONDS:
             raise RunError(f"{reason} It has done so for {_RATE_LIMIT_SECONDS / 60:.0f} minutes. Resume later.")

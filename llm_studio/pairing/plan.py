@@ -84,7 +84,7 @@ def plan_pairs(
     if config.judge.kind != "none" and any(prompt.images for prompt in prompts):
         notes.append("The judge reads the text alone, and sees no image.")
     if config.judge.kind == "reward_model" and settings.guide:
-        notes.append("A reward model cannot read the style guide, so it may set aside pairs that follow it.")
+        notes.append("A reward model cannot read the style guide, so it may discard pairs that follow it.")
     plan = PairsPlan(
         title=f"Pairs from {data.name}, {_describe_method(method, config)}",
         method=method,

@@ -216,7 +216,7 @@ def test_an_account_that_may_not_ask_stops_the_job_in_the_servers_words(reply, w
         stream(delta(content="Walk to"), {"object": "error", "message": "Failed to parse input"}),
     ],
 )
-def test_a_prompt_that_always_fails_is_set_aside_also_when_only_such_are_left(fault):
+def test_a_prompt_that_always_fails_is_skipped_also_when_only_such_are_left(fault):
     with EndpointStandIn(lambda request: "Hi" if number(request) % 2 else fault) as server:
         results = ask(server, 20)
         assert kinds(results) == ["failed", "answer"] * 10 and server.url not in results[0].reason

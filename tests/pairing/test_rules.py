@@ -51,7 +51,7 @@ def test_neither_a_judge_nor_a_vote_chooses_what_breaks_a_required_rule(tmp_path
     assert resolve_labels(LabellingPool.from_job(PairsFolder(tmp_path))).set_aside == {"breaks_rule": 2}
 
 
-def test_a_good_answer_that_breaks_a_required_question_is_set_aside(tmp_path):
+def test_a_good_answer_that_breaks_a_required_question_is_discarded(tmp_path):
     data = pd.DataFrame({"prompt": ["a", "b", "c"], "answer": ["Happy to", "No", "Happy ???"]})
     with WriterStandIn(lambda *_: "Hm, well") as writer, RuleJudgeStandIn() as judge:
         with pytest.raises(InputError, match="need an LLM judge: “Warm”"):

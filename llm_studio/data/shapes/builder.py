@@ -162,7 +162,7 @@ class _ExampleBuilder:
         if chosen <= rejected:
             kind = "equal_scores" if chosen == rejected else "reversed_scores"
             if not self.settings.ignore_scores:
-                raise SkipRowError(kind, "Set aside, unless the scores are ignored (data.ignore_scores).")
+                raise SkipRowError(kind, "Skipped, unless the scores are ignored (data.ignore_scores).")
             self._add_issue(kind, key, row)
 
     def _trains_inner_row(self, row: int) -> bool:
