@@ -107,4 +107,4 @@ def format_meaning(meaning: str | None) -> str:
     """Returns the label for what a value of the winner or label column means."""
     if meaning and len(meaning) == 1:
         return f"Answer {meaning.upper()} wins"
-    return {"tie": "Tie: skip the row", None: "Choose…"}.get(meaning, str(meaning).capitalize())
+    return {"tie": "Neither: skip the row", None: "Choose…"}.get(meaning, str(meaning).capitalize())

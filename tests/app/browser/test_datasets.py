@@ -21,7 +21,7 @@ def test_a_winners_values_are_asked_for_and_the_choices_are_never_lost(tab, stud
     tab.page.keyboard.press("Escape")
     tab.expect_text("could be read either way: 0, 1, 2. Choose what each value means.")
     expect(tab["inspect"]).to_be_disabled()
-    for place, meaning in enumerate(["Answer A wins", "Answer B wins", "Tie: skip the row"]):
+    for place, meaning in enumerate(["Answer A wins", "Answer B wins", "Neither: skip the row"]):
         tab.choose(f"value.{place}", meaning)
     tab.expect_text("3 rows give 2 examples")
     tab.choose("shape", "Pairs")
