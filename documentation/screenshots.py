@@ -1,12 +1,7 @@
 """Retakes the manual's screenshots, in a scratch workspace with the bundled example. Run `make screenshots`."""
 
-import os
-import re
-import subprocess
-import sys
+import secrets
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -15,6 +10,7 @@ from playwright.sync_api import Page, sync_playwright
 from llm_studio import Studio
 from llm_studio.data import example
 from tests.support.chromium import launch_chromium
+from tests.support.processes import COMMAND, Server
 
 IMAGES = Path(__file__).with_name("images")
 MODEL = {"name": "HuggingFaceTB/SmolLM2-135M-Instruct"}
@@ -27,23 +23,10 @@ TRAFFIC = {
 }
 
 
-@contextmanager
-def serving(studio: Studio) -> Iterator[str]:
-    """Yields the server's login link."""
-    command = [Path(sys.executable).with_name("llm-studio"), "serve", "--port", "0", "--no-browser"]
-    environment = os.environ | {"LLM_STUDIO_HOME": str(studio.home)}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            assert server.stdout is not None
-            yield re.findall(r"http://\S+", server.stdout.readline())[0]
-        finally:
-            server.terminate()
-
-
-def send_traffic(studio: Studio, link: str) -> None:
+def send_traffic(studio: Studio, url: str) -> None:
     studio.aliases.set("support", 1, keep_traffic=True)
     headers = {"Authorization": f"Bearer {studio.api_keys.add('shop')['key']}"}
-    with httpx.Client(base_url=f"{link.partition('?')[0]}v1", headers=headers, timeout=300, trust_env=False) as client:
+    with httpx.Client(base_url=f"{url}v1", headers=headers, timeout=300, trust_env=False) as client:
         for question, correction in TRAFFIC.items():
             request = {"model": "support", "messages": [{"role": "user", "content": question}], "max_tokens": 64}
             reply = client.post("chat/completions", json=request).raise_for_status().json()
@@ -91,9 +74,10 @@ def take_screenshots(page: Page, search_id: int) -> None:
 def main() -> None:
     with (
         tempfile.TemporaryDirectory() as home,
-        serving(studio := Studio(home)) as link,
+        Server(home, command=COMMAND, env={"LLM_STUDIO_TOKEN": secrets.token_urlsafe()}) as server,
         sync_playwright() as playwright,
     ):
+        studio = Studio(home)
         dataset = studio.datasets.add_example()
         settings = {"model": MODEL, "rules": example.RULES, **example.RECIPE}
         studio.experiments.wait(studio.experiments.submit(settings, dataset).id)
@@ -101,9 +85,9 @@ def main() -> None:
             {"model": MODEL, "generation": {"max_tokens": 64}, "search": {"trials": 6}}, dataset
         )
         studio.searches.wait(search.id)
-        send_traffic(studio, link)
+        send_traffic(studio, server.url)
         page = launch_chromium(playwright).new_page()
-        page.goto(link)
+        page.goto(server.link)
         take_screenshots(page, search.id)
 
 

@@ -21,11 +21,13 @@ import shutil
 import threading
 from contextlib import contextmanager, nullcontext
 from itertools import chain
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
 from hypothesis import HealthCheck, settings
 
+from llm_studio.jobs.supervisor import Supervisor
 from llm_studio.settings.config import with_overrides
 from llm_studio.studio import Studio
 from llm_studio.utils.fork_client import keep_warm
@@ -159,6 +161,14 @@ def studio(home):
         studio.experiments.delete(experiment.id)
     for job in studio.jobs.list():
         studio.jobs.delete(job.id)
+
+
+@pytest.fixture
+def held_queue(monkeypatch):
+    """This process starts no supervisor for what it queues, until `release` is called."""
+    real = Supervisor.ensure_running
+    monkeypatch.setattr(Supervisor, "ensure_running", lambda *_, **__: None)
+    return SimpleNamespace(release=lambda: monkeypatch.setattr(Supervisor, "ensure_running", real))
 
 
 @pytest.fixture(scope="session")

@@ -39,9 +39,8 @@ def skip_slow_work(*_, **__):
 
 
 @pytest.fixture
-def team(two_runs, config, tmp_path, monkeypatch):
+def team(two_runs, held_queue, config, tmp_path, monkeypatch):
     """A studio in which the first admin has one of everything, with a user of each role. Its queue never runs."""
-    monkeypatch.setattr("llm_studio.jobs.supervisor.Supervisor.ensure_running", lambda *_, **__: None)
     monkeypatch.setattr("llm_studio.studio.serving.ServingClient.require_answering", skip_slow_work)
     studio = two_runs
     studio.ids = add_one_of_everything(studio, config(), tmp_path)

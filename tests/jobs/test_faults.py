@@ -12,7 +12,6 @@ import pytest
 from llm_studio import InputError, RunError
 from llm_studio.jobs import processes
 from llm_studio.jobs.queue import MAX_RESTARTS
-from llm_studio.jobs.supervisor import Supervisor
 from llm_studio.models.hardware import Gpu
 from llm_studio.records.job_log import job_log
 from llm_studio.records.run_folder import RunFolder
@@ -180,14 +179,15 @@ def test_a_continued_experiment_needs_neither_its_parent_nor_its_workspaces_old_
     assert losses(run_folder(moved.experiments.get(child.id)))[0] == pytest.approx(0.6931, abs=1e-4)
 
 
-def test_processes_that_keep_losing_contact_are_not_simply_called_out_of_memory(studio, train_config, monkeypatch):
+def test_processes_that_keep_losing_contact_are_not_simply_called_out_of_memory(
+    studio, train_config, held_queue, monkeypatch
+):
     def start(workspace, job, devices):
         with suppress(RunError), job_log(job):
             raise RuntimeError("NCCL error: no route to the other card")
 
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setattr(processes, "start_worker", start)
-    monkeypatch.setattr(Supervisor, "ensure_running", lambda self, eager=True: None)
     experiment = studio.experiments.submit(train_config())
     with studio.supervising():
         ended = studio.experiments.wait(experiment.id, 60)

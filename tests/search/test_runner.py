@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 
 from llm_studio import RunError, Studio
-from llm_studio.jobs.supervisor import Supervisor
 from llm_studio.records.search import Trial
 from llm_studio.records.specs import JOB_FILE
 from llm_studio.store.layout import ENTRY_FILE
@@ -18,21 +17,13 @@ from llm_studio.studio.trials import Trials
 ONLY_THE_DEFAULT = {"training.max_steps": 3, "search": {"trials": 2, "space": {"training.max_steps": [3]}}}
 
 
-@pytest.fixture
-def hold_queue(monkeypatch):
-    """Nothing that is queued starts until the function that this returns is called."""
-    real = Supervisor.ensure_running
-    monkeypatch.setattr(Supervisor, "ensure_running", lambda *_, **__: None)
-    return lambda: monkeypatch.setattr(Supervisor, "ensure_running", real)
-
-
 def add_search(studio, settings):
     """Returns the id of a search that has no worker."""
     studio.jobs.cancel(search_id := studio.searches.start(settings).id)
     return search_id
 
 
-def test_failures_in_a_row_are_tried_ever_later_and_ten_end_the_search(studio, config, hold_queue, monkeypatch):
+def test_failures_in_a_row_are_tried_ever_later_and_ten_end_the_search(studio, config, held_queue, monkeypatch):
     def sleep(seconds):
         clock.now += seconds
 
@@ -49,7 +40,7 @@ def test_failures_in_a_row_are_tried_ever_later_and_ten_end_the_search(studio, c
     assert tried_at == [0, 0, 1, 4, 11, 26, 57, 120, 240, 360]
 
 
-def test_a_trial_that_a_user_stops_as_it_waits_to_go_on_stays_stopped(studio, config, hold_queue, monkeypatch):
+def test_a_trial_that_a_user_stops_as_it_waits_to_go_on_stays_stopped(studio, config, held_queue, monkeypatch):
     def resume_and_stop(trials, experiment_id):
         assert not resumed, "the search resumed it again"
         resumed.append(experiment_id)
@@ -58,14 +49,14 @@ def test_a_trial_that_a_user_stops_as_it_waits_to_go_on_stays_stopped(studio, co
         studio.experiments.stop(experiment_id)
 
     resume, resumed, search_id = Trials.resume, [], add_search(studio, config(ONLY_THE_DEFAULT))
-    hold_queue()
+    held_queue.release()
     monkeypatch.setattr(Trials, "resume", resume_and_stop)
     with pytest.raises(RunError, match="The first: A user stopped it"):
         SearchRunner(studio, search_id).run()
     assert studio.experiments.get(*resumed).status == "stopped"
 
 
-def test_a_trial_whose_folder_was_written_just_before_a_kill_is_taken_up_by_its_search(studio, config, hold_queue):
+def test_a_trial_whose_folder_was_written_just_before_a_kill_is_taken_up_by_its_search(studio, config, held_queue):
     search_id = add_search(studio, config(ONLY_THE_DEFAULT))
     plan = (folder := studio.searches.folder(search_id)).plan(studio.home)
     trial = Trial(number=1, settings=plan.space.default)
@@ -76,7 +67,7 @@ def test_a_trial_whose_folder_was_written_just_before_a_kill_is_taken_up_by_its_
     with closing(sqlite3.connect(studio.home / "studio.db")) as database, database:
         database.execute("DELETE FROM jobs WHERE experiment_id = ?", [trial_id])
         database.execute("DELETE FROM experiments")
-    hold_queue()
+    held_queue.release()
     reopened = Studio(studio.home)
     assert list(reopened.trials.of_search(search_id)) == [trial_id] and not reopened.experiments.list()
     assert SearchRunner(reopened, search_id).run().status == "finished"
